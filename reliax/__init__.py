@@ -1,0 +1,1 @@
+"""Batch monitoring for a lender's credit model."""

@@ -1,0 +1,45 @@
+"""The `reliax` command. A command imports its job when it runs, so that `--help` stays quick."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from reliax.cli.terminal import errors, progress_bar
+from reliax.errors import ReliaxError
+from reliax.progress import display
+
+# In the order of `--help`. Each module has a Typer named `commands`.
+_GROUPS = (
+    "local",
+    "setup",
+    "scoring",
+    "drift",
+    "outcomes",
+    "governance",
+    "review",
+    "audit",
+    "report",
+    "ranker",
+)
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Batch monitoring for a lender's credit model.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for group in _GROUPS:
+        app.add_typer(import_module(f"reliax.cli.{group}").commands)
+    return app
+
+
+def main() -> None:
+    display.set(progress_bar)
+    try:
+        build_app()(prog_name="reliax")
+    except ReliaxError as error:
+        errors.print(f"Error: {error}")
+        sys.exit(1)

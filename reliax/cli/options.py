@@ -1,0 +1,31 @@
+"""Arguments that several commands share."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def parse_day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a date such as 2026-03-31") from None
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise typer.BadParameter("it must not be blank")
+    return text.strip()
+
+
+MonitorFile = Annotated[Path, typer.Argument(metavar="MONITOR.yaml", help="The monitor file.")]
+Day = Annotated[
+    date, typer.Option("--date", parser=parse_day, metavar="YYYY-MM-DD", help="The business day.")
+]
+By = Annotated[
+    str, typer.Option("--by", callback=_not_blank, metavar="NAME", help="Who decides. It is recorded.")
+]
+Reason = Annotated[str, typer.Option("--reason", callback=_not_blank, help="Why. It is recorded.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

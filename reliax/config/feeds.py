@@ -1,0 +1,127 @@
+"""Where the lender's data is, and what its columns mean."""
+
+from collections import Counter
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from reliax.config.section import Section
+
+MAX_FIELDS = 2_000
+
+
+class Feed(Section):
+    """A set of files or a SQL table, and how its values are spelled."""
+
+    path: str | None = None
+    """Files to read, as a glob relative to the monitor file or as an fsspec URL."""
+    table: str | None = None
+    """A SQL table or view to read in place of files, as `name` or `schema.name`."""
+    url_env: str | None = None
+    """The environment variable that holds the table's SQLAlchemy URL."""
+    connection: str | None = None
+    """The Airflow connection that holds the table's address, in place of `url_env`."""
+    date_format: str | None = None
+    """A strptime pattern such as `%d/%m/%Y`, for dates whose order is ambiguous."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for numbers such as `1,234` that read both ways."""
+    missing: tuple[str, ...] = ()
+    """Texts that stand for a missing value, besides an empty cell."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.path is None) == (self.table is None):
+            raise ValueError("set either `path` or `table`")
+        if self.table and (self.url_env is None) == (self.connection is None):
+            raise ValueError("a `table` needs either `url_env` or `connection`")
+        return self
+
+
+class Decisions(Feed):
+    """The feed of decisions: one row for each."""
+
+    id: str
+    """The column that identifies a decision. It is read as text."""
+    time: str
+    """The column with the time of the decision. A time with no offset is in the monitor's time zone."""
+    score: str
+    """The column with the model's probability of default, from 0 to 1."""
+    decision: str | None = None
+    """The column with the lender's own decision. Reliax never releases its opposite."""
+    approve_value: str | None = None
+    """The value of `decision` that means approve, where the words do not make it plain."""
+    booked: str | None = None
+    """The column that says whether the loan was booked. Only booked loans are due an outcome."""
+    model_version: str | None = None
+    """The column with the model's version. Each version has its own bundle."""
+    segment: str | None = None
+    """The column with the business segment, for cell errors, drift streams and coverage."""
+    reason_codes: str | None = None
+    """The column with the lender's own reason codes, which are carried through untouched."""
+    late_days: PositiveInt = 7
+    """For a `table`: how many earlier days each run reads again, to find late rows."""
+
+
+class Features(Section):
+    """The fields that the model sees."""
+
+    numeric: tuple[str, ...] = ()
+    """Columns that hold numbers."""
+    categorical: tuple[str, ...] = ()
+    """Columns that hold categories. They are read as text."""
+    special: dict[str, tuple[float, ...]] = Field(default_factory=dict)
+    """For each numeric field, codes such as -9 that are states and not amounts."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.numeric + self.categorical
+
+    @model_validator(mode="after")
+    def _names_each_field_once(self) -> Self:
+        if not 1 <= len(self.names) <= MAX_FIELDS:
+            raise ValueError(f"list from 1 to {MAX_FIELDS:,} fields, not {len(self.names):,}")
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise ValueError(f"{repeated[0]!r} is listed twice")
+        if strangers := sorted(self.special.keys() - set(self.numeric)):
+            raise ValueError(f"`special` names {strangers[0]!r}, which is not under `numeric`")
+        return self
+
+
+class Outcomes(Feed):
+    """The feed of outcomes: one row per decision and horizon, or snapshots of days past due."""
+
+    id: str
+    """The column with the decision's id."""
+    horizon: str | None = None
+    """The column with the horizon in days."""
+    label: str | None = None
+    """The column that is 1 where the loan went bad, here and in a calibration file."""
+    bad_value: str | None = None
+    """The value of `label` that means bad, where that is not plain, as with 1 and 2."""
+    as_of: str | None = None
+    """For snapshots: the column with the snapshot's date."""
+    days_past_due: str | None = None
+    """For snapshots: the column with the days past due."""
+    bad_from: dict[PositiveInt, PositiveInt] = Field(default_factory=dict)
+    """For snapshots: for each horizon, the days past due from which a loan is bad."""
+    closed: str | None = None
+    """The column that says that the loan is closed. It then keeps its last label."""
+    horizons: tuple[PositiveInt, ...] = Field((30, 60, 90), min_length=1)
+    """The ages in days at which outcomes are due. The guarantee speaks of the last."""
+    score_horizon: PositiveInt
+    """The days that the score speaks of. It has no default, since many scores speak of 365."""
+
+    @property
+    def label_horizon(self) -> int:
+        return self.horizons[-1]
+
+    @model_validator(mode="after")
+    def _has_one_shape(self) -> Self:
+        if list(self.horizons) != sorted(set(self.horizons)):
+            raise ValueError("`horizons` must rise, as in [30, 60, 90]")
+        if self.days_past_due is None:
+            if self.horizon is None or self.label is None:
+                raise ValueError("set `horizon` and `label`, or `as_of`, `days_past_due` and `bad_from`")
+        elif self.as_of is None or self.bad_from.keys() != set(self.horizons):
+            raise ValueError(f"snapshots need `as_of`, and `bad_from` for each of {list(self.horizons)}")
+        return self

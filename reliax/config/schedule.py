@@ -1,0 +1,20 @@
+"""How Airflow runs a monitor."""
+
+from datetime import date
+
+from pydantic import Field, PositiveInt
+
+from reliax.config.section import Section
+
+
+class Schedule(Section):
+    """When the DAGs run, and who may approve."""
+
+    start: date | None = None
+    """The first day that Airflow may score."""
+    hour: int = Field(6, ge=0, le=23)
+    """The hour, in the monitor's time zone, at which the day before is scored."""
+    approvers: tuple[str, ...] = ()
+    """The Airflow users who may approve a candidate. Unset, anyone with the permission may."""
+    approval_days: PositiveInt = 14
+    """How long a candidate waits for an answer before it lapses."""

@@ -1,0 +1,17 @@
+"""Mistakes that a user can mend. The CLI prints their message alone, with no traceback.
+
+A message names the file, column or setting. It may reach a log or Slack, so it holds no secret
+and no applicant's values.
+"""
+
+
+class ReliaxError(Exception):
+    """The request cannot be met as it stands."""
+
+
+class ConfigError(ReliaxError):
+    """A monitor file or an environment variable is wrong."""
+
+
+class FeedError(ReliaxError):
+    """Data that the lender sent cannot be used."""

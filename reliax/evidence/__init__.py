@@ -1,0 +1,1 @@
+"""From parsed decisions to evidence records: measuring, routing, hashing and wording."""

@@ -1,0 +1,1 @@
+"""The steps that the CLI and the DAGs both call."""

@@ -1,0 +1,1 @@
+"""Statistics only: arrays in, frozen results out."""

@@ -1,0 +1,1 @@
+"""The schema, its migrations and all of the SQL."""

@@ -1,0 +1,55 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("A skipped test is a failure in CI.", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path):
+    """No test reaches the developer's own Slack or warehouse."""
+    for name in [name for name in os.environ if name.startswith(("SLACK_", "AIRFLOW_CONN_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("RELIAX_WAREHOUSE_URL", f"sqlite:///{tmp_path / 'warehouse.db'}")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    folder = Path(os.environ.get("RELIAX_DATA_DIR", "unset"))
+    if not all((folder / name).exists() for name in ("taiwan.csv", "german.data")):
+        pytest.skip("set RELIAX_DATA_DIR to a folder with taiwan.csv and german.data")
+    return folder.resolve()
+
+
+@pytest.fixture
+def postgres_url():
+    """The URL of a new, empty PostgreSQL database."""
+    if not os.environ.get("RELIAX_TEST_POSTGRES_URL"):
+        pytest.skip("set RELIAX_TEST_POSTGRES_URL to a server where the tests may create databases")
+    server = sa.create_engine(os.environ["RELIAX_TEST_POSTGRES_URL"], isolation_level="AUTOCOMMIT")
+    name = f"reliax_test_{uuid.uuid4().hex}"
+    with server.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        yield server.url.set(database=name).render_as_string(hide_password=False)
+        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    server.dispose()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def each_database(request, monkeypatch, isolated_environment):
+    """Runs the test on each kind of warehouse."""
+    if request.param == "postgresql":
+        monkeypatch.setenv("RELIAX_WAREHOUSE_URL", request.getfixturevalue("postgres_url"))
+    return request.param
