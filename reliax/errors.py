@@ -15,3 +15,7 @@ class ConfigError(ReliaxError):
 
 class FeedError(ReliaxError):
     """Data that the lender sent cannot be used."""
+
+
+class WarehouseError(ReliaxError):
+    """The warehouse cannot be reached or written."""

@@ -1,0 +1,82 @@
+"""Each database's quick way to take many rows, and to match many keys."""
+
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+# SQLite runs one long INSERT about twice as fast as many short ones.
+_VALUES_PER_INSERT = 900
+
+
+def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **shared: int) -> None:
+    """Insert `rows`, whose columns are numbers, booleans, dates or text, with `shared` on each."""
+    rows = rows.select([name for name in rows.column_names if rows[name].null_count < len(rows)])
+    if not len(rows):
+        return
+    driver: Any = connection.connection.driver_connection
+    names = ", ".join(f'"{name}"' for name in (*rows.column_names, *shared))
+    if connection.dialect.name == "postgresql":
+        for name, value in shared.items():
+            rows = rows.append_column(name, pa.repeat(value, len(rows)))
+        _copy(driver, f"COPY {table.name} ({names}) FROM STDIN (FORMAT csv)", rows)
+    else:
+        values = ", ".join(["?"] * rows.num_columns + [str(int(value)) for value in shared.values()])
+        _insert_many(driver, f"INSERT INTO {table.name} ({names}) VALUES ", f"({values})", rows)
+
+
+def one_of(connection: sa.Connection, column: Any, values: Sequence[str]) -> sa.ColumnElement[bool]:
+    """`column IN values`, for more values than a statement may have parameters."""
+    listed = json.dumps(values)
+    if connection.dialect.name == "postgresql":
+        elements = sa.func.json_array_elements_text(sa.cast(sa.literal(listed), sa.JSON))
+        return column == sa.any_(sa.func.array(sa.select(elements).scalar_subquery()))
+    return column.in_(sa.select(sa.func.json_each(listed).table_valued("value").c.value))
+
+
+def fetch_table(connection: sa.Connection, query: sa.Select[Any], schema: pa.Schema) -> pa.Table:
+    """The query's columns, in order, as an Arrow table."""
+    columns = list(zip(*connection.execute(query), strict=True)) or [()] * len(schema)
+    return pa.table(
+        [pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)], schema=schema
+    )
+
+
+def _copy(driver: Any, statement: str, rows: pa.Table) -> None:
+    import psycopg
+    import pyarrow.csv
+
+    # Arrow writes the shortest digits that read back as the same double, and quotes text but not null.
+    text = io.BytesIO()
+    pyarrow.csv.write_csv(rows, text, pyarrow.csv.WriteOptions(include_header=False))
+    try:
+        with driver.cursor() as cursor, cursor.copy(statement) as copy:
+            copy.write(text.getbuffer())
+    except psycopg.Error as error:
+        raise sa.exc.DBAPIError(statement, None, error) from None
+
+
+def _insert_many(driver: Any, head: str, one_row: str, rows: pa.Table) -> None:
+    width = rows.num_columns
+    per_insert = max(1, _VALUES_PER_INSERT // width)
+    step = per_insert * width
+    for piece in rows.to_batches(max_chunksize=per_insert * 128):
+        values: list[Any] = [None] * (len(piece) * width)
+        for index, column in enumerate(piece.columns):
+            values[index::width] = _python_values(column)
+        whole = len(values) - len(values) % step
+        driver.executemany(
+            head + ", ".join([one_row] * per_insert), (values[at : at + step] for at in range(0, whole, step))
+        )
+        driver.executemany(
+            head + one_row, (values[at : at + width] for at in range(whole, len(values), width))
+        )
+
+
+def _python_values(column: pa.Array) -> list[Any]:
+    if pa.types.is_date(column.type):
+        column = column.cast(pa.string())
+    return column.to_pylist()

@@ -1,0 +1,24 @@
+"""The outbox."""
+
+import sqlalchemy as sa
+
+from reliax.warehouse.schema.base import Instant, Json, Serial, column, monitor_column, table
+
+alerts = table(
+    "alerts",
+    "What was said. An alert is written with the change that caused it, and delivered afterwards.",
+    column("alert_id", Serial, "Gives the order of the alerts.", key=True),
+    monitor_column(),
+    column("topic", sa.Text, "What it is about. A topic's alerts share a thread until it recovers."),
+    column("kind", sa.Text, "`raised`, `reminder`, `recovered` or `notice`."),
+    column("state", sa.Text, "The topic's state. A new state is a new alert."),
+    column("severity", sa.Text, "`info`, `warning` or `critical`."),
+    column("alert_date", sa.Date, "The business day of the run that raised it."),
+    column("title", sa.Text, "One line that says what happened."),
+    column("body", Json, "The summary, details, effect on routes and next step."),
+    column("chart", sa.LargeBinary, "A PNG to go with it.", null=True),
+    column("created_at", Instant, "When it was written."),
+    column("status", sa.Text, "`pending`, then `sent`, or `printed` where Slack is not set up."),
+    sa.Index(None, "monitor", "topic", "alert_id"),
+    sa.Index(None, "monitor", "status"),
+)

@@ -1,0 +1,40 @@
+"""The views that people query. They hold no data, so each migration ends by making them anew."""
+
+import sqlalchemy as sa
+
+from reliax.warehouse.schema.evidence import verdicts
+
+_DECIDED_AT = {
+    "postgresql": "TIMESTAMPTZ 'epoch' + r.decided_us * INTERVAL '1 microsecond'",
+    "sqlite": """datetime(r.decided_us / 1000000, 'unixepoch') ||
+        CASE r.decided_us % 1000000 WHEN 0 THEN '' ELSE printf('.%06d', r.decided_us % 1000000) END""",
+}
+
+
+def definitions(dialect: str) -> dict[str, str]:
+    """Each view's query, with those that others read first."""
+    shared = ", ".join(f"v.{name}" for name in verdicts.c.keys()[3:])
+    evidence = f"""
+        SELECT b.monitor, r.decision_id, r.revision, {_DECIDED_AT[dialect]} AS decided_at, r.score,
+            r.distance, r.input_p_value, {shared}, r.priority, r.reason_codes,
+            b.policy_id, b.mode, b.batch, r.position"""
+    joins = """
+        JOIN records r ON r.batch_id = b.batch_id
+        JOIN verdicts v ON v.batch_id = r.batch_id AND v.verdict = r.verdict"""
+    voided = """EXISTS (SELECT 1 FROM audit_log a
+        WHERE a.monitor = b.monitor AND a.action = 'void' AND a.subject = CAST(b.batch AS TEXT))"""
+    return {
+        "current_batches": f"SELECT b.* FROM batches b WHERE NOT {voided}",
+        "evidence_history": f"{evidence}, {voided} AS voided FROM batches b {joins}",
+        "evidence": f"{evidence} FROM current_batches b {joins}",
+    }
+
+
+def drop_views(connection: sa.Connection) -> None:
+    for name in reversed(definitions(connection.dialect.name)):
+        connection.execute(sa.text(f"DROP VIEW IF EXISTS {name}"))
+
+
+def create_views(connection: sa.Connection) -> None:
+    for name, query in definitions(connection.dialect.name).items():
+        connection.execute(sa.text(f"CREATE VIEW {name} AS {query}"))
