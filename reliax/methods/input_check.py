@@ -1,0 +1,119 @@
+"""How far an input lies from the applicants that the reference holds."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from reliax.methods.neighbours import Neighbours
+
+MIN_ROWS = 12
+RARE_SHARE = 0.1
+FAR_FACTOR = 2
+# Keeps every square finite: raw amounts in float64, and scaled ones in float32.
+_RAW_LIMIT, _SCALED_LIMIT = 1e150, 1e15
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`amounts` is (n, numeric fields), NaN where a field holds no amount.
+
+    `codes` is (n, all fields), numeric ones first. It gives a numeric field's state (0 an amount,
+    1 missing, then each special code) and a categorical field's category.
+    """
+
+    amounts: np.ndarray
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        return Inputs(self.amounts[rows], self.codes[rows])
+
+
+@dataclass(frozen=True)
+class Distances:
+    distance: np.ndarray
+    unseen: np.ndarray  # holds a value that the reference never did
+    far: np.ndarray  # beyond FAR_FACTOR times every reference row
+
+
+@dataclass(frozen=True)
+class Space:
+    """Reference rows, and the scale on which inputs are compared with them."""
+
+    rows: Inputs
+    centre: np.ndarray
+    scale: np.ndarray  # infinite for a field that never varies, which then adds nothing
+
+    def scaled(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        amounts = np.clip(inputs.amounts, -_RAW_LIMIT, _RAW_LIMIT)
+        amounts -= self.centre
+        amounts /= self.scale
+        amounts[np.isnan(amounts)] = 0
+        return np.clip(amounts, -_SCALED_LIMIT, _SCALED_LIMIT, out=amounts), inputs.codes[:, self._varied]
+
+    def rarest(self, inputs: Inputs) -> np.ndarray:
+        """For each input, the fewest reference rows that share any one of its states or categories."""
+        held, starts, ends = self._held
+        rarest = held[np.minimum(inputs.codes + starts, ends)].min(axis=1)
+        constant = np.isinf(self.scale)
+        if constant.any():
+            rarest[(np.abs(inputs.amounts[:, constant] - self.centre[constant]) > 0).any(axis=1)] = 0
+        return rarest
+
+    @cached_property
+    def neighbours(self) -> "Neighbours":
+        from reliax.methods.neighbours import Neighbours
+
+        return Neighbours(*self.scaled(self.rows))
+
+    @cached_property
+    def _varied(self) -> np.ndarray:
+        return np.flatnonzero(np.ptp(self.rows.codes, axis=0))
+
+    @cached_property
+    def _held(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Every field's counts end to end, each closed by a zero that larger codes fall on."""
+        counts = [np.append(np.bincount(column), 0) for column in self.rows.codes.T]
+        ends = np.cumsum([len(field) for field in counts], dtype=np.int32)
+        return np.concatenate(counts).astype(np.int32), np.append(np.int32(0), ends[:-1]), ends - 1
+
+
+@dataclass(frozen=True)
+class InputCheck:
+    space: Space
+    widest: float  # the largest distance within the reference, which an unseen value adds
+    reference_distances: np.ndarray  # leave-one-out, rising
+
+    def measure(self, inputs: Inputs) -> Distances:
+        distance = self.space.neighbours.distances(*self.space.scaled(inputs))
+        unseen = self.space.rarest(inputs) == 0
+        return Distances(distance + self.widest * unseen, unseen, distance > FAR_FACTOR * self.widest)
+
+    def p_values(self, distances: np.ndarray) -> np.ndarray:
+        rows = len(self.reference_distances)
+        return (rows - np.searchsorted(self.reference_distances, distances) + 1) / (rows + 1)
+
+
+def fit_input_check(reference: Inputs) -> InputCheck:
+    scales = np.array([_centre_and_scale(column) for column in reference.amounts.T]).reshape(-1, 2)
+    space = Space(reference, scales[:, 0].copy(), scales[:, 1].copy())
+    distances = space.neighbours.leave_one_out()
+    widest = float(distances.max()) or 1.0
+    # With itself left out, a row that alone holds a value is as unseen as a new one would be.
+    return InputCheck(space, widest, np.sort(distances + widest * (space.rarest(reference) == 1)))
+
+
+def _centre_and_scale(column: np.ndarray) -> tuple[float, float]:
+    amounts = np.clip(column[~np.isnan(column)], -_RAW_LIMIT, _RAW_LIMIT)
+    if len(amounts) == 0 or amounts.min() == amounts.max():
+        return (amounts[0] if len(amounts) else 0.0), np.inf
+    mean = amounts.mean()
+    # A z-score would turn each rare 1 into an outlier.
+    if min(mean, 1 - mean) < RARE_SHARE and ((amounts == 0) | (amounts == 1)).all():
+        return mean, 1.0
+    return mean, amounts.std() or np.inf
