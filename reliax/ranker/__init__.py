@@ -1,0 +1,1 @@
+"""The work-queue ranker: it orders accounts for a team of limited capacity, and says why."""

@@ -1,0 +1,146 @@
+"""From a lender's columns to the matrix that both models read."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliax.config.ranker import Feature, RankerConfig
+from reliax.errors import ConfigError
+from reliax.methods.card_statements import statement_features
+
+MAX_CATEGORIES = 30
+MIN_CATEGORY_ROWS = 10
+
+_STATEMENT_REASONS: dict[str, dict[str, Literal["rises", "falls"] | None]] = {
+    "Latest payment overdue": {"status, latest month": "rises", "status, month before": "rises"},
+    "Repeated lateness": {"late months": "rises", "late months in a row": "rises", "worst status": "rises"},
+    "High use of the limit": {
+        "use of limit, latest month": "rises",
+        "use of limit, mean": None,
+        "use of limit, highest": None,
+    },
+    "Growing balance": {"growth in use of limit": None},
+    "Small payments": {
+        "share of bill paid, latest month": None,
+        "share of bill paid, mean": "falls",
+        "mean payment over limit": None,
+    },
+    "Missed payments": {"months with a bill unpaid": "rises"},
+    "Low limit": {"log of limit": None},
+}
+
+
+def features_of(config: RankerConfig) -> dict[str, Feature]:
+    """The recipe's features, then those that the configuration lists."""
+    recipe = {
+        name: Feature(reason=reason, risk=risk)
+        for reason, members in (_STATEMENT_REASONS if config.card_statements else {}).items()
+        for name, risk in members.items()
+    }
+    if clashes := recipe.keys() & config.features.keys():
+        raise ConfigError(f"`features` lists {min(clashes)!r}, which `card_statements` already makes")
+    return recipe | config.features
+
+
+def numbers(accounts: pa.Table, column: str) -> np.ndarray:
+    return accounts[column].cast(pa.float64()).to_numpy()
+
+
+def feature_values(config: RankerConfig, accounts: pa.Table) -> dict[str, np.ndarray | pa.ChunkedArray]:
+    """Each feature's values: numbers with NaN for missing, or text with null."""
+    values: dict[str, np.ndarray | pa.ChunkedArray] = {}
+    if statements := config.card_statements:
+        status, bills, payments = (
+            np.stack([numbers(accounts, column) for column in months])
+            for months in (statements.status, statements.bills, statements.payments)
+        )
+        values |= statement_features(numbers(accounts, statements.limit), status, bills, payments)
+    for name, feature in config.features.items():
+        column = feature.column or name
+        is_number = feature.type == "numeric"
+        values[name] = numbers(accounts, column) if is_number else accounts[column].cast(pa.string())
+    return values
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How one feature fills columns of the matrix, as learnt from the training rows."""
+
+    name: str
+    feature: Feature
+    missing_share: float
+    median: float | None = None
+    """Stands in for a missing number where training met none: LightGBM would read it as 0."""
+    categories: tuple[str | None, ...] = ()
+    """Each gets a 0/1 column, and all the rest share one more."""
+
+    @classmethod
+    def fit(cls, name: str, feature: Feature, values: np.ndarray | pa.ChunkedArray) -> Self:
+        missing_share = float(is_missing(values).mean())
+        if isinstance(values, np.ndarray):
+            return cls(name, feature, missing_share, None if missing_share else float(np.median(values)))
+        counts = pa.Table.from_struct_array(pc.value_counts(values))
+        common = counts.filter(pc.field("counts") >= MIN_CATEGORY_ROWS).sort_by(
+            [("counts", "descending"), ("values", "ascending")]
+        )
+        return cls(name, feature, missing_share, None, tuple(common["values"][:MAX_CATEGORIES].to_pylist()))
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + 1
+
+    def encode(self, values: np.ndarray | pa.ChunkedArray) -> np.ndarray:
+        """(width, accounts)"""
+        if isinstance(values, np.ndarray):
+            return np.where(is_missing(values), np.nan if self.median is None else self.median, values)[None]
+        places = pc.index_in(values, pa.array(self.categories, pa.string())).fill_null(self.width - 1)
+        return places.to_numpy() == np.arange(self.width)[:, None]
+
+
+def is_missing(values: np.ndarray | pa.ChunkedArray) -> np.ndarray:
+    return ~np.isfinite(values) if isinstance(values, np.ndarray) else values.is_null().to_numpy()
+
+
+@dataclass(frozen=True)
+class Design:
+    """The features in the order of the matrix."""
+
+    config: RankerConfig
+    encodings: tuple[Encoding, ...]
+
+    @classmethod
+    def fit(cls, config: RankerConfig, training: pa.Table) -> Self:
+        features, values = features_of(config), feature_values(config, training)
+        return cls(config, tuple(Encoding.fit(name, each, values[name]) for name, each in features.items()))
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(each.feature.reason for each in self.encodings))
+
+    @property
+    def constraints(self) -> list[int]:
+        """For each column of the matrix: 1 where risk may only rise, -1 where it may only fall, or 0."""
+        signs = {"rises": 1, "falls": -1, None: 0}
+        return [signs[each.feature.risk] for each in self.encodings for _ in range(each.width)]
+
+    def matrix(self, accounts: pa.Table) -> np.ndarray:
+        """(accounts, columns), stored column by column."""
+        values = feature_values(self.config, accounts)
+        return np.concatenate([each.encode(values[each.name]) for each in self.encodings], dtype=float).T
+
+    def missing(self, accounts: pa.Table) -> np.ndarray:
+        """(accounts, features)"""
+        values = feature_values(self.config, accounts)
+        return np.column_stack([is_missing(values[each.name]) for each in self.encodings])
+
+    def by_feature(self, shap: np.ndarray) -> np.ndarray:
+        """Sums (accounts, columns) to (accounts, features)."""
+        starts = np.cumsum([0, *(each.width for each in self.encodings[:-1])])
+        return np.add.reduceat(shap, starts, axis=1)
+
+    def members(self) -> np.ndarray:
+        """(features, reasons): which features make up each reason."""
+        return np.array([[each.feature.reason == name for name in self.reasons] for each in self.encodings])

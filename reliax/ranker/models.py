@@ -1,0 +1,151 @@
+"""The champion, the challenger and their calibration. Each is plain text and numbers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import lightgbm
+import numpy as np
+
+from reliax.config.ranker import Challenger, Champion
+from reliax.progress import progress
+
+# Below this, LightGBM's threads wait for each other longer than they work.
+_CELLS_WORTH_THREADS = 2_000_000
+
+
+@dataclass(frozen=True)
+class Shap:
+    """Exact SHAP values in log-odds: `base` plus a row of `values` is that account's raw score."""
+
+    base: float
+    values: np.ndarray
+
+
+@dataclass(frozen=True)
+class Trees:
+    """Gradient-boosted trees, in LightGBM's text format."""
+
+    text: str
+
+    @classmethod
+    def fit(
+        cls, matrix: np.ndarray, labels: np.ndarray, constraints: Sequence[int], settings: Champion, seed: int
+    ) -> Self:
+        parameters = {
+            "objective": "binary",
+            "learning_rate": settings.learning_rate,
+            "num_leaves": settings.leaves,
+            "min_data_in_leaf": settings.leaf_rows,
+            "bagging_fraction": settings.row_share,
+            "bagging_freq": 1,
+            "feature_fraction": settings.column_share,
+            "lambda_l2": settings.l2,
+            "monotone_constraints": list(constraints),
+            "seed": seed,
+            "deterministic": True,
+            "force_col_wise": True,
+            "feature_pre_filter": False,
+            "num_threads": 1 if matrix.size < _CELLS_WORTH_THREADS else 0,
+            "verbose": -1,
+        }
+        with progress("Training", settings.trees) as advance:
+            rows = lightgbm.Dataset(matrix, labels)
+            booster = lightgbm.train(parameters, rows, settings.trees, callbacks=[lambda _: advance(1)])
+        return cls(booster.model_to_string())
+
+    @cached_property
+    def booster(self) -> lightgbm.Booster:
+        return lightgbm.Booster(model_str=self.text)
+
+    def raw_scores(self, matrix: np.ndarray) -> np.ndarray:
+        return np.asarray(self.booster.predict(matrix, raw_score=True, num_threads=0))
+
+    def shap(self, matrix: np.ndarray) -> Shap:
+        """LightGBM's own TreeSHAP, at a fraction of its cost.
+
+        A tree's SHAP values depend only on which way an account goes at each of its splits. Thousands of
+        accounts show a few hundred such patterns, so each tree explains one account of each pattern.
+        """
+        columns = np.ascontiguousarray(matrix.T)
+        total = np.zeros((len(matrix), matrix.shape[1] + 1))
+        for number, tree in enumerate(self.booster.dump_model()["tree_info"]):
+            # A tree has at most 64 leaves, so one bit for each split fits.
+            patterns = np.zeros(len(matrix), np.uint64)
+            for split in _splits(tree["tree_structure"]):
+                patterns <<= 1
+                patterns |= _goes_left(split, columns[split["split_feature"]])
+            distinct, places = np.unique(patterns, return_inverse=True)
+            examples = np.empty(len(distinct), int)
+            examples[places] = np.arange(len(matrix))
+            explained = self.booster.predict(
+                matrix[examples], start_iteration=number, num_iteration=1, pred_contrib=True, num_threads=1
+            )
+            total += np.take(explained, places, axis=0)
+        return Shap(float(total[0, -1]), total[:, :-1])
+
+
+def _splits(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    if "split_feature" in node:
+        yield node
+        yield from _splits(node["left_child"])
+        yield from _splits(node["right_child"])
+
+
+def _goes_left(split: dict[str, Any], values: np.ndarray) -> np.ndarray:
+    threshold = split["threshold"]
+    missing_goes_left = split["default_left"] if split["missing_type"] == "NaN" else threshold >= 0
+    # Any comparison with NaN is false.
+    return ~(values > threshold) if missing_goes_left else values <= threshold
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """Logistic regression on standardised columns. A missing number counts as the mean."""
+
+    means: tuple[float, ...]
+    scales: tuple[float, ...]
+    coefficients: tuple[float, ...]
+    intercept: float
+
+    @classmethod
+    def fit(cls, matrix: np.ndarray, labels: np.ndarray, settings: Challenger) -> Self:
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.preprocessing import StandardScaler
+
+        scaler = StandardScaler().fit(matrix)
+        standardised = np.nan_to_num(scaler.transform(matrix))
+        fitted = LogisticRegression(C=settings.c, max_iter=2_000).fit(standardised, labels)
+        return cls(
+            means=tuple(scaler.mean_.tolist()),
+            scales=tuple(scaler.scale_.tolist()),
+            coefficients=tuple(fitted.coef_[0].tolist()),
+            intercept=float(fitted.intercept_[0]),
+        )
+
+    def raw_scores(self, matrix: np.ndarray) -> np.ndarray:
+        return self.intercept + self.shap(matrix).values.sum(axis=1)
+
+    def shap(self, matrix: np.ndarray) -> Shap:
+        return Shap(self.intercept, np.nan_to_num((matrix - self.means) / self.scales) * self.coefficients)
+
+
+@dataclass(frozen=True)
+class Isotonic:
+    """The knots of a rising map from raw score to probability."""
+
+    scores: tuple[float, ...]
+    probabilities: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, scores: np.ndarray, labels: np.ndarray) -> Self:
+        from sklearn.isotonic import IsotonicRegression
+
+        # A plain fit calls the extreme accounts certain, often on the evidence of one row. A default
+        # added at the lowest score and a repayment at the highest keep it strictly between 0 and 1.
+        fitted = IsotonicRegression().fit(np.r_[scores, scores.min(), scores.max()], np.r_[labels, 1, 0])
+        return cls(tuple(fitted.X_thresholds_.tolist()), tuple(fitted.y_thresholds_.tolist()))
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return np.interp(scores, self.scores, self.probabilities)

@@ -1,0 +1,70 @@
+"""The accounts to work first, and why each is there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliax.methods.ranking import highest, queue_values
+from reliax.ranker.scoring import Ranker, Scores
+
+MAX_REASONS = 4
+
+
+@dataclass(frozen=True)
+class Queue:
+    accounts: pa.Table
+    """Riskiest first: `rank`, `account_id`, `probability`, `decile`, `raw_score`, `queue_value` (the
+    expected value of working down to here), and `reason_N` with `reason_N_log_odds` for N from 1 to 4."""
+    rows: np.ndarray
+    """Where each queued account stands in the table that was ranked."""
+    expected_values: np.ndarray
+    """Entry k is the expected value of working the k riskiest accounts, for k from 0 to all of them."""
+
+
+def build_queue(
+    ranker: Ranker, accounts: pa.Table, ids: pa.Array | pa.ChunkedArray, scores: Scores, capacity: int
+) -> Queue:
+    """Only queued accounts are explained. Equal scores go in the order of their ids."""
+    contenders = np.flatnonzero(highest(scores.raw, min(capacity, len(accounts))))
+    order = pc.sort_indices(
+        pa.table({"score": scores.raw[contenders], "id": ids.take(contenders)}),
+        [("score", "descending"), ("id", "ascending")],
+    )
+    rows = contenders[order.to_numpy()[:capacity]]
+
+    economics = ranker.config.economics
+    expected_defaults = np.r_[0, np.cumsum(np.sort(scores.probability)[::-1])]
+    expected_values = queue_values(expected_defaults, economics.saving, economics.cost)
+
+    columns = {
+        "rank": np.arange(1, len(rows) + 1),
+        "account_id": ids.take(rows),
+        "probability": scores.probability[rows],
+        "decile": ranker.deciles(scores.raw[rows]),
+        "raw_score": scores.raw[rows],
+        "queue_value": expected_values[1 : len(rows) + 1],
+    }
+    return Queue(pa.table(columns | _reasons(ranker, accounts.take(rows))), rows, expected_values)
+
+
+def _reasons(ranker: Ranker, accounts: pa.Table) -> dict[str, pa.Array]:
+    """The groups whose SHAP values sum to more than 0, largest first; then nulls."""
+    design, shap = ranker.design, ranker.shap(accounts)
+    members = design.members()
+    totals = shap @ members
+    # "Low limit" would be untrue of an account whose limit is unknown, so such a reason says so.
+    rests_on_missing = (shap * design.missing(accounts)) @ members > totals / 2
+    wordings = pa.array([*design.reasons, *(f"{reason} (value missing)" for reason in design.reasons)])
+
+    columns = {}
+    everyone = np.arange(len(accounts))
+    for number in range(1, MAX_REASONS + 1):
+        group = totals.argmax(axis=1)
+        total = totals[everyone, group]
+        wording = group + len(design.reasons) * rests_on_missing[everyone, group]
+        columns[f"reason_{number}"] = wordings.take(pa.array(wording, mask=total <= 0))
+        columns[f"reason_{number}_log_odds"] = pa.array(total, mask=total <= 0)
+        totals[everyone, group] = 0
+    return columns

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from reliax.config.ranker import Challenger, Champion
+from reliax.ranker.models import Isotonic, Logistic, Trees
+
+
+@pytest.mark.parametrize("leaves", [2, 15, 64])
+def test_shap_by_pattern_equals_lightgbms_row_by_row(leaves):
+    random = np.random.default_rng(leaves)
+    matrix = np.round(random.normal(size=(3000, 5)), 1)
+    matrix[random.random(3000) < 0.2, 0] = np.nan
+    labels = np.isnan(matrix[:, 0]) ^ (matrix[:, 1] * matrix[:, 2] + random.normal(size=3000) > 0)
+    trees = Trees.fit(
+        matrix, labels, [0, 0, 0, 1, -1], Champion(trees=20, leaves=leaves, leaf_rows=5), seed=0
+    )
+    # Gaps appear in columns that had none in training, too.
+    later = np.where(random.random((800, 5)) < 0.1, np.nan, matrix[:800])
+    expected = trees.booster.predict(later, pred_contrib=True, num_threads=1)
+    shap = trees.shap(later)
+    assert np.abs(shap.values - expected[:, :-1]).max() < 1e-12
+    assert shap.base == pytest.approx(expected[0, -1])
+
+
+def test_the_challengers_shap_adds_up_to_scikit_learns_log_odds():
+    random = np.random.default_rng(0)
+    matrix = random.normal([0, 50, 7], [1, 1000, 0], size=(500, 3))
+    labels = matrix[:, 0] + random.normal(size=500) > 0
+    pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=0.5)).fit(matrix, labels)
+    shap = Logistic.fit(matrix, labels, Challenger()).shap(matrix)
+    assert shap.base + shap.values.sum(axis=1) == pytest.approx(pipeline.decision_function(matrix))
+    assert shap.values.mean(axis=0) == pytest.approx(0, abs=1e-9)
+
+
+def test_calibration_calls_no_account_certain():
+    calibration = Isotonic.fit(np.arange(20.0), np.repeat([0, 1], 10))
+    assert calibration(np.array([-99, 5, 15, 99])) == pytest.approx([1 / 11, 1 / 11, 10 / 11, 10 / 11])
