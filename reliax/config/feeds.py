@@ -1,9 +1,10 @@
 """Where the lender's data is, and what its columns mean."""
 
+import codecs
 from collections import Counter
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from reliax.config.section import Section
 
@@ -27,6 +28,17 @@ class Feed(Section):
     """The decimal mark, for numbers such as `1,234` that read both ways."""
     missing: tuple[str, ...] = ()
     """Texts that stand for a missing value, besides an empty cell."""
+    encoding: str = "utf-8"
+    """The encoding of CSV files, such as `cp1252` or `utf-16`."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_a_text_encoding(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding such as utf-8 or cp1252") from None
+        return codecs.lookup(encoding).name
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -50,6 +62,8 @@ class Decisions(Feed):
     """The column with the lender's own decision. Reliax never releases its opposite."""
     approve_value: str | None = None
     """The value of `decision` that means approve, where the words do not make it plain."""
+    decline_value: str | None = None
+    """The value of `decision` that means decline, where the column holds more than two."""
     booked: str | None = None
     """The column that says whether the loan was booked. Only booked loans are due an outcome."""
     model_version: str | None = None
@@ -98,6 +112,8 @@ class Outcomes(Feed):
     """The column that is 1 where the loan went bad, here and in a calibration file."""
     bad_value: str | None = None
     """The value of `label` that means bad, where that is not plain, as with 1 and 2."""
+    good_value: str | None = None
+    """The value of `label` that means repaid, where the column holds more than two."""
     as_of: str | None = None
     """For snapshots: the column with the snapshot's date."""
     days_past_due: str | None = None

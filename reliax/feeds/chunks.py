@@ -1,0 +1,116 @@
+"""What every format's reader takes and yields."""
+
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from reliax.errors import FeedError
+
+MAX_ROW_BYTES = 1 << 20
+_CHUNK_ROWS = 250_000
+_CHUNK_CELLS = 8_000_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read."""
+
+    required: Mapping[str, str]
+    """Each column's name, and the setting that names it, if any."""
+    optional: Collection[str] = ()
+    numeric: Collection[str] = ()
+    """Those that are read as numbers."""
+    landmarks: Collection[str] = ()
+    """Other names by which a header row can be known."""
+    encoding: str = "utf-8"
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.required, *self.optional]))
+
+    def locate(self, header: Sequence[str], origin: str) -> dict[str, int]:
+        """Each column's position. An exact name wins over one that differs in case or spaces."""
+        places: dict[str, list[int]] = {}
+        for position, title in enumerate(header):
+            places.setdefault(folded(title), []).append(position)
+        found = {}
+        for name in self.names:
+            alike = places.get(folded(name), [])
+            matches = [position for position in alike if header[position] == name] or alike
+            if len(matches) > 1:
+                raise FeedError(f"{origin} has {len(matches)} columns named {name!r}; rename all but one")
+            if matches:
+                found[name] = matches[0]
+        if absent := [name for name in self.required if name not in found]:
+            spare = [title for position, title in enumerate(header) if position not in found.values()]
+            listed = ", ".join(self._describe(name, spare) for name in absent[:5])
+            more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
+            raise FeedError(f"{origin} has no column {listed}{more}")
+        return found
+
+    def _describe(self, name: str, spare: Sequence[str]) -> str:
+        # Only a near match is quoted: in a file with no header, the titles are an applicant's values.
+        notes = [f"set in `{self.required[name]}`"] if self.required[name] else []
+        notes += [f"the nearest is {title!r}" for title in get_close_matches(name, spare, 1, 0.75)]
+        return f"{name!r} ({'; '.join(notes)})" if notes else repr(name)
+
+
+@dataclass(frozen=True)
+class BrokenRow:
+    """A row that does not split into the file's columns."""
+
+    problem: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Cells as the source holds them, under the requested names."""
+
+    cells: Mapping[str, pa.Array]
+    row_numbers: np.ndarray
+    broken: Mapping[int, BrokenRow] = field(default_factory=dict)
+    """By position in the chunk."""
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+
+def chunk_rows(columns: int) -> int:
+    return max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(columns, 1)))
+
+
+def folded(title: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", title).replace("\ufeff", "").casefold().split())
+
+
+def plain_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array, with a single type for text however the source stores it."""
+    if isinstance(cells, pa.ChunkedArray):
+        cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if isinstance(cells.type, pa.UuidType):
+        return _as_texts(cells.to_pylist())
+    if cells.type in (pa.large_string(), pa.string_view(), pa.null(), pa.binary(), pa.large_binary()):
+        return cells.cast(pa.string())
+    return cells
+
+
+def from_objects(objects: Any) -> pa.Array:
+    """A column of Python values. One that mixes types is read as text."""
+    try:
+        cells = pa.array(objects, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError):
+        return _as_texts(objects)
+    return plain_array(cells)
+
+
+def _as_texts(objects: Iterable[Any]) -> pa.Array:
+    texts = [None if item is None else str(item) for item in objects]
+    return pa.array([None if text in ("nan", "<NA>", "NaT") else text for text in texts], pa.string())

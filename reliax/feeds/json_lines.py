@@ -1,0 +1,139 @@
+"""JSON Lines: one object a line. Arrow reads a regular block, and Python one that it refuses."""
+
+import codecs
+import io
+import json
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json as arrow_json
+
+from reliax.errors import FeedError
+from reliax.feeds.chunks import MAX_ROW_BYTES, BrokenRow, Chunk, Request, chunk_rows, folded, plain_array
+from reliax.feeds.sources import Source, open_bytes
+
+_BLOCK_BYTES = 32 << 20
+_SAMPLE_LINES = 100
+_NOT_AN_OBJECT = "the line is not a JSON object"
+
+
+class _Number(str):
+    """A number as it was written, so that a long id keeps its digits."""
+
+
+_decoder = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number)
+
+
+def column_names(source: Source, request: Request) -> list[str]:
+    """Writers leave out null values, so this reads on until it has met every requested key."""
+    keys: dict[str, None] = {}
+    awaited = {folded(name) for name in request.names}
+    with open_bytes(source) as stream:
+        for count, line in enumerate(_lines(source, stream)):
+            if count == 0 and line.lstrip().startswith(b"["):
+                raise FeedError(f"{source.name} is one JSON array; write it as JSON Lines, one object a line")
+            for key in (_record(line) or {}).keys() - keys.keys():
+                awaited.discard(folded(key))
+            keys.update(dict.fromkeys(_record(line) or {}))
+            if count >= _SAMPLE_LINES and not awaited:
+                break
+    return list(keys)
+
+
+def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
+    header = column_names(source, request)
+    keys = {name: header[position] for name, position in request.locate(header, source.name).items()}
+    first_line = 1
+    with open_bytes(source) as stream:
+        for lines in _blocks(_lines(source, stream), chunk_rows(len(keys))):
+            numbers = np.arange(first_line, first_line + len(lines))
+            first_line += len(lines)
+            filled = [not line.isspace() for line in lines]
+            if not all(filled):
+                lines, numbers = [line for line in lines if not line.isspace()], numbers[filled]
+            yield _regular(lines, numbers, keys, request) or _irregular(lines, numbers, keys, request)
+
+
+def _lines(source: Source, stream: pa.NativeFile) -> Iterator[bytes]:
+    reader = io.BufferedReader(stream, 1 << 16)
+    line = reader.readline(MAX_ROW_BYTES + 1).removeprefix(codecs.BOM_UTF8)
+    while line:
+        if len(line) > MAX_ROW_BYTES:
+            raise FeedError(f"{source.name} has a row over the limit of 1 MiB")
+        yield line
+        line = reader.readline(MAX_ROW_BYTES + 1)
+
+
+def _blocks(lines: Iterator[bytes], rows: int) -> Iterator[list[bytes]]:
+    block: list[bytes] = []
+    size = 0
+    while some := list(islice(lines, 100)):
+        block += some
+        size += sum(map(len, some))
+        if len(block) >= rows or size >= _BLOCK_BYTES:
+            yield block
+            block, size = [], 0
+    yield block
+
+
+def _regular(
+    lines: Sequence[bytes], numbers: np.ndarray, keys: dict[str, str], request: Request
+) -> Chunk | None:
+    sample = [_record(line) or {} for line in lines[:_SAMPLE_LINES]]
+    types = {}
+    for name, key in keys.items():
+        example = next((record[key] for record in sample if record.get(key) is not None), None)
+        if isinstance(example, _Number) or (example is None and name in request.numeric):
+            types[key] = pa.float64() if name in request.numeric else pa.int64()
+        else:
+            types[key] = pa.bool_() if isinstance(example, bool) else pa.string()
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(b"".join(lines)),
+            arrow_json.ReadOptions(block_size=2 * MAX_ROW_BYTES),
+            arrow_json.ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="ignore"),
+        )
+        table.validate(full=True)
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != len(lines):
+        return None
+    return Chunk({name: plain_array(table[key]) for name, key in keys.items()}, numbers)
+
+
+def _irregular(lines: Sequence[bytes], numbers: np.ndarray, keys: dict[str, str], request: Request) -> Chunk:
+    records = [_record(line) for line in lines]
+    cells = {
+        name: pa.array(
+            [_cell((record or {}).get(key), name in request.numeric) for record in records], pa.string()
+        )
+        for name, key in keys.items()
+    }
+    broken = {
+        position: BrokenRow(_NOT_AN_OBJECT, lines[position].decode(errors="replace").rstrip("\r\n"))
+        for position, record in enumerate(records)
+        if record is None
+    }
+    return Chunk(cells, numbers, broken)
+
+
+def _record(line: bytes) -> dict[str, Any] | None:
+    try:
+        record = _decoder.decode(line.decode())
+    except (ValueError, RecursionError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
+def _cell(value: Any, numeric: bool) -> str | None:
+    if isinstance(value, _Number):
+        if value == "NaN":
+            return None
+        # JSON's point is always a decimal point: a fourth decimal keeps 1.234 from reading both ways.
+        return value + "0" if numeric and value[-4:-3] == "." and value[-3:].isdigit() else value
+    if value is None or isinstance(value, str):
+        return value and value.encode(errors="replace").decode()
+    return json.dumps(value, ensure_ascii=False)

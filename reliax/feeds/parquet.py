@@ -1,0 +1,40 @@
+"""Parquet, whose columns keep their own types."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reliax.feeds.chunks import Chunk, Request, chunk_rows, plain_array
+from reliax.feeds.sources import Source, codec, cut_short, open_bytes
+
+
+def column_names(source: Source, request: Request) -> list[str]:
+    with _opened(source) as file:
+        return list(file.schema_arrow.names)
+
+
+def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
+    with _opened(source) as file:
+        header = file.schema_arrow.names
+        titles = {name: header[at] for name, at in request.locate(header, source.name).items()}
+        first_row = 1
+        for batch in file.iter_batches(chunk_rows(len(titles)), columns=list(set(titles.values()))):
+            cells = {name: plain_array(batch.column(title)) for name, title in titles.items()}
+            yield Chunk(cells, np.arange(first_row, first_row + len(batch)))
+            first_row += len(batch)
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[pq.ParquetFile]:
+    with open_bytes(source) as stream:
+        try:
+            # The footer comes last, so a file that is compressed as a whole has to be unpacked first.
+            file = pq.ParquetFile(
+                pa.BufferReader(stream.read()) if codec(source) else stream, pre_buffer=False
+            )
+        except pa.ArrowInvalid:
+            raise cut_short(source, "it has no Parquet footer") from None
+        yield file

@@ -1,0 +1,90 @@
+"""A table or view in the lender's own database. It is only ever read."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from reliax.config import Decisions, Feed
+from reliax.errors import ConfigError, FeedError
+from reliax.feeds.chunks import Chunk, Request, chunk_rows, from_objects
+from reliax.feeds.sources import Source
+from reliax.secrets import connection_uri
+
+_FETCH_ROWS = 50_000
+
+
+def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]:
+    schema, _, name = str(feed.table).rpartition(".")
+    with _connected(source, feed) as connection:
+        columns = sa.inspect(connection).get_columns(name, schema or None)
+        header = [column["name"] for column in columns]
+        positions = request.locate(header, f"the table {source.name}")
+        # Untyped columns, so that values arrive as the database holds them and a bad one is only a bad row.
+        query: sa.Select[Any] = sa.select(*(sa.column(header[at]) for at in positions.values()))
+        query = query.select_from(sa.table(name, schema=schema or None))
+        if source.days and isinstance(feed, Decisions):
+            time = columns[Request({feed.time: "decisions.time"}).locate(header, source.name)[feed.time]]
+            dated = isinstance(time["type"], sa.Date | sa.DateTime) and connection.dialect.name != "sqlite"
+            query = query.where(_near(source.days, sa.column(time["name"]), dated, feed))
+        rows = min(_FETCH_ROWS, chunk_rows(5 * len(positions)))
+        first_row = 1
+        for part in connection.execution_options(yield_per=rows).execute(query).partitions(rows):
+            cells = dict(zip(positions, map(from_objects, zip(*part, strict=True)), strict=True))
+            yield Chunk(cells, np.arange(first_row, first_row + len(part)))
+            first_row += len(part)
+
+
+def _near(
+    days: tuple[date, date], time: sa.ColumnClause[Any], dated: bool, feed: Feed
+) -> sa.ColumnElement[bool]:
+    """Rows that may be in those days, in any time zone. The exact cut is made once times are parsed."""
+    start, end = days[0] - timedelta(2), days[1] + timedelta(3)
+    if dated:
+        return sa.or_(sa.and_(time >= start, time < end), time.is_(None))
+    if feed.date_format and not feed.date_format.startswith("%Y-%m-%d"):
+        return sa.true()
+    # Text sorts by date only where it is written year first.
+    text = sa.cast(time, sa.String)
+    within = sa.and_(text >= start.isoformat(), text < end.isoformat())
+    return sa.or_(within, text.not_like("____-__-__%"), time.is_(None))
+
+
+@contextmanager
+def _connected(source: Source, feed: Feed) -> Iterator[sa.Connection]:
+    url = _address(feed)
+    origin = f"the table {source.name}"
+    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
+        raise FeedError(f"{origin} cannot be read: there is no SQLite file at {url.database}")
+    try:
+        with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+            yield connection
+    except sa.exc.NoSuchTableError:
+        raise FeedError(f"{origin} does not exist; check `table`") from None
+    except (ImportError, sa.exc.NoSuchModuleError):
+        raise ConfigError(f"{origin} needs a driver for {url.drivername} that is not installed") from None
+    except sa.exc.SQLAlchemyError as error:
+        # The driver's own words may quote the address or a cell.
+        kind = type(getattr(error, "orig", error)).__name__
+        where = feed.url_env or f"the connection {feed.connection!r}"
+        raise FeedError(
+            f"{origin} cannot be read ({kind}); check that the database in {where} is up and lets its user in"
+        ) from None
+
+
+def _address(feed: Feed) -> sa.URL:
+    text = connection_uri(feed.connection) if feed.connection else os.environ.get(str(feed.url_env))
+    if not text:
+        raise ConfigError("the environment variable that `url_env` names is not set")
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        raise ConfigError(f"{feed.connection or feed.url_env} does not hold a database URL") from None
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+    return url
