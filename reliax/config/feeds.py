@@ -30,6 +30,8 @@ class Feed(Section):
     """Texts that stand for a missing value, besides an empty cell."""
     encoding: str = "utf-8"
     """The encoding of CSV files, such as `cp1252` or `utf-16`."""
+    header: tuple[str, ...] = ()
+    """The names of all the columns, in order, for CSV files that have no header row."""
 
     @field_validator("encoding")
     @classmethod

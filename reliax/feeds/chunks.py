@@ -28,6 +28,8 @@ class Request:
     landmarks: Collection[str] = ()
     """Other names by which a header row can be known."""
     encoding: str = "utf-8"
+    header: Sequence[str] = ()
+    """The titles of a CSV file that has none."""
 
     @property
     def names(self) -> list[str]:

@@ -1,12 +1,9 @@
 """CSV and its relatives. Every cell is read as text, so that nothing is guessed about its type."""
 
 import csv
-import io
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -14,30 +11,19 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from reliax.errors import FeedError
-from reliax.feeds.chunks import MAX_ROW_BYTES, BrokenRow, Chunk, Request, chunk_rows, folded, plain_array
+from reliax.feeds.chunks import MAX_ROW_BYTES, BrokenRow, Chunk, Request, chunk_rows, plain_array
+from reliax.feeds.layout import Layout, find_layout
 from reliax.feeds.sources import Source, open_bytes
 from reliax.feeds.values import text_bytes
 
-_SEPARATORS = ",;\t|"
-_HEADER_SEARCH_ROWS = 50
-
-
-@dataclass(frozen=True)
-class _Layout:
-    separator: str
-    titles: list[str]
-    header_lines: int
-    """The lines up to and including the header."""
-    has_rows: bool
-
 
 def column_names(source: Source, request: Request) -> list[str]:
-    return [title.strip() for title in _find_layout(source, request).titles]
+    return list(find_layout(source, request).titles)
 
 
 def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
-    layout = _find_layout(source, request)
-    positions = request.locate([title.strip() for title in layout.titles], source.name)
+    layout = find_layout(source, request)
+    positions = request.locate(layout.titles, source.name)
     if not layout.has_rows:
         return
     ragged: deque[arrow_csv.InvalidRow] = deque()
@@ -46,7 +32,7 @@ def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
         ragged.append(row)
         return "skip"
 
-    names = [str(position) for position in range(len(layout.titles))]
+    names = [str(position) for position in range(layout.width)]
     next_row = layout.header_lines + 1
     with open_bytes(source) as stream:
         batches = arrow_csv.open_csv(
@@ -68,7 +54,7 @@ def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
         for table in _gathered(batches, chunk_rows(len(names))):
-            among = []
+            among: list[arrow_csv.InvalidRow] = []
             while ragged and ragged[0].number <= next_row + len(table) + len(among):
                 among.append(ragged.popleft())
             yield _chunk(source, layout, positions, table, among, next_row)
@@ -87,49 +73,68 @@ def _gathered(batches: arrow_csv.CSVStreamingReader, rows: int) -> Iterator[pa.T
 
 def _chunk(
     source: Source,
-    layout: _Layout,
+    layout: Layout,
     positions: dict[str, int],
     table: pa.Table,
     ragged: Sequence[arrow_csv.InvalidRow],
     first_row: int,
 ) -> Chunk:
-    """Puts the ragged rows back in their places, and leaves out the empty ones."""
-    width = len(layout.titles)
     numbers = np.arange(first_row, first_row + len(table) + len(ragged))
-    broken = {}
+    broken = {
+        row.number: BrokenRow(
+            f"the row has {row.actual_columns} cells where the header has {layout.width}", row.text
+        )
+        for row in ragged
+    }
     if ragged:
-        split = [_split(row.text, layout.separator) for row in ragged]
-        for row, cells in zip(ragged, split, strict=True):
-            problem = f"the row has {len(cells)} cells where the header has {width}"
-            broken[row.number] = BrokenRow(problem, row.text)
-            cells[width - 1 :] = [layout.separator.join(cells[width - 1 :]).strip(layout.separator)]
-        columns = [[cells[at] if at < len(cells) else "" for cells in split] for at in range(width)]
-        table = pa.concat_tables([table, pa.table(columns, schema=table.schema)])
-        whole = np.delete(numbers, np.array(list(broken)) - first_row)
-        table = table.take(np.argsort(np.concatenate([whole, list(broken)]), kind="stable"))
+        table = _with_ragged_rows(table, ragged, layout, numbers)
     columns = [plain_array(column) for column in table.columns]
     for position in positions.values():
-        columns[position].validate(full=True)
+        if not text_bytes(columns[position]).isascii():
+            columns[position].validate(full=True)
     _refuse_open_quote(source, layout, columns, numbers)
+    for untitled in columns[len(layout.titles) :]:
+        for at in np.flatnonzero(~_is_blank(untitled)):
+            text = layout.separator.join(
+                column.view(pa.binary())[at].as_py().decode(errors="replace") for column in columns
+            )
+            broken.setdefault(numbers[at], BrokenRow("the row has a cell beyond the header's last", text))
     cells = {name: columns[position] for name, position in positions.items()}
     if len(empty := _empty_rows(columns)):
         kept = np.delete(np.arange(len(numbers)), empty)
         cells, numbers = {name: column.take(kept) for name, column in cells.items()}, numbers[kept]
-    at = np.flatnonzero(np.isin(numbers, list(broken))).tolist() if broken else []
-    return Chunk(cells, numbers, {position: broken[numbers[position]] for position in at})
+    places = np.flatnonzero(np.isin(numbers, list(broken))).tolist() if broken else []
+    return Chunk(cells, numbers, {place: broken[numbers[place]] for place in places})
+
+
+def _with_ragged_rows(
+    table: pa.Table, ragged: Sequence[arrow_csv.InvalidRow], layout: Layout, numbers: np.ndarray
+) -> pa.Table:
+    """Puts them back in their places, so that each is quarantined under its likely id and day."""
+    width, separator = layout.width, layout.separator
+    rows = [_split(row.text, separator) + [""] * width for row in ragged]
+    columns = [[cells[at] for cells in rows] for at in range(width - 1)]
+    columns.append([separator.join(cells[width - 1 :]).strip(separator) for cells in rows])
+    theirs = np.array([row.number for row in ragged])
+    order = np.argsort(np.concatenate([np.delete(numbers, theirs - numbers[0]), theirs]), kind="stable")
+    return pa.concat_tables([table, pa.table(columns, schema=table.schema)]).take(order)
+
+
+def _is_blank(cells: pa.Array) -> np.ndarray:
+    return pc.binary_length(pc.ascii_trim(cells, " \t\x1a")).to_numpy() == 0
 
 
 def _empty_rows(columns: Sequence[pa.Array]) -> np.ndarray:
     empty = np.arange(len(columns[0]))
     for column in columns:
         cells = column if len(empty) == len(column) else column.take(empty)
-        empty = empty[pc.binary_length(pc.ascii_trim(cells, " \t\x1a")).to_numpy() == 0]
+        empty = empty[_is_blank(cells)]
         if not len(empty):
             break
     return empty
 
 
-def _refuse_open_quote(source: Source, layout: _Layout, columns: list[pa.Array], numbers: np.ndarray) -> None:
+def _refuse_open_quote(source: Source, layout: Layout, columns: list[pa.Array], numbers: np.ndarray) -> None:
     """A quote that is never closed swallows the rows after it, which would then go uncounted."""
     separator = re.escape(layout.separator)
     whole_row = rf"[\r\n]([^\r\n{separator}]*{separator}){{{min(len(columns) - 1, 50)}}}"
@@ -146,35 +151,3 @@ def _split(text: str, separator: str) -> list[str]:
         return next(csv.reader([text], delimiter=separator), [])
     except csv.Error:
         return [text]
-
-
-def _find_layout(source: Source, request: Request) -> _Layout:
-    """The header is the first row that holds the most of the expected names."""
-    with open_bytes(source) as stream:
-        head = stream.read(MAX_ROW_BYTES)
-    text = head.decode(request.encoding, "replace").removeprefix("\ufeff")
-    if "\0" in text[:4] or text.startswith("\ufffd\ufffd"):
-        raise UnicodeError
-    lines = list(islice(io.StringIO(text, newline=""), _HEADER_SEARCH_ROWS))
-    expected = {folded(name) for name in (*request.names, *request.landmarks)}
-    best, best_fit = _Layout(",", [], 0, False), (0, 0, 0)
-    for separator in (mark for mark in _SEPARATORS if mark == "," or any(mark in line for line in lines)):
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(cells, reader.line_num) for cells in reader if any(map(str.strip, cells))]
-        except csv.Error:
-            continue
-        widths = Counter(len(cells) for cells, _ in rows)
-        for cells, line in rows:
-            known = len(expected.intersection(map(folded, cells))) if expected else 0
-            # With no name to go by, it is the first full row of the usual width.
-            full = 2 * sum(1 for cell in cells if cell.strip()) > len(cells) > 1
-            fit = (known, 0 if known else full * widths[len(cells)], len(cells) if known else 1)
-            if fit > best_fit:
-                has_rows = len(head) == MAX_ROW_BYTES or len(text) > sum(map(len, lines[:line]))
-                best, best_fit = _Layout(separator, cells, line, has_rows), fit
-            if known and known == len(expected):
-                break
-    if not best_fit[0] and any("\ufffd" in title for title in best.titles):
-        raise UnicodeError
-    return best

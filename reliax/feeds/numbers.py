@@ -52,7 +52,7 @@ def may_use_decimal_comma(cells: pa.Array) -> bool:
     return cells.type == pa.string() and b"," in text_bytes(cells)
 
 
-def parse_numbers(cells: pa.Array, missing: Sequence[str] = (), mark: str = ".", section: str = "") -> Parsed:
+def parse_numbers(cells: pa.Array, missing: Sequence[str] = (), mark: str = ".", prefix: str = "") -> Parsed:
     """As float64. NaN is null and −0 is 0. `mark` is the decimal mark of the cells that read both ways."""
     kind = cells.type
     if kind == pa.float64() or pa.types.is_integer(kind) or kind == pa.bool_():
@@ -68,7 +68,7 @@ def parse_numbers(cells: pa.Array, missing: Sequence[str] = (), mark: str = ".",
         odd |= _matches(text, _BOTH_WAYS)
     rewritten = pc.replace_with_mask(text, pa.array(odd), _rewritten(text.filter(odd), mark))
     unreadable = odd & flags(rewritten.is_null())
-    setting = f"; if the text means missing, list it in `{section}.missing`" if section else ""
+    setting = f"; if the text means missing, list it in `{prefix}missing`"
     return Parsed(_tidy(rewritten.cast(pa.float64()), missing), unreadable, f"is not a number{setting}")
 
 

@@ -31,17 +31,20 @@ Scan = Callable[[Request], Iterator[Chunk]]
 
 def scan_of(source: Source, feed: Feed) -> Scan:
     if source.location is not None:
-        return lambda request: files.read_chunks(source, replace(request, encoding=feed.encoding))
+        return lambda request: files.read_chunks(
+            source, replace(request, encoding=feed.encoding, header=feed.header)
+        )
     from reliax.feeds import sql
 
     return lambda request: sql.read_chunks(source, feed, request)
 
 
 class Reading:
-    """Parses chunks by the feed's settings. Where they are silent it surveys the source, at most once a question."""
+    """Parses chunks by the feed's settings. Where they are silent, it surveys the whole source."""
 
     def __init__(self, origin: str, scan: Scan, request: Request, feed: Feed, section: str) -> None:
-        self.origin, self.feed, self.section = origin, feed, section
+        self.origin, self.feed = origin, feed
+        self.prefix = f"{section}." if section else ""
         self._scan, self._request = scan, request
         self._only_chunk: Chunk | None = None
         self._marks: dict[str, str] | None = None
@@ -61,7 +64,7 @@ class Reading:
 
     def numbers(self, chunk: Chunk, name: str) -> Parsed:
         mark = self.feed.decimal or (self._marks or {}).get(name, ".")
-        return parse_numbers(chunk.cells[name], self.feed.missing, mark, self.section)
+        return parse_numbers(chunk.cells[name], self.feed.missing, mark, self.prefix)
 
     def times(self, chunk: Chunk, name: str, zone: ZoneInfo) -> Parsed:
         """A row cannot do without its time, so a blank one is unreadable too."""
@@ -72,7 +75,7 @@ class Reading:
             return self._day_first[name]
 
         feed = self.feed
-        parsed = parse_times(chunk.cells[name], zone, day_first, feed.date_format, feed.missing, self.section)
+        parsed = parse_times(chunk.cells[name], zone, day_first, feed.date_format, feed.missing, self.prefix)
         return required(parsed)
 
     def answers(
@@ -129,7 +132,7 @@ class Reading:
         ):
             raise FeedError(
                 f"{self.origin}: the dates in {name!r} could be day first or month first; "
-                f"set `{self.section}.date_format`, such as '%d/%m/%Y' or '%m/%d/%Y'"
+                f"set `{self.prefix}date_format`, such as '%d/%m/%Y' or '%m/%d/%Y'"
             )
         return counts.day_first >= counts.month_first
 
@@ -150,11 +153,8 @@ class Reading:
                 continue
             disputed = (own.point or own.comma) and _prevailing_mark(own) != mark
             if mark is None or disputed or (started and mark == ","):
-                advice = (
-                    f"set `{self.section}.decimal`" if self.section else "write them with no thousands mark"
-                )
                 raise FeedError(
-                    f"{self.origin}: {name!r} has numbers, like 1,234, that read two ways; {advice}"
+                    f"{self.origin}: {name!r} has numbers, like 1,234, that read two ways; set `{self.prefix}decimal`"
                 )
             self._marks[name] = mark
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,35 +11,55 @@ import pyarrow.compute as pc
 from reliax.config import Feed
 from reliax.errors import FeedError
 from reliax.feeds import files
-from reliax.feeds.chunks import Request
+from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.reading import Reading, scan_of
 from reliax.feeds.sources import file_source
-from reliax.feeds.values import parse_categories
+from reliax.feeds.times import INSTANT
+from reliax.feeds.values import Parsed, parse_categories
 
 
-def column_names(path: str | Path) -> list[str]:
-    return files.column_names(file_source(path), Request({}))
+def column_names(path: str | Path, header: Sequence[str] | None = None) -> list[str]:
+    return files.column_names(file_source(path), Request({}, header=header or ()))
 
 
 def read_table(
-    path: str | Path, numeric: Sequence[str], text: Sequence[str] = (), *, missing: Sequence[str] = ()
+    path: str | Path,
+    numeric: Sequence[str],
+    text: Sequence[str] = (),
+    times: Sequence[str] = (),
+    *,
+    header: Sequence[str] | None = None,
+    missing: Sequence[str] = (),
+    decimal: Literal[".", ","] | None = None,
+    date_format: str | None = None,
 ) -> pa.Table:
-    """The columns as float64 and as string, null where blank. A cell that does not parse refuses the file."""
-    source, feed = file_source(path), Feed(path=str(path), missing=tuple(missing))
-    request = Request(dict.fromkeys([*numeric, *text], ""), numeric=numeric)
-    schema = pa.schema({name: pa.float64() if name in numeric else pa.string() for name in request.names})
+    """The columns as float64, strings and UTC instants. A cell that does not parse refuses the file.
+
+    Blank numbers and texts are null. The keywords are a feed's settings of the same names.
+    """
+    source = file_source(path)
+    feed = Feed(
+        path=str(path),
+        header=tuple(header or ()),
+        missing=tuple(missing),
+        decimal=decimal,
+        date_format=date_format,
+    )
+    request = Request(dict.fromkeys([*numeric, *text, *times], ""), numeric=numeric)
     reading = Reading(source.name, scan_of(source, feed), request, feed, "")
+
+    def parse(chunk: Chunk, name: str) -> Parsed:
+        if name in numeric:
+            return reading.numbers(chunk, name)
+        if name in times:
+            return reading.times(chunk, name, ZoneInfo("UTC"))
+        return parse_categories(chunk.cells[name], missing)
+
+    types = dict.fromkeys(times, INSTANT) | dict.fromkeys(numeric, pa.float64())
+    schema = pa.schema({name: types.get(name, pa.string()) for name in request.names})
     parts = [schema.empty_table()]
     for chunk in reading:
-        parsed = [
-            (
-                name,
-                reading.numbers(chunk, name)
-                if name in numeric
-                else parse_categories(chunk.cells[name], missing),
-            )
-            for name in request.names
-        ]
+        parsed = [(name, parse(chunk, name)) for name in request.names]
         _, rows, problems, _ = reading.provenance(chunk, parsed)
         if (first := pc.index(problems.is_valid(), True).as_py()) >= 0:
             raise FeedError(f"{source.name}, row {rows[first]}: {problems[first]}")

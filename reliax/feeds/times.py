@@ -66,7 +66,7 @@ class _Readings:
         self.is_utc = np.zeros(count, bool)
         self.known = np.zeros(count, bool)
 
-    def set(self, where: np.ndarray, micros: np.ndarray | int, is_utc: np.ndarray | bool) -> None:
+    def set(self, where: np.ndarray | int, micros: np.ndarray | int, is_utc: np.ndarray | bool) -> None:
         self.micros[where], self.is_utc[where], self.known[where] = micros, is_utc, True
 
 
@@ -88,7 +88,7 @@ def parse_times(
     day_first: Callable[[], bool],
     date_format: str | None = None,
     missing: Sequence[str] = (),
-    section: str = "",
+    prefix: str = "",
 ) -> Parsed:
     """As instants. `day_first` is asked only if a date is written with its year last.
 
@@ -114,7 +114,7 @@ def parse_times(
     known = readings.known & (micros >= _EARLIEST) & (micros < _LATEST)
     local = known & ~readings.is_utc
     micros[local] -= _offsets(micros[local], zone, lambda clock: clock.replace(tzinfo=zone))
-    why = f"is not a time; if it is written in another way, set `{section}.date_format`"
+    why = f"is not a time; if it is written in another way, set `{prefix}date_format`"
     return Parsed(pa.array(micros, INSTANT, mask=~known), present & ~known, why)
 
 
