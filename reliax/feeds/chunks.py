@@ -87,6 +87,10 @@ def chunk_rows(columns: int) -> int:
     return max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(columns, 1)))
 
 
+def row_too_long(origin: str) -> FeedError:
+    return FeedError(f"{origin} has a row over the limit of 1 MiB, or a quote that is not closed")
+
+
 def folded(title: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", title).replace("\ufeff", "").casefold().split())
 
@@ -105,7 +109,9 @@ def plain_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def from_objects(objects: Any) -> pa.Array:
-    """A column of Python values. One that mixes types is read as text."""
+    """A pandas column, or Python values. One that mixes types is read as text."""
+    if isinstance(getattr(objects, "dtype", None), np.dtype):
+        objects = objects.values
     try:
         cells = pa.array(objects, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):

@@ -82,7 +82,7 @@ def parse_frame(monitor: Monitor, frame: "pd.DataFrame | pa.Table") -> pa.Table:
         else:
             titles = list(frame.columns)
             positions = request.locate([str(title) for title in titles], origin)
-            cells = {name: from_objects(frame[titles[at]].array) for name, at in positions.items()}
+            cells = {name: from_objects(frame[titles[at]]) for name, at in positions.items()}
         if len(frame):
             yield Chunk(cells, np.arange(1, len(frame) + 1))
 
@@ -232,8 +232,9 @@ def _without_repeats(monitor: Monitor, source: Source, rows: pa.Table) -> pa.Tab
     if differs.any():
         numbers, at = rows["source_row"], differs.argmax()
         raise FeedError(
-            f"{source.name}: {differs.sum():,} of {len(rows):,} rows repeat an earlier {monitor.decisions.id!r} "
-            f"with different content. The first is row {numbers[at]}, which repeats row {numbers[firsts[codes[at]]]}"
+            f"{source.name}: {differs.sum():,} of {len(rows):,} rows repeat an earlier "
+            f"{monitor.decisions.id!r} with different content. "
+            f"The first is row {numbers[at]}, which repeats row {numbers[firsts[codes[at]]]}"
         )
     return rows.take(firsts)
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from reliax.errors import FeedError
 from reliax.feeds import delimited, json_lines, parquet
-from reliax.feeds.chunks import Chunk, Request
+from reliax.feeds.chunks import Chunk, Request, row_too_long
 from reliax.feeds.sources import (
     ARRIVING_SECONDS,
     Source,
@@ -100,7 +100,5 @@ def _reading(source: Source, request: Request) -> Iterator[None]:
             if "Truncated compressed stream" in str(error):
                 raise cut_short(source, "its compressed stream stops early") from None
             if "straddl" in str(error):
-                raise FeedError(
-                    f"{source.name} has a row over the limit of 1 MiB, or a quote that is not closed"
-                ) from None
+                raise row_too_long(source.name) from None
             raise

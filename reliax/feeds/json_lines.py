@@ -4,7 +4,7 @@ import codecs
 import io
 import json
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,16 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from reliax.errors import FeedError
-from reliax.feeds.chunks import MAX_ROW_BYTES, BrokenRow, Chunk, Request, chunk_rows, folded, plain_array
+from reliax.feeds.chunks import (
+    MAX_ROW_BYTES,
+    BrokenRow,
+    Chunk,
+    Request,
+    chunk_rows,
+    folded,
+    plain_array,
+    row_too_long,
+)
 from reliax.feeds.sources import Source, open_bytes
 
 _BLOCK_BYTES = 32 << 20
@@ -31,15 +40,17 @@ def column_names(source: Source, request: Request) -> list[str]:
     """Writers leave out null values, so this reads on until it has met every requested key."""
     keys: dict[str, None] = {}
     awaited = {folded(name) for name in request.names}
-    with open_bytes(source) as stream:
-        for count, line in enumerate(_lines(source, stream)):
-            if count == 0 and line.lstrip().startswith(b"["):
-                raise FeedError(f"{source.name} is one JSON array; write it as JSON Lines, one object a line")
-            for key in (_record(line) or {}).keys() - keys.keys():
+    for count, line in enumerate(chain.from_iterable(_blocks(source, 1 << 16))):
+        if count == 0 and line.lstrip().startswith(b"["):
+            raise FeedError(f"{source.name} is one JSON array; write it as JSON Lines, one object a line")
+        for key in _record(line) or ():
+            if key not in keys:
+                keys[key] = None
                 awaited.discard(folded(key))
-            keys.update(dict.fromkeys(_record(line) or {}))
-            if count >= _SAMPLE_LINES and not awaited:
-                break
+        if count >= _SAMPLE_LINES and not awaited:
+            break
+    if not keys:
+        raise FeedError(f"{source.name} is not JSON Lines in UTF-8: no line is a whole JSON object")
     return list(keys)
 
 
@@ -47,36 +58,28 @@ def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
     header = column_names(source, request)
     keys = {name: header[position] for name, position in request.locate(header, source.name).items()}
     first_line = 1
-    with open_bytes(source) as stream:
-        for lines in _blocks(_lines(source, stream), chunk_rows(len(keys))):
-            numbers = np.arange(first_line, first_line + len(lines))
-            first_line += len(lines)
+    for lines in _blocks(source, min(_BLOCK_BYTES, chunk_rows(len(keys)) * 20 * len(header))):
+        numbers = np.arange(first_line, first_line + len(lines))
+        first_line += len(lines)
+        if any(map(bytes.isspace, lines)):
             filled = [not line.isspace() for line in lines]
-            if not all(filled):
-                lines, numbers = [line for line in lines if not line.isspace()], numbers[filled]
-            yield _regular(lines, numbers, keys, request) or _irregular(lines, numbers, keys, request)
+            lines, numbers = list(compress(lines, filled)), numbers[filled]
+        yield _regular(lines, numbers, keys, request) or _irregular(lines, numbers, keys, request)
 
 
-def _lines(source: Source, stream: pa.NativeFile) -> Iterator[bytes]:
-    reader = io.BufferedReader(stream, 1 << 16)
-    line = reader.readline(MAX_ROW_BYTES + 1).removeprefix(codecs.BOM_UTF8)
-    while line:
-        if len(line) > MAX_ROW_BYTES:
-            raise FeedError(f"{source.name} has a row over the limit of 1 MiB")
-        yield line
-        line = reader.readline(MAX_ROW_BYTES + 1)
-
-
-def _blocks(lines: Iterator[bytes], rows: int) -> Iterator[list[bytes]]:
-    block: list[bytes] = []
-    size = 0
-    while some := list(islice(lines, 100)):
-        block += some
-        size += sum(map(len, some))
-        if len(block) >= rows or size >= _BLOCK_BYTES:
-            yield block
-            block, size = [], 0
-    yield block
+def _blocks(source: Source, size: int) -> Iterator[list[bytes]]:
+    """Whole lines, about `size` bytes of them at a time."""
+    with open_bytes(source) as stream:
+        reader = io.BufferedReader(stream)
+        block = reader.read(size).removeprefix(codecs.BOM_UTF8)
+        while block:
+            lines = io.BytesIO(block).readlines()
+            if not block.endswith(b"\n"):
+                lines[-1] += reader.readline(MAX_ROW_BYTES)
+            if max(map(len, lines)) > MAX_ROW_BYTES:
+                raise row_too_long(source.name)
+            yield lines
+            block = reader.read(size)
 
 
 def _regular(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from reliax.errors import FeedError
-from reliax.feeds.chunks import MAX_ROW_BYTES, Request, folded
+from reliax.feeds.chunks import MAX_ROW_BYTES, Request, folded, row_too_long
 from reliax.feeds.sources import Source, open_bytes
 
 _SEPARATORS = ",;\t| "
@@ -41,7 +41,7 @@ def find_layout(source: Source, request: Request) -> Layout:
         raise UnicodeError
     lines = list(islice(io.StringIO(text, newline=""), _SEARCHED_LINES))
     if len(head) == MAX_ROW_BYTES and len(lines) == 1:
-        raise FeedError(f"{source.name} has a row over the limit of 1 MiB")
+        raise row_too_long(source.name)
     expected = {folded(name) for name in (*request.names, *request.landmarks, *request.header)}
     header = _by_names(lines, expected)
     if request.header and (header is None or 2 * _known(header, expected) <= len(request.header)):

@@ -1,7 +1,7 @@
 """Numbers as people write them. Only a cell that reads both ways, such as 1,234, needs a decimal mark."""
 
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +41,17 @@ class MarkCounts:
 def count_marks(cells: pa.Array) -> MarkCounts:
     if cells.type != pa.string():
         return MarkCounts()
+    content = text_bytes(cells)
+    for mark in ".,":
+        if mark.encode() in content and _cast_plain(cells, mark) is not None:
+            # Only a cell whose mark is fourth from its end can read both ways.
+            ends = _offsets(cells)[1:] - _offsets(cells)[0]
+            suspects = np.frombuffer(content, np.uint8)[np.maximum(ends - 4, 0)] == ord(mark)
+            both_ways = int(_matches(cells.filter(suspects), _BOTH_WAYS).sum())
+            proven = content.count(mark.encode()) - both_ways
+            return MarkCounts(proven if mark == "." else 0, proven if mark == "," else 0, both_ways)
+    if b"." not in content and b"," not in content:
+        return MarkCounts()
     text = _bare(filled_text(cells))
     point, comma = _matches(text, _WITH_POINT), _matches(text, _WITH_COMMA)
     return MarkCounts(
@@ -60,7 +71,7 @@ def parse_numbers(cells: pa.Array, missing: Sequence[str] = (), mark: str = ".",
     if kind != pa.string():
         # A float32 or a decimal goes by way of its shortest text, which is what a CSV of it would hold.
         cells, mark = cells.cast(pa.string()) if kind == pa.float32() else as_text(cells), "."
-    if mark == "." and (plain := _cast_plain(cells)) is not None:
+    if (plain := _cast_plain(cells, mark)) is not None:
         return Parsed(_tidy(plain, missing))
     text = filled_text(cells, missing)
     odd = flags(text.is_valid()) & ~_matches(text, _PLAIN)
@@ -72,12 +83,21 @@ def parse_numbers(cells: pa.Array, missing: Sequence[str] = (), mark: str = ".",
     return Parsed(_tidy(rewritten.cast(pa.float64()), missing), unreadable, f"is not a number{setting}")
 
 
-def _cast_plain(cells: pa.Array) -> pa.Array | None:
-    """The quick way, for a column of nothing but plain numbers and empty cells."""
-    offsets = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset : cells.offset + len(cells) + 1]
+def _offsets(cells: pa.Array) -> np.ndarray:
+    return np.frombuffer(cells.buffers()[1], np.int32)[cells.offset : cells.offset + len(cells) + 1]
+
+
+def _cast_plain(cells: pa.Array, mark: str) -> pa.Array | None:
+    """The quick way, for a column of nothing but empty cells and numbers with no thousands mark."""
+    offsets = _offsets(cells)
     filled = offsets[1:] > offsets[:-1]
-    if not filled.all():
-        cells = pc.if_else(pa.array(filled), cells, _NO_TEXT)
+    if mark == "," or not filled.all():
+        content = text_bytes(cells)
+        if mark == "," and b"." in content:
+            return None
+        valid = np.packbits(filled & flags(cells.is_valid()), bitorder="little")
+        buffers = (valid, offsets - offsets[0], content.replace(b",", b".") if mark == "," else content)
+        cells = pa.Array.from_buffers(pa.string(), len(cells), [pa.py_buffer(each) for each in buffers])
     try:
         # A cast that fails on every cell is slow, so a few go first.
         if len(cells) > 1000:
@@ -88,16 +108,14 @@ def _cast_plain(cells: pa.Array) -> pa.Array | None:
 
 
 def _tidy(numbers: pa.Array, missing: Sequence[str]) -> pa.Array:
+    codes = [float(code) for code in missing if re.fullmatch(_PLAIN, code)]
+    stored = np.frombuffer(numbers.buffers()[1] or b"", np.float64)
+    # As an integer, −0 is the lowest of all; and the lowest of some floats is NaN if any is.
+    if not len(stored) or not (codes or np.isnan(stored.min()) or stored.view(np.int64).min() == -(2**63)):
+        return numbers
     values = numbers.to_numpy(zero_copy_only=False) + 0.0
-    blank = np.isnan(values)
-    for code in missing:
-        with suppress(ValueError):
-            blank |= values == float(code)
-    valid = None
-    if blank.any():
-        values[blank] = 0.0
-        valid = pa.py_buffer(np.packbits(~blank, bitorder="little"))
-    return pa.Array.from_buffers(pa.float64(), len(values), [valid, pa.py_buffer(values)])
+    blank = np.isnan(values) | np.isin(values, codes)
+    return pa.array(np.where(blank, 0.0, values), mask=blank)
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:
@@ -107,7 +125,7 @@ def _matches(text: pa.Array, pattern: str) -> np.ndarray:
 def _bare(text: pa.Array) -> pa.Array:
     """Without a currency or per cent sign, and with a plain minus in front."""
     content = text_bytes(text)
-    if not content.translate(None, b"0123456789.,"):
+    if not content.translate(None, b"0123456789.,-") and not pc.ends_with(text, "-").true_count:
         return text
     for pattern, replacement in (
         ("[−–]", "-"),

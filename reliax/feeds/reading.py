@@ -150,11 +150,13 @@ class Reading:
         self._marks = {}
         for name, own in counts.items():
             if not own.both_ways:
+                self._marks[name] = "," if own.comma > own.point else "."
                 continue
             disputed = (own.point or own.comma) and _prevailing_mark(own) != mark
             if mark is None or disputed or (started and mark == ","):
                 raise FeedError(
-                    f"{self.origin}: {name!r} has numbers, like 1,234, that read two ways; set `{self.prefix}decimal`"
+                    f"{self.origin}: {name!r} has numbers, like 1,234, that read two ways; "
+                    f"set `{self.prefix}decimal`"
                 )
             self._marks[name] = mark
 

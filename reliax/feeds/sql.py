@@ -26,7 +26,7 @@ def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]
         header = [column["name"] for column in columns]
         positions = request.locate(header, f"the table {source.name}")
         # Untyped columns, so that values arrive as the database holds them and a bad one is only a bad row.
-        query = sa.select(*(sa.column(header[at]) for at in positions.values()))
+        query: Any = sa.select(*(sa.column(header[at]) for at in positions.values()))
         query = query.select_from(sa.table(name, schema=schema or None))
         if source.days and isinstance(feed, Decisions):
             time = columns[Request({feed.time: "decisions.time"}).locate(header, source.name)[feed.time]]

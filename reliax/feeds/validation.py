@@ -58,6 +58,9 @@ def validate(monitor: Monitor, rows: pa.Table, expected: Expected | None) -> Val
     checked = rows.select(list({rule.column for rule in rules})).append_column(
         _LARGEST_FIELD, pa.array(largest)
     )
+    # Great Expectations hashes its input, which is slow for text. A length is null just where the id is.
+    at = checked.schema.get_field_index("decision_id")
+    checked = checked.set_column(at, "decision_id", pc.binary_length(rows["decision_id"]))
     *broken, infinite = _unexpected_rows(checked, [*rules, Rule(_LARGEST_FIELD, "", FINITE)])
     if len(infinite):
         suspects = rows.take(infinite)
@@ -116,11 +119,13 @@ def _notices(monitor: Monitor, rows: pa.Table, expected: Expected) -> Iterator[s
     for name in monitor.features.names:
         column = rows[feature(name)]
         if name in expected.complete and column.null_count:
-            yield f"{name} is blank in {_share(column.null_count, len(rows))} of rows, and never was in the reference"
+            share = _share(column.null_count, len(rows))
+            yield f"{name} is blank in {share} of rows, and never was in the reference"
         if name in expected.categories:
             known = pc.is_in(column, pa.array([*expected.categories[name], None], pa.string()))
             if unseen := len(rows) - pc.sum(known, min_count=0).as_py():
-                yield f"{name} has a category that the reference never held in {_share(unseen, len(rows))} of rows"
+                share = _share(unseen, len(rows))
+                yield f"{name} has a category that the reference never held in {share} of rows"
 
 
 def _share(count: int, total: int) -> str:
