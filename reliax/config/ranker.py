@@ -24,6 +24,20 @@ def words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
 
 
+class Rewording(Section):
+    """Other words for a reason, at values of the feature where its own would be untrue."""
+
+    at_most: float | None = None
+    above: float | None = None
+    say: str = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _has_one_bound(self) -> Self:
+        if (self.at_most is None) == (self.above is None):
+            raise ValueError("set either `at_most` or `above`")
+        return self
+
+
 class Feature(Section):
     """One input of the models."""
 
@@ -34,11 +48,12 @@ class Feature(Section):
     type: Literal["numeric", "categorical"] = "numeric"
     risk: Literal["rises", "falls"] | None = None
     """A monotone constraint: what the champion's risk does as the value grows."""
+    unless: Rewording | None = None
 
     @model_validator(mode="after")
     def _only_numbers_have_an_order(self) -> Self:
-        if self.risk and self.type == "categorical":
-            raise ValueError("`risk` needs a numeric feature, since categories have no order")
+        if (self.risk or self.unless) and self.type == "categorical":
+            raise ValueError("`risk` and `unless` need a numeric feature, since categories have no order")
         return self
 
 
@@ -81,7 +96,7 @@ class Economics(Section):
 
     loss: PositiveFloat = 4_000
     """What a default costs."""
-    prevented: float = Field(0.10, gt=0, le=1)
+    prevented: float = Field(default=0.10, gt=0, le=1)
     """The share of that loss that working the account prevents."""
     cost: NonNegativeFloat = 60
     """What working one account costs."""
@@ -99,12 +114,12 @@ class Economics(Section):
 class Champion(Section):
     """LightGBM's settings."""
 
-    trees: int = Field(400, ge=1, le=5_000)
-    learning_rate: float = Field(0.03, gt=0, le=1)
-    leaves: int = Field(15, ge=2, le=64)
+    trees: int = Field(default=400, ge=1, le=5_000)
+    learning_rate: float = Field(default=0.03, gt=0, le=1)
+    leaves: int = Field(default=15, ge=2, le=64)
     leaf_rows: PositiveInt = 60
-    row_share: float = Field(0.8, ge=0.1, le=1)
-    column_share: float = Field(0.8, gt=0, le=1)
+    row_share: float = Field(default=0.8, ge=0.1, le=1)
+    column_share: float = Field(default=0.8, gt=0, le=1)
     l2: NonNegativeFloat = 1
 
 
@@ -125,11 +140,13 @@ class RankerConfig(Section):
     """The column that says whether the account defaulted."""
     bad_value: str | None = None
     """The value of `label` that means default, where that is not plain, as with 1 and 2."""
+    good_value: str | None = None
+    """The value of `label` that means repaid, where the column holds more than two."""
     id: str | None = None
     """The column that identifies an account. Unset, an account is known by its row number."""
     time: str | None = None
     """The column with each row's date. It makes the split out-of-time."""
-    header: tuple[str, ...] | None = None
+    header: tuple[str, ...] = ()
     """The names of the columns, for a file that has no header."""
     date_format: str | None = None
     """A strptime pattern such as `%d/%m/%Y`, for dates whose order is ambiguous."""

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reliax.config.ranker import Feature, RankerConfig
+from reliax.config.ranker import Feature, RankerConfig, Rewording
 from reliax.errors import ConfigError
 from reliax.methods.card_statements import statement_features
 
@@ -32,11 +32,19 @@ _STATEMENT_REASONS: dict[str, dict[str, Literal["rises", "falls"] | None]] = {
     "Low limit": {"log of limit": None},
 }
 
+# A dormant card raises risk too, through the same features. It must not be told of a growing balance.
+_STATEMENT_REWORDINGS = {
+    "late months": Rewording(at_most=1, say="One late month"),
+    "use of limit, highest": Rewording(at_most=0.5, say="Half of the limit or more left unused"),
+    "growth in use of limit": Rewording(at_most=0, say="Flat or falling balance"),
+    "share of bill paid, mean": Rewording(above=0.5, say="Pattern of payments"),
+}
+
 
 def features_of(config: RankerConfig) -> dict[str, Feature]:
     """The recipe's features, then those that the configuration lists."""
     recipe = {
-        name: Feature(reason=reason, risk=risk)
+        name: Feature(reason=reason, risk=risk, unless=_STATEMENT_REWORDINGS.get(name))
         for reason, members in (_STATEMENT_REASONS if config.card_statements else {}).items()
         for name, risk in members.items()
     }
@@ -130,11 +138,6 @@ class Design:
         """(accounts, columns), stored column by column."""
         values = feature_values(self.config, accounts)
         return np.concatenate([each.encode(values[each.name]) for each in self.encodings], dtype=float).T
-
-    def missing(self, accounts: pa.Table) -> np.ndarray:
-        """(accounts, features)"""
-        values = feature_values(self.config, accounts)
-        return np.column_stack([is_missing(values[each.name]) for each in self.encodings])
 
     def by_feature(self, shap: np.ndarray) -> np.ndarray:
         """Sums (accounts, columns) to (accounts, features)."""

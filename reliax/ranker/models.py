@@ -125,10 +125,13 @@ class Logistic:
         )
 
     def raw_scores(self, matrix: np.ndarray) -> np.ndarray:
-        return self.intercept + self.shap(matrix).values.sum(axis=1)
+        return self.intercept + self._standardised(matrix) @ self.coefficients
 
     def shap(self, matrix: np.ndarray) -> Shap:
-        return Shap(self.intercept, np.nan_to_num((matrix - self.means) / self.scales) * self.coefficients)
+        return Shap(self.intercept, self._standardised(matrix) * self.coefficients)
+
+    def _standardised(self, matrix: np.ndarray) -> np.ndarray:
+        return np.nan_to_num((matrix - self.means) / self.scales)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.methods.ranking import highest, queue_values
+from reliax.ranker.features import Design, feature_values, is_missing
 from reliax.ranker.scoring import Ranker, Scores
 
 MAX_REASONS = 4
@@ -51,20 +52,35 @@ def build_queue(
 
 def _reasons(ranker: Ranker, accounts: pa.Table) -> dict[str, pa.Array]:
     """The groups whose SHAP values sum to more than 0, largest first; then nulls."""
-    design, shap = ranker.design, ranker.shap(accounts)
-    members = design.members()
-    totals = shap @ members
-    # "Low limit" would be untrue of an account whose limit is unknown, so such a reason says so.
-    rests_on_missing = (shap * design.missing(accounts)) @ members > totals / 2
-    wordings = pa.array([*design.reasons, *(f"{reason} (value missing)" for reason in design.reasons)])
+    shap = ranker.shap(accounts)
+    totals = shap @ ranker.design.members()
+    texts, wording = _wordings(ranker.design, accounts, shap)
 
     columns = {}
     everyone = np.arange(len(accounts))
     for number in range(1, MAX_REASONS + 1):
         group = totals.argmax(axis=1)
         total = totals[everyone, group]
-        wording = group + len(design.reasons) * rests_on_missing[everyone, group]
-        columns[f"reason_{number}"] = wordings.take(pa.array(wording, mask=total <= 0))
+        columns[f"reason_{number}"] = texts.take(pa.array(wording[everyone, group], mask=total <= 0))
         columns[f"reason_{number}_log_odds"] = pa.array(total, mask=total <= 0)
         totals[everyone, group] = 0
     return columns
+
+
+def _wordings(design: Design, accounts: pa.Table, shap: np.ndarray) -> tuple[pa.Array, np.ndarray]:
+    """Every way to word a reason, and as (accounts, reasons) the one that is true of each account."""
+    values, members = feature_values(design.config, accounts), design.members()
+    texts = list(design.reasons)
+    wording = np.tile(np.arange(len(texts)), (len(accounts), 1))
+    for each in design.encodings:
+        if unless := each.feature.unless:
+            value = values[each.name]
+            applies = value <= unless.at_most if unless.above is None else value > unless.above
+            wording[applies, design.reasons.index(each.feature.reason)] = len(texts)
+            texts.append(unless.say)
+
+    # "Low limit" is not known of an account whose limit is blank, so such a reason says what it rests on.
+    missing = np.column_stack([is_missing(values[each.name]) for each in design.encodings])
+    rests_on_missing = (shap * missing) @ members > shap @ members / 2
+    texts += [f"{text} (value missing)" for text in texts]
+    return pa.array(texts), wording + rests_on_missing * (len(texts) // 2)

@@ -1,0 +1,67 @@
+"""Training the work-queue ranker, queueing accounts with it, and writing its model card."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet
+
+from reliax.config.ranker import RankerConfig
+from reliax.errors import ReliaxError
+from reliax.ranker.accounts import read_book, read_history
+from reliax.ranker.evaluation import evaluate
+from reliax.ranker.fitted_rows import FittedRows
+from reliax.ranker.queue import Queue, build_queue
+from reliax.ranker.scoring import Ranker
+from reliax.ranker.store import StoredRanker, save_ranker
+from reliax.ranker.training import fit_ranker, split_history
+from reliax.reports.spreadsheet import write_csv
+
+
+def train(config: RankerConfig, data: Path, seed: int) -> StoredRanker:
+    history = read_history(config, data)
+    split = split_history(config, history, seed)
+    ranker = fit_ranker(config, history, split, seed)
+    evaluation = evaluate(ranker, history, split)
+    fitted = np.r_[split.training, split.calibration]
+    fitted_rows = FittedRows.of(config, history.accounts.take(fitted), history.ids.take(fitted))
+    return save_ranker(ranker, evaluation, fitted_rows, source=data.name)
+
+
+def queue(ranker: Ranker, data: Path, capacity: int | None, out: Path | None = None) -> Queue:
+    """With no capacity, it takes the share of accounts that was chosen on the calibration rows."""
+    if out and out.suffix.lower() not in (".csv", ".parquet"):
+        raise ReliaxError(f"--out must end in .csv or .parquet, unlike {out}")
+    if out and out.exists() and data.exists() and out.samefile(data):
+        raise ReliaxError(f"--out would overwrite the accounts in {data}; choose another file")
+    book = read_book(ranker.config, data)
+    scores = ranker.score(book.accounts)
+    if capacity is None:
+        capacity = round(ranker.capacity_share * len(book.accounts))
+    queued = build_queue(ranker, book.accounts, book.ids, scores, capacity)
+    if out:
+        with _writing_to(out):
+            write = write_csv if out.suffix.lower() == ".csv" else pyarrow.parquet.write_table
+            write(queued.accounts, out)
+    return queued
+
+
+def write_card(stored: StoredRanker, files: Sequence[Path]) -> None:
+    from reliax.reports.model_card import write_html, write_markdown
+
+    writers = {".html": write_html, ".md": write_markdown}
+    if unknown := [file for file in files if file.suffix.lower() not in writers]:
+        raise ReliaxError(f"--out must end in .html or .md, unlike {unknown[0]}")
+    for file in files:
+        with _writing_to(file):
+            writers[file.suffix.lower()](stored, file)
+
+
+@contextmanager
+def _writing_to(file: Path) -> Iterator[None]:
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise ReliaxError(f"cannot write {file}: {error.strerror or error}") from None
