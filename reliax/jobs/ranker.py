@@ -12,7 +12,7 @@ from reliax.errors import ReliaxError
 from reliax.ranker.accounts import read_book, read_history
 from reliax.ranker.evaluation import evaluate
 from reliax.ranker.fitted_rows import FittedRows
-from reliax.ranker.queue import Queue, build_queue
+from reliax.ranker.queue import Queue, build_queue, refuse_lost_features
 from reliax.ranker.scoring import Ranker
 from reliax.ranker.store import StoredRanker, save_ranker
 from reliax.ranker.training import fit_ranker, split_history
@@ -36,6 +36,7 @@ def queue(ranker: Ranker, data: Path, capacity: int | None, out: Path | None = N
     if out and out.exists() and data.exists() and out.samefile(data):
         raise ReliaxError(f"--out would overwrite the accounts in {data}; choose another file")
     book = read_book(ranker.config, data)
+    refuse_lost_features(ranker, book.accounts)
     scores = ranker.score(book.accounts)
     if capacity is None:
         capacity = round(ranker.capacity_share * len(book.accounts))

@@ -13,6 +13,8 @@ from reliax.methods.card_statements import statement_features
 
 MAX_CATEGORIES = 30
 MIN_CATEGORY_ROWS = 10
+# Far beyond any amount, and small enough that the challenger's variances cannot overflow.
+_LARGEST = 1e30
 
 _STATEMENT_REASONS: dict[str, dict[str, Literal["rises", "falls"] | None]] = {
     "Latest payment overdue": {"status, latest month": "rises", "status, month before": "rises"},
@@ -103,7 +105,8 @@ class Encoding:
     def encode(self, values: np.ndarray | pa.ChunkedArray) -> np.ndarray:
         """(width, accounts)"""
         if isinstance(values, np.ndarray):
-            return np.where(is_missing(values), np.nan if self.median is None else self.median, values)[None]
+            filler = np.nan if self.median is None else self.median
+            return np.where(is_missing(values), filler, values).clip(-_LARGEST, _LARGEST)[None]
         places = pc.index_in(values, pa.array(self.categories, pa.string())).fill_null(self.width - 1)
         return places.to_numpy() == np.arange(self.width)[:, None]
 

@@ -6,11 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reliax.errors import FeedError
 from reliax.methods.ranking import highest, queue_values
 from reliax.ranker.features import Design, feature_values, is_missing
 from reliax.ranker.scoring import Ranker, Scores
 
 MAX_REASONS = 4
+_ROWS_THAT_PROVE_A_LOSS = 20
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,20 @@ class Queue:
     """Where each queued account stands in the table that was ranked."""
     expected_values: np.ndarray
     """Entry k is the expected value of working the k riskiest accounts, for k from 0 to all of them."""
+
+
+def refuse_lost_features(ranker: Ranker, accounts: pa.Table) -> None:
+    """A column that an export left empty would reorder the whole queue, and nothing would show it."""
+    empty = [name for name in ranker.config.inputs if accounts[name].null_count == len(accounts)]
+    if not empty or len(accounts) < _ROWS_THAT_PROVE_A_LOSS:
+        return
+    values = feature_values(ranker.config, accounts)
+    for each in ranker.design.encodings:
+        if each.missing_share < 0.5 and is_missing(values[each.name]).all():
+            raise FeedError(
+                f"no account has a value in {', '.join(map(repr, empty[:5]))}, so none has the feature "
+                f"{each.name!r}, which most training rows had"
+            )
 
 
 def build_queue(

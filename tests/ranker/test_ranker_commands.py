@@ -64,6 +64,11 @@ def test_rows_with_no_outcome_are_left_out_and_counted(train, loans):
     assert (result["unlabelled_rows"], sum(result["rows"].values())) == (300, 1700)
 
 
+def test_a_placeholder_at_the_edge_of_floating_point_does_not_break_training(train, loans):
+    loans.loc[::100, "income"] = 1.7e308
+    assert json.loads(train("--json"))["auc"] > 0.7
+
+
 def test_the_proxy_screen_finds_the_feature_that_carries_an_attribute(train):
     train()
     screen = load_ranker().evaluation.fairness["region"].proxies
@@ -171,6 +176,8 @@ def test_mistakes_in_a_command_get_one_clear_message(reliax, train, loans, setti
     assert ".html or .md" in reliax("card", "--out", "card.pdf", fails=True)
     pd.concat([loans, loans[:3]]).to_csv("twice.csv")
     assert "3 rows repeat an id" in reliax("queue", "--data", "twice.csv", fails=True)
+    loans.assign(arrears=None).to_csv("lost.csv")
+    assert "no account has a value in 'arrears'" in reliax("queue", "--data", "lost.csv", fails=True)
     settings["name"] = "other"
     train()
     assert "--ranker: loans, other" in reliax("card", fails=True)
