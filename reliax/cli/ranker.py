@@ -48,7 +48,7 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a champion and a challenger on accounts with known outcomes, and store them."""
-    from reliax.config import loading
+    from reliax.config.loading import load_settings
     from reliax.config.ranker import RECIPES, RankerConfig
 
     if (recipe is None) == (config is None):
@@ -59,10 +59,7 @@ def train(
     from reliax.jobs import ranker as job
     from reliax.ranker.accounts import recipe_for_file
 
-    if config:
-        settings = loading.load_settings(config, RankerConfig)
-    else:
-        settings = recipe_for_file(RECIPES[str(recipe)], data)
+    settings = load_settings(config, RankerConfig) if config else recipe_for_file(RECIPES[str(recipe)], data)
     stored = job.train(settings, data, seed)
     evaluation = stored.evaluation
     champion, challenger = _measures(evaluation.champion), _measures(evaluation.challenger)

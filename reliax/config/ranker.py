@@ -1,10 +1,11 @@
 """The ranker file: which columns are features, what each says as a reason, and who is audited."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
+from reliax.config.feeds import Feed
 from reliax.config.section import Section
 
 MAX_FEATURES = 500
@@ -154,6 +155,8 @@ class RankerConfig(Section):
     """The decimal mark, for numbers such as `1,234` that read both ways."""
     missing: tuple[str, ...] = ()
     """Texts that stand for a missing value, besides an empty cell."""
+    encoding: str = "utf-8"
+    """The encoding of a CSV file, such as `cp1252` or `utf-16`."""
     card_statements: CardStatements | None = None
     features: dict[str, Feature] = Field(default_factory=dict, max_length=MAX_FEATURES)
     protected: dict[str, Protected] = Field(default_factory=dict)
@@ -183,6 +186,16 @@ class RankerConfig(Section):
 
     def _feature_columns(self, kind: str) -> tuple[str, ...]:
         return tuple(each.column or name for name, each in self.features.items() if each.type == kind)
+
+    @property
+    def spelling(self) -> dict[str, Any]:
+        """The settings that say how the file is written."""
+        return self.model_dump(include={"header", "missing", "decimal", "date_format", "encoding"})
+
+    @model_validator(mode="after")
+    def _is_spelled_as_a_feed_may_be(self) -> Self:
+        Feed(path="*", **self.spelling)
+        return self
 
     @model_validator(mode="after")
     def _inputs_are_allowed(self) -> Self:

@@ -12,12 +12,8 @@ import pyarrow.compute as pc
 from reliax.config.ranker import Protected, RankerConfig, words
 from reliax.errors import FeedError
 from reliax.feeds.answers import WENT_BAD, count_words, parse_answers, settle
-from reliax.feeds.chunks import Request
-from reliax.feeds.files import column_names
-from reliax.feeds.reading import required
-from reliax.feeds.sources import file_source
-from reliax.feeds.tables import read_table
-from reliax.feeds.values import canonical, parse_ids
+from reliax.feeds.tables import column_names, read_table
+from reliax.feeds.values import canonical
 from reliax.ranker.features import numbers
 
 MAX_GROUPS = 50
@@ -54,8 +50,7 @@ class History:
 
 def recipe_for_file(recipe: RankerConfig, path: Path) -> RankerConfig:
     """Takes the file's punctuation of the label, and does without an id or attribute that it lacks."""
-    header = column_names(file_source(path), Request({}, landmarks=recipe.inputs))
-    titles = {words(title): title for title in header}
+    titles = {words(title): title for title in column_names(path, landmarks=recipe.inputs)}
     present = [name for name, column in recipe.protected_columns.items() if words(column) in titles]
     return recipe.model_copy(
         update={
@@ -108,9 +103,10 @@ def _read(
     table = read_table(
         path,
         numeric=[*config.numeric_inputs, *numeric],
-        text=[*config.categorical_inputs, *text, *([config.id] if config.id else [])],
+        text=[*config.categorical_inputs, *text],
+        ids=[config.id] if config.id else [],
         times=times,
-        **config.model_dump(include={"header", "missing", "decimal", "date_format"}),
+        **config.spelling,
     )
     if not len(table):
         raise FeedError(f"{path} has no accounts")
@@ -120,10 +116,9 @@ def _read(
 def _ids(config: RankerConfig, table: pa.Table, path: Path) -> pa.ChunkedArray:
     if config.id is None:
         return pa.chunked_array([np.arange(1, len(table) + 1)])
-    ids = required(parse_ids(table[config.id].combine_chunks()))
-    if ids.unreadable is not None:
-        raise FeedError(f"{path}: {config.id!r}, in {ids.unreadable.sum():,} rows, {ids.why}")
-    return pa.chunked_array([ids.values])
+    if blank := table[config.id].null_count:
+        raise FeedError(f"{path}: the id {config.id!r} is blank in {blank:,} rows")
+    return table[config.id]
 
 
 def _labels(config: RankerConfig, table: pa.Table, path: Path) -> pa.Array:
