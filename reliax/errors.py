@@ -19,3 +19,7 @@ class FeedError(ReliaxError):
 
 class WarehouseError(ReliaxError):
     """The warehouse cannot be reached or written."""
+
+
+class DeliveryError(ReliaxError):
+    """Slack did not take an alert, which stays pending."""

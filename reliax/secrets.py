@@ -29,6 +29,7 @@ def connection_uri(name: str) -> str:
     uri = _lookup.get()(name)
     if not uri:
         raise ConfigError(
-            f"the Airflow connection {name!r} is not defined; outside Airflow, set AIRFLOW_CONN_{name.upper()}"
+            f"the Airflow connection {name!r} is not defined; "
+            f"outside Airflow, set AIRFLOW_CONN_{name.upper()}"
         )
     return uri

@@ -53,3 +53,10 @@ def each_database(request, monkeypatch, isolated_environment):
     if request.param == "postgresql":
         monkeypatch.setenv("RELIAX_WAREHOUSE_URL", request.getfixturevalue("postgres_url"))
     return request.param
+
+
+@pytest.fixture
+def lender(tmp_path):
+    from tests.lender import Lender
+
+    return Lender(tmp_path)

@@ -17,6 +17,7 @@ _GROUPS = (
     "drift",
     "outcomes",
     "governance",
+    "alerts",
     "review",
     "audit",
     "report",

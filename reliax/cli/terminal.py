@@ -1,6 +1,7 @@
 """Output for people. Markup is off, so names from the data stay text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from rich import box
@@ -21,6 +22,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*("" if cell is None else str(cell) for cell in row))
     console.print(table)
+
+
+def print_pairs(pairs: Mapping[str, object]) -> None:
+    """Headed lines. They are not wrapped, so that a command among them can be copied."""
+    for heading, text in pairs.items():
+        console.print(f"  {heading:<14} {text}")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=str))
 
 
 @contextmanager

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from reliax.config.monitor import Monitor
+from reliax.config.section import Section
 from reliax.errors import ConfigError
+
+S = TypeVar("S", bound=Section)
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -28,6 +31,12 @@ class _TextLoader(yaml.SafeLoader):
 
 
 def load_monitor(path: str | Path) -> Monitor:
+    monitor = load_settings(path, Monitor)
+    monitor._file = Path(path).absolute()
+    return monitor
+
+
+def load_settings(path: str | Path, kind: type[S]) -> S:
     try:
         with Path(path).open("rb") as stream:
             settings = yaml.load(stream, _TextLoader)
@@ -36,13 +45,11 @@ def load_monitor(path: str | Path) -> Monitor:
     except yaml.YAMLError as error:
         raise ConfigError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(settings, dict):
-        raise ConfigError(f"{path} is not a monitor: it needs `name`, `decisions` and `features`")
+        raise ConfigError(f"{path} holds no settings; it should have lines such as `name: cards`")
     try:
-        monitor = Monitor.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         raise ConfigError(f"{path}: " + "; ".join(map(_describe, error.errors()))) from None
-    monitor._file = Path(path).absolute()
-    return monitor
 
 
 def _describe(problem: ErrorDetails) -> str:

@@ -17,6 +17,7 @@ batches = table(
     column("stored", sa.BigInteger, "Those that got a record."),
     column("quarantined", sa.BigInteger, "Those that went to quarantine."),
     column("already_stored", sa.BigInteger, "Those that the warehouse held before, and repeats."),
+    column("column_names", Json, "The columns that the monitor read then."),
     column("notices", Json, "What validation found odd in the batch as a whole."),
     column("scored_at", Instant, "When it was sealed."),
     sa.Index(None, "monitor", "batch", unique=True),

@@ -1,0 +1,3 @@
+from reliax.cli import main
+
+main()

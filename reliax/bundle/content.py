@@ -1,0 +1,94 @@
+"""What a bundle holds. These dataclasses, and those of the methods inside them, are its stored format."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+
+from reliax import archive
+from reliax.bundle.bins import FieldBins
+from reliax.bundle.fields import Fields
+from reliax.digests import content_id
+from reliax.methods.calibration import auc, calibration_error
+from reliax.methods.cells import Cells
+from reliax.methods.drift import DriftReference
+from reliax.methods.input_check import InputCheck
+from reliax.methods.venn_abers import Brackets
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How the segment, or an audited attribute, divides the labelled rows."""
+
+    name: str  # the lender's name for the column
+    column: str  # its name in a table of parsed decisions
+    groups: tuple[str, ...]
+    codes: np.ndarray  # each row's index into `groups`, or -1
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The reference rows whose outcome is known."""
+
+    horizon: int
+    rows: np.ndarray  # their places in the reference
+    decision_ids: tuple[str, ...]  # to find their labels at other horizons in the outcomes feed
+    scores: np.ndarray
+    labels: np.ndarray
+    groupings: tuple[Grouping, ...]
+    reach: tuple[float, float]  # nothing is claimed for a score outside this range
+    brackets: Brackets
+    cells: Cells
+
+    def grouping(self, name: str | None) -> Grouping | None:
+        return next((grouping for grouping in self.groupings if grouping.name == name), None)
+
+    @property
+    def segments(self) -> tuple[str, ...]:
+        return next((grouping.groups for grouping in self.groupings if grouping.column == "segment"), ())
+
+
+@dataclass(frozen=True)
+class Bundle:
+    model_version: str | None
+    period_start: datetime
+    period_end: datetime
+    fields: Fields
+    scores: np.ndarray  # of the whole reference
+    inputs: InputCheck
+    drift: DriftReference
+    drift_segments: tuple[str, ...]  # the segments of streams 1, 2, …
+    bins: tuple[FieldBins, ...]
+    labelled: Labelled | None
+    format: int = FORMAT
+
+    @cached_property
+    def content(self) -> bytes:
+        return archive.dump(self)
+
+    @cached_property
+    def id(self) -> str:
+        return content_id(self.content)
+
+    @classmethod
+    def from_content(cls, content: bytes) -> "Bundle":
+        bundle = archive.load(cls, content)
+        # Its name comes from the stored bytes, however a later release would write them.
+        vars(bundle)["content"] = content
+        return bundle
+
+    def summary(self) -> dict[str, object]:
+        """Aggregates only, so that it can go in a report or an evidence pack."""
+        figures: dict[str, object] = {"fields": self.fields.names, "mean_score": float(self.scores.mean())}
+        if labelled := self.labelled:
+            figures |= {
+                "horizon_days": labelled.horizon,
+                "default_rate": float(labelled.labels.mean()),
+                "auc": auc(labelled.scores, labelled.labels),
+                "calibration_error": calibration_error(labelled.scores, labelled.labels),
+                "score_reach": list(labelled.reach),
+            }
+        return figures

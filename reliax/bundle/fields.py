@@ -1,0 +1,87 @@
+"""A bundle's fields, and how a table of decisions becomes the arrays that the methods take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliax.columns import feature
+from reliax.config import Features
+from reliax.methods.input_check import Inputs
+
+
+@dataclass(frozen=True)
+class NumericField:
+    name: str
+    special: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class CategoricalField:
+    """Code 0 is missing, then come `categories`, commonest first, then one code for all unseen."""
+
+    name: str
+    categories: tuple[str, ...]
+
+    def encode(self, column: pa.ChunkedArray) -> np.ndarray:
+        places = pc.index_in(column, self._values).fill_null(len(self._values))
+        return places.to_numpy()
+
+    @cached_property
+    def _values(self) -> pa.Array:
+        return pa.array([None, *self.categories], pa.string())
+
+
+@dataclass(frozen=True)
+class Fields:
+    numeric: tuple[NumericField, ...]
+    categorical: tuple[CategoricalField, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.numeric] + [field.name for field in self.categorical]
+
+    def encode(self, rows: pa.Table) -> Inputs:
+        # Filled field by field, and handed on transposed.
+        amounts = np.empty((len(self.numeric), len(rows)))
+        codes = np.empty((len(self.numeric) + len(self.categorical), len(rows)), np.int32)
+        for place, field in enumerate(self.numeric):
+            amounts[place] = rows[feature(field.name)].to_numpy()
+        codes[: len(amounts)] = np.isnan(amounts)
+        for place, field in enumerate(self.numeric):
+            for state, code in enumerate(field.special, start=2):
+                special = amounts[place] == code
+                amounts[place, special], codes[place, special] = np.nan, state
+        for place, category in enumerate(self.categorical, start=len(amounts)):
+            codes[place] = category.encode(rows[feature(category.name)])
+        return Inputs(amounts.T, codes.T)
+
+
+def fit_fields(features: Features, rows: pa.Table) -> Fields:
+    """In order of name, so that reordering the monitor file changes nothing."""
+    return Fields(
+        tuple(
+            NumericField(name, tuple(sorted(set(features.special.get(name, ())))))
+            for name in sorted(features.numeric)
+        ),
+        tuple(
+            CategoricalField(name, commonest_first(rows[feature(name)]))
+            for name in sorted(features.categorical)
+        ),
+    )
+
+
+def commonest_first(column: pa.ChunkedArray, at_least: int = 1) -> tuple[str, ...]:
+    counts = pa.table(pc.value_counts(column.drop_null()).flatten(), ["value", "rows"])
+    counts = counts.filter(pc.greater_equal(counts["rows"], at_least))
+    return tuple(counts.sort_by([("rows", "descending"), ("value", "ascending")])["value"].to_pylist())
+
+
+def places_in(names: Sequence[str], rows: pa.Table, column: str) -> np.ndarray:
+    """Each row's index into `names`; -1 where its value is another, or blank, or the column is absent."""
+    if not names or column not in rows.column_names:
+        return np.full(len(rows), -1, np.int32)
+    return pc.index_in(rows[column], pa.array(names, pa.string())).fill_null(-1).to_numpy()

@@ -1,0 +1,80 @@
+"""From a table of calibration decisions to a bundle."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliax.bundle.bins import fit_bins
+from reliax.bundle.content import Bundle, Grouping, Labelled
+from reliax.bundle.fields import commonest_first, fit_fields, places_in
+from reliax.columns import audited
+from reliax.config import Monitor
+from reliax.errors import FeedError
+from reliax.methods import drift, input_check
+from reliax.methods.cells import fit_cells
+from reliax.methods.reach import score_reach
+from reliax.methods.venn_abers import fit_brackets
+
+
+def fit_bundle(monitor: Monitor, rows: pa.Table, model_version: str | None = None) -> Bundle:
+    """Every row joins the input reference; those with a `label` also join the labelled set."""
+    if len(rows) < input_check.MIN_ROWS:
+        raise FeedError(
+            f"a bundle needs at least {input_check.MIN_ROWS} decisions, and there are {len(rows)}"
+        )
+    # The same rows give the same bundle, in whatever order they came.
+    rows = rows.sort_by("decision_id")
+    scores = rows["score"].to_numpy()
+    labelled = _fit_labelled(monitor, rows, scores)
+    fields = fit_fields(monitor.features, rows)
+    inputs = fields.encode(rows)
+    segments: tuple[str, ...] = ()
+    if monitor.decisions.segment:
+        segments = commonest_first(rows["segment"], at_least=drift.MIN_SEGMENT_ROWS)[: drift.MAX_SEGMENTS]
+    period = pc.min_max(rows["decided_at"]).as_py()
+    return Bundle(
+        model_version=model_version,
+        period_start=period["min"],
+        period_end=period["max"],
+        fields=fields,
+        scores=scores,
+        inputs=input_check.fit_input_check(inputs),
+        drift=drift.fit_drift_reference(inputs, scores, 1 + places_in(segments, rows, "segment")),
+        drift_segments=segments,
+        bins=fit_bins(monitor.decisions.score, fields, inputs, scores),
+        labelled=labelled,
+    )
+
+
+def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.ndarray) -> Labelled | None:
+    known = reference["label"].is_valid().to_numpy()
+    if monitor.outcomes is None or not known.any():
+        return None
+    rows, scores = reference.filter(known), reference_scores[known]
+    labels = rows["label"].to_numpy()
+    if labels.min() == labels.max():
+        raise FeedError(
+            f"all {len(labels):,} outcomes in `{monitor.outcomes.label}` are of one class "
+            f"({'bad' if labels[0] else 'good'}); a calibration needs both"
+        )
+    columns = {name: audited(name) for name in sorted(monitor.audit)}
+    if monitor.decisions.segment:
+        columns[monitor.decisions.segment] = "segment"
+    groupings = {column: _grouping(name, column, rows) for name, column in columns.items()}
+    segments = groupings["segment"].codes if "segment" in groupings else np.full(len(rows), -1)
+    return Labelled(
+        horizon=monitor.outcomes.label_horizon,
+        rows=np.flatnonzero(known),
+        decision_ids=tuple(rows["decision_id"].to_pylist()),
+        scores=scores,
+        labels=labels,
+        groupings=tuple(groupings.values()),
+        reach=score_reach(reference_scores, known),
+        brackets=fit_brackets(scores, labels),
+        cells=fit_cells(scores, labels, segments),
+    )
+
+
+def _grouping(name: str, column: str, rows: pa.Table) -> Grouping:
+    groups = commonest_first(rows[column])
+    return Grouping(name, column, groups, places_in(groups, rows, column))

@@ -1,0 +1,87 @@
+"""Commitments to inputs, and hashes of records. These byte layouts are a stored format."""
+
+import os
+from collections.abc import Sequence
+from hashlib import sha256
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliax.digests import canonical, digest
+from reliax.evidence.routing import Verdict
+
+SALT_BYTES, DIGEST_BYTES = 16, 32
+# Neither byte occurs in UTF-8, so no text can pass for a boundary or for a null.
+_BOUNDARY, _NULL_TEXT = b"\xfe", b"\xff"
+_NULL_NUMBER = 0x7FF8000000000000
+
+
+def input_columns(columns: Sequence[str]) -> list[str]:
+    """Those of a parsed table's columns that are an applicant's inputs, in the order of the commitment."""
+    return sorted(name for name in columns if name.startswith(("field:", "audit:")))
+
+
+def salted(rows: pa.Table) -> pa.Table:
+    """The rows' inputs as they are stored: a fresh `salt`, then the input columns."""
+    salts = _fixed_width(os.urandom(SALT_BYTES * len(rows)), SALT_BYTES, len(rows))
+    return rows.select(input_columns(rows.column_names)).add_column(0, "salt", salts)
+
+
+def commitments(inputs: pa.Table) -> bytes:
+    """For each row, SHA-256 over its salt, its numbers and then its texts."""
+    columns = inputs.columns[1:]
+    numbers = [column for column in columns if pa.types.is_floating(column.type)]
+    texts = [column for column in columns if not pa.types.is_floating(column.type)]
+    salts = inputs["salt"].combine_chunks()
+    salt_bytes = np.frombuffer(
+        salts.buffers()[1], np.uint8, len(salts) * SALT_BYTES, salts.offset * SALT_BYTES
+    )
+    return _hash_rows([salt_bytes.reshape(-1, SALT_BYTES), _big_endian(numbers, len(inputs))], texts)
+
+
+def verdict_digest(verdict: Verdict) -> bytes:
+    return sha256(canonical(verdict).encode()).digest()
+
+
+def record_hashes(records: pa.Table, verdict_digests: np.ndarray, row_commitments: bytes) -> bytes:
+    """For each record, SHA-256 over its verdict's digest (n, 32), its commitment and its own fields."""
+    numbers = [
+        records[name] for name in ("revision", "decided_us", "score", "distance", "input_p_value", "priority")
+    ]
+    committed = np.frombuffer(row_commitments, np.uint8).reshape(-1, DIGEST_BYTES)
+    fixed = [verdict_digests, committed, _big_endian(numbers, len(records))]
+    return _hash_rows(fixed, [records["decision_id"], records["reason_codes"]])
+
+
+def raw_commitment(salt: str, raw_values: str) -> str:
+    return digest(salt + raw_values)
+
+
+def quarantine_line(row: dict[str, object]) -> bytes:
+    """What a quarantined row adds to its batch's `quarantine_hash`."""
+    names = ("decision_id", "decision_date", "reason", "source_file", "source_row", "commitment")
+    return canonical([row[name] for name in names]).encode() + b"\n"
+
+
+def _big_endian(columns: Sequence[pa.ChunkedArray], rows: int) -> np.ndarray:
+    """(rows, 8 × columns) bytes: integers in two's complement, doubles in IEEE 754."""
+    words = np.empty((len(columns), rows), np.int64)
+    for place, column in enumerate(columns):
+        values = column.to_numpy()
+        words[place] = values.view(np.int64) if pa.types.is_floating(column.type) else values
+        if column.null_count:
+            words[place, column.is_null().to_numpy()] = _NULL_NUMBER
+    return np.ascontiguousarray(words.T, ">i8").view(np.uint8)
+
+
+def _hash_rows(fixed: Sequence[np.ndarray], texts: Sequence[pa.ChunkedArray]) -> bytes:
+    packed = np.hstack(fixed)
+    heads = _fixed_width(packed, packed.shape[1], len(packed)).cast(pa.binary())
+    parts = [heads, *(text.cast(pa.binary()).fill_null(_NULL_TEXT) for text in texts)]
+    messages = pc.binary_join_element_wise(*parts, pa.scalar(_BOUNDARY)) if texts else heads
+    return b"".join([sha256(message).digest() for message in messages.to_pylist()])
+
+
+def _fixed_width(content: bytes | np.ndarray, width: int, rows: int) -> pa.Array:
+    return pa.Array.from_buffers(pa.binary(width), rows, [None, pa.py_buffer(content)])

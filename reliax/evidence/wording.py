@@ -1,0 +1,113 @@
+"""A record in words. No percentage of reliability ever stands beside a single decision."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from reliax.config import Policy
+
+REASONS = {
+    "drift_alarm": "the drift test had alarmed, so the guarantee was suspended",
+    "outcome_breach": "outcomes had shown a breach, so the guarantee was suspended",
+    "bundle_expired": "the bundle had expired, so the guarantee was suspended",
+    "no_bundle": "its model version had no bundle",
+    "input_far": "the input lies far from the reference applicants",
+    "input_unseen": "the input holds a value that no reference applicant had",
+    "input_unusual": "the input is unusual among the reference applicants",
+    "retrospective": "it was decided before the calibration period ended",
+    "no_labelled_set": "the bundle has no outcomes to calibrate on",
+    "thin_group": "its group has too few calibration rows for a guarantee",
+    "score_unreached": "no calibration outcome reaches this score",
+    "unsettled": "the policy's rule does not settle it",
+    "against_lender": "the policy's rule settles it against the lender's own decision",
+    "lender_undecided": "the lender's own decision is missing",
+    "drift_watch": "drift was at WATCH, which the policy sends to a person",
+    "settled": "the policy's rule settles it",
+}
+_ROUTES = {
+    "ALLOW": "The answer may be acted on.",
+    "REVIEW": "A person decides, and sees the model's answer. This is not a decline.",
+    "BLOCK": "A person decides without the model's answer. This is not a decline.",
+}
+_SETS = {
+    "repay": "Only repayment is kept.",
+    "default": "Only default is kept.",
+    "both": "Both repayment and default are kept.",
+    "neither": "Neither outcome is kept.",
+}
+_INPUTS = {
+    "usual": "It is like the reference applicants",
+    "unusual": "It is unusual",
+    "unseen": "It holds a value that the reference never did",
+    "far": "It is far from the reference applicants",
+}
+
+
+def in_words(record: Mapping[str, Any], policy: Policy) -> dict[str, str]:
+    """Headed sentences for a row of the `evidence` view."""
+    answer = f" ({record['answer']})" if record["answer"] else ""
+    words = {
+        "Route": f"{record['route']}{answer}, because {REASONS[record['reason']]}. "
+        f"{_ROUTES[record['route']]}",
+        "Score": f"The model gave {record['score']:.4g}.",
+    }
+    if record["prediction_set"]:
+        words["Set"] = _SETS[record["prediction_set"]]
+        words["Bracket"] = (
+            f"Calibration puts the default rate of such scores from {record['bracket_low']:.3f} "
+            f"to {record['bracket_high']:.3f}."
+        )
+        words["Cell"] = _cell(record)
+    words["Guarantee"] = _guarantee(record, policy)
+    if record["input_check"]:
+        words["Input"] = (
+            f"{_INPUTS[record['input_check']]} (distance {record['distance']:.3g}, "
+            f"p-value {record['input_p_value']:.3g})."
+        )
+    words["Drift"] = (
+        f"{record['drift']}, with its batch counted." if record["drift"] else "It was not tested."
+    )
+    words["Policy"] = f"{record['policy_id']}: {policy.mode} mode. {_rule(policy)}"
+    return words
+
+
+def _guarantee(record: Mapping[str, Any], policy: Policy) -> str:
+    if record["waived"]:
+        return "None is claimed: a waiver was in force."
+    if record["guarantee"] == "suspended":
+        return "Suspended. Nothing is claimed for this decision."
+    if record["guarantee"] == "none":
+        return "None is claimed for this decision."
+    rows = f"in its group by {policy.per_group}" if policy.per_group else "over all segments"
+    each = ", for defaulters and repayers alike" if policy.per_class else ""
+    return (
+        f"Active. Over many decisions, the procedure's sets hold the true outcome "
+        f"{policy.coverage * 100:g}% of the time{each}. "
+        f"It rests on {record['calibration_rows']:,} calibration decisions {rows}. "
+        "This is not a probability for this case."
+    )
+
+
+def _cell(record: Mapping[str, Any]) -> str:
+    where = "over all segments" if record["cell_pooled"] else f"in segment {record['segment']}"
+    fallback = " Its own segment has too few there." if record["cell_pooled"] and record["segment"] else ""
+    return (
+        f"Among {record['cell_rows']:,} calibration decisions in its score band {where}, the mean score "
+        f"missed the default rate by {record['cell_error']:.3f}.{fallback}"
+    )
+
+
+def _rule(policy: Policy) -> str:
+    match policy.rule:
+        case "set":
+            ceiling = (
+                f", and an approval's bracket is under {policy.approval_ceiling:g}"
+                if policy.approval_ceiling
+                else ""
+            )
+            return f"The set rule settles a decision when one outcome is kept{ceiling}."
+        case "bracket":
+            return f"The bracket rule settles a bracket that is clear of the break-even, {policy.break_even:.3f}."
+        case "cutoff":
+            return f"The cutoff rule's approvals are proven to default under {policy.max_default_rate:g}."
+        case "zones":
+            return f"The zones rule settles slices proven clear of the break-even, {policy.break_even:.3f}."

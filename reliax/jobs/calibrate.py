@@ -1,0 +1,62 @@
+"""Fits a monitor's first bundle. Later ones go through the gate."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliax.bundle.content import Bundle
+from reliax.bundle.fitting import fit_bundle
+from reliax.config import Monitor
+from reliax.errors import FeedError, ReliaxError
+from reliax.evidence.assessing import Assessor
+from reliax.feeds.decisions import read_calibration
+from reliax.jobs.assessors import fit_assessor, store_assessor
+from reliax.progress import progress
+from reliax.warehouse import audit
+from reliax.warehouse.bundles import store_bundle
+from reliax.warehouse.database import writing
+from reliax.warehouse.standing import load_standing
+
+
+def calibrate(monitor: Monitor, data: Path) -> list[Assessor]:
+    """One bundle for each model version in the file."""
+    with progress("Fitting"):
+        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(monitor, data)]
+    with writing(monitor.name) as connection:
+        active = load_standing(connection, monitor.name).active
+        if active and not {assessor.bundle.id for assessor in assessors} <= set(active.values()):
+            gated = monitor.command("recalibrate", f"--date {monitor.today()} --data FILE")
+            raise ReliaxError(
+                f"{monitor.name} already has a bundle, and later ones go through the gate: {gated}"
+            )
+        for assessor in [] if active else assessors:
+            bundle = assessor.bundle
+            store_bundle(connection, monitor.name, bundle)
+            store_assessor(connection, monitor.name, assessor)
+            details = {"model_version": bundle.model_version, "replaces": None}
+            audit.append(
+                connection, monitor.name, "promote", bundle.id, reason="first calibration", details=details
+            )
+    return assessors
+
+
+def by_model_version(rows: pa.Table) -> Iterator[tuple[str | None, pa.Table]]:
+    if "model_version" not in rows.column_names or not len(rows):
+        yield None, rows
+        return
+    versions = rows["model_version"]
+    for version in versions.unique().sort():
+        yield (
+            version.as_py(),
+            rows.filter(pc.equal(versions, version) if version.is_valid else versions.is_null()),
+        )
+
+
+def _fit(monitor: Monitor, data: Path) -> Iterator[Bundle]:
+    for version, rows in by_model_version(read_calibration(monitor, data)):
+        try:
+            yield fit_bundle(monitor, rows, version)
+        except FeedError as error:
+            raise FeedError(f"{data}{f', model version {version}' if version else ''}: {error}") from None

@@ -1,0 +1,64 @@
+"""One decision's record, in words."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from reliax.config import Monitor
+from reliax.errors import ReliaxError
+from reliax.evidence.wording import in_words
+from reliax.warehouse import records
+from reliax.warehouse.database import reading
+from reliax.warehouse.inputs import load_inputs
+from reliax.warehouse.registry import load_policy
+from reliax.warehouse.standing import load_standing
+
+
+@dataclass(frozen=True)
+class Account:
+    heading: str
+    lines: dict[str, str]
+
+
+def explain(monitor: Monitor, decision_id: str) -> list[Account]:
+    """Each revision of the decision, then each of its quarantined rows."""
+    with reading() as connection:
+        accounts = list(_revisions(connection, monitor, decision_id))
+        for row in records.quarantined(connection, monitor.name, decision_id):
+            lines = {"Reason": row.reason, "Source": f"{row.source_file}, row {row.source_row}"}
+            accounts.append(Account(f"A row for {decision_id} was quarantined in batch {row.batch}", lines))
+    if not accounts:
+        raise ReliaxError(f"{monitor.name} has no record of a decision {decision_id!r}")
+    return accounts
+
+
+def _revisions(connection: sa.Connection, monitor: Monitor, decision_id: str) -> Iterator[Account]:
+    voided = load_standing(connection, monitor.name).voided
+    for record in records.revisions(connection, monitor.name, decision_id):
+        decided = (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=record.decided_us)).astimezone(
+            monitor.timezone
+        )
+        lines = in_words(record._asdict(), load_policy(connection, monitor.name, record.policy_id))
+        lines |= {"Bundle": record.bundle_id or "None.", "Inputs": _inputs(connection, record)}
+        if record.reason_codes:
+            lines["Lender's codes"] = record.reason_codes
+        if void := voided.get(record.batch):
+            lines = {"Void": f"{void.actor} voided its batch: {void.reason}"} | lines
+        heading = f"Decision {decision_id}, of {decided:%Y-%m-%d %H:%M %Z}: "
+ f"revision {record.revision}, batch {record.batch}"
+        yield Account(heading, lines)
+
+
+def _inputs(connection: sa.Connection, record: sa.Row[Any]) -> str:
+    [values] = load_inputs(connection, np.array([record.batch_id]), np.array([record.position])).to_pylist()
+    if values.pop("salt") is None:
+        return "Erased."
+    return ", ".join(f"{name.partition(':')[2]} = {_shown(value)}" for name, value in values.items())
+
+
+def _shown(value: float | str | None) -> str:
+    return "(missing)" if value is None else value if isinstance(value, str) else f"{value:.15g}"

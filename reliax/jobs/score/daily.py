@@ -1,0 +1,150 @@
+"""One day's run, from the feed to the sealed batch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
+from itertools import takewhile
+
+import sqlalchemy as sa
+
+from reliax.alerts import feed as feed_alerts
+from reliax.alerts.content import recovery
+from reliax.config import Monitor
+from reliax.errors import FeedError, ReliaxError
+from reliax.feeds.sources import StillWriting
+from reliax.feeds.spool import Spool
+from reliax.jobs.score.basis import Basis, Stale, load_basis
+from reliax.jobs.score.measuring import measure_chunk
+from reliax.jobs.score.parts import LocalStage, Stage
+from reliax.jobs.score.planning import Plan, plan_day
+from reliax.jobs.score.refusing import Broken, check_mostly_sound, refuse
+from reliax.jobs.score.screening import VoidedDay, find_not_resent
+from reliax.jobs.score.sealing import Sealed, seal
+from reliax.progress import progress
+from reliax.warehouse import intake, outbox, records
+from reliax.warehouse.database import reading, writing
+from reliax.warehouse.intake import Delivery
+
+_ATTEMPTS = 20
+
+
+@dataclass(frozen=True)
+class DayResult:
+    day: date
+    state: str  # `scored`, `no_data` or `refused`
+    sealed: Sealed
+    unread: int  # the day's rows in files that an earlier run took
+    faults: tuple[str, ...]  # about any day's data that is waiting to be mended
+    notes: tuple[str, ...]
+
+
+def score_days(monitor: Monitor, first: date, last: date) -> Iterator[DayResult]:
+    """A refused day is a result too, so that it does not hold back the days after it."""
+    if last < first:
+        raise ReliaxError(f"--until {last} is before --date {first}")
+    with Spool(monitor) as spool:
+        for offset in range((last - first).days + 1):
+            yield _score_day(monitor, first + timedelta(offset), spool)
+
+
+def _score_day(monitor: Monitor, day: date, spool: Spool) -> DayResult:
+    passed_over: set[date] = set()
+    faults: list[str] = []
+    for _ in range(_ATTEMPTS):
+        basis, plan = load_basis(monitor), plan_day(monitor, day, passed_over)
+        try:
+            with _measured(monitor, basis, plan, spool) as stage:
+                check_mostly_sound(plan, stage.tallies)
+                with writing(monitor.name) as connection:
+                    sealed = seal(connection, monitor, basis, day, stage)
+                    intake.mark(connection, plan.taking, "taken", sealed.batch)
+                    return _close_day(connection, monitor, basis, plan, sealed, faults)
+        except Broken as broken:
+            refuse(monitor, plan, broken)
+            passed_over |= broken.days
+            faults += broken.faults.values()
+        except (Stale, StillWriting):
+            continue
+    raise ReliaxError(f"the feed or the bundle kept changing while {day} was scored; run it again")
+
+
+@contextmanager
+def _measured(monitor: Monitor, basis: Basis, plan: Plan, spool: Spool) -> Iterator[Stage]:
+    with LocalStage() as stage:
+        if plan.taking:
+            _read(plan, spool)
+            wanted = [(plan.survey.sources[delivery.source_file], delivery.day) for delivery in plan.taking]
+            voided = _voided_days(monitor, basis, plan)
+            not_resent = find_not_resent(monitor.name, spool.in_order(wanted), voided) if voided else set()
+            with progress(
+                f"Measuring {plan.day}", sum(delivery.row_count for delivery in plan.taking)
+            ) as advance:
+                for chunk in spool.in_order(wanted):
+                    stage.add(*measure_chunk(monitor, basis, chunk, not_resent))
+                    advance(len(chunk))
+        yield stage
+
+
+def _read(plan: Plan, spool: Spool) -> None:
+    faults: dict[Delivery, str] = {}
+    for name in sorted({delivery.source_file for delivery in plan.taking}):
+        try:
+            with progress("Reading"):
+                spool.add(plan.survey.sources[name])
+        except StillWriting:
+            raise
+        except FeedError as error:
+            faults |= {delivery: str(error) for delivery in plan.taking if delivery.source_file == name}
+    if faults:
+        raise Broken(faults)
+
+
+def _voided_days(monitor: Monitor, basis: Basis, plan: Plan) -> dict[VoidedDay, int]:
+    days = {delivery.day for delivery in plan.taking}
+    with reading() as connection:
+        voided = records.decisions_by_day(connection, monitor.name, basis.voided)
+    return {key: rows for key, rows in voided.items() if key[1] in days}
+
+
+def _close_day(
+    connection: sa.Connection, monitor: Monitor, basis: Basis, plan: Plan, sealed: Sealed, found: list[str]
+) -> DayResult:
+    day, survey = plan.day, plan.survey
+    for taken in {delivery.day for delivery in plan.taking if delivery.day}:
+        intake.set_day_state(connection, monitor.name, taken, "scored")
+    standing_faults = [d.fault for d in survey.deliveries if d.fault and d not in plan.taking]
+    faults = tuple(dict.fromkeys([*found, *survey.unreadable, *standing_faults]))
+    # A file whose days cannot be told may be this day's.
+    refused = survey.unreadable or any(delivery.day == day for delivery in survey.deliveries)
+    state = "scored" if plan.taken_before[day] else "refused" if refused else "no_data"
+    intake.set_day_state(connection, monitor.name, day, state)
+    states = intake.day_states(connection, monitor.name)
+
+    if not basis.is_retrospective(monitor, day):
+        if faults:
+            outbox.raise_alert(
+                connection, monitor, "refused", "refused", day, feed_alerts.refused(monitor, day, faults)
+            )
+        elif day == max(states) or plan.taking:
+            alert = recovery("The feed is sound again", f"As of {day}, it holds nothing that was refused.")
+            outbox.resolve(connection, monitor, "refused", day, alert)
+        _alert_on_silence(connection, monitor, states)
+    notes = [*survey.arriving, *sealed.notices]
+    if plan.never_asked:
+        catch_up = monitor.command("score", f"--date {plan.never_asked[0]} --until {plan.never_asked[-1]}")
+        notes.append(f"{len(plan.never_asked)} earlier days have decisions and were never scored: {catch_up}")
+    return DayResult(day, states[day], sealed, plan.taken_before[day], faults, tuple(notes))
+
+
+def _alert_on_silence(connection: sa.Connection, monitor: Monitor, states: dict[date, str]) -> None:
+    """Judged on the latest days, so that a backfill neither raises the alert nor ends it."""
+    latest = max(states)
+    silent = list(takewhile(lambda day: states[day] == "no_data", reversed(states)))
+    if not silent:
+        alert = recovery("Decisions are arriving again", f"The feed has rows for {latest}.")
+        outbox.resolve(connection, monitor, "no_data", latest, alert)
+    elif len(silent) >= monitor.alerts.no_data_days:
+        outbox.raise_alert(
+            connection, monitor, "no_data", "silent", latest, feed_alerts.no_data(monitor, silent[-1], latest)
+        )

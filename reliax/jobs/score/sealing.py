@@ -1,0 +1,156 @@
+"""Advances the drift test, routes and writes a measured batch, within one transaction."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import sqlalchemy as sa
+
+from reliax.alerts import feed as feed_alerts
+from reliax.alerts.content import recovery
+from reliax.columns import PROVENANCE
+from reliax.config import Monitor
+from reliax.evidence.routing import Router
+from reliax.feeds.decisions import decisions_schema
+from reliax.jobs import drift_test
+from reliax.jobs.assessors import store_assessor
+from reliax.jobs.conditions import bundle_conditions
+from reliax.jobs.score.basis import Basis, Stale
+from reliax.jobs.score.parts import Part, Stage, Tally
+from reliax.progress import progress
+from reliax.warehouse import audit, drift_steps, outbox, records
+from reliax.warehouse.batch_writer import BatchWriter
+from reliax.warehouse.registry import store_policy
+from reliax.warehouse.standing import Standing, load_standing
+
+_QUARANTINE_ALERT_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Sealed:
+    batch: int | None  # None when nothing was new
+    rows_read: int
+    stored: int
+    quarantined: int
+    routes: Counter[str]
+    drift: str | None
+    notices: tuple[str, ...]
+
+    @property
+    def already_stored(self) -> int:
+        return self.rows_read - self.stored - self.quarantined
+
+
+def seal(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date, stage: Stage) -> Sealed:
+    """The connection must come from `writing`. Raises `Stale` if the batch has to be measured again."""
+    counts = [count for tally in stage.tallies for count in tally.rows]
+    rows_read = sum(count.rows for count in counts)
+    batch = records.last_batch(connection, monitor.name) + 1
+    parts = _if_still_new(connection, monitor, basis, stage)
+
+    standing = load_standing(connection, monitor.name)
+    _count_drift(connection, monitor, basis, standing, batch, day, stage.tallies)
+    bundle_ids = [assessor.bundle.id for assessor in basis.assessors.values()]
+    conditions = {name: bundle_conditions(connection, monitor, standing, name) for name in bundle_ids}
+    router = Router(monitor.policy, conditions, lender_decides=monitor.decisions.decision is not None)
+
+    writer = BatchWriter(connection, monitor.name, batch, {count.day for count in counts if count.day})
+    with progress("Writing", len(stage.tallies)) as advance:
+        for part in parts:
+            if measured := part.measured:
+                verdicts = [router.verdict(finding) for finding in measured.findings.to_pylist()]
+                writer.add_records(
+                    measured.records, verdicts, measured.places, measured.commitments, measured.packed_inputs
+                )
+            writer.add_quarantine(part.quarantine)
+            advance(1)
+    if not writer.stored and not writer.quarantined:
+        return Sealed(None, rows_read, 0, 0, Counter(), None, ())
+
+    for assessor in basis.assessors.values():
+        store_assessor(connection, monitor.name, assessor)
+    notices = next((tally.notices for tally in stage.tallies if tally.notices), ())
+    columns = [name for name in decisions_schema(monitor).names if name not in PROVENANCE]
+    writer.seal(
+        day,
+        store_policy(connection, monitor.name, monitor.policy),
+        monitor.policy.mode,
+        rows_read,
+        columns,
+        notices,
+    )
+    if not basis.is_retrospective(monitor, day):
+        _alert_on_quarantine(connection, monitor, writer, batch, day, rows_read)
+        _alert_on_bundles(connection, monitor, basis, router, writer, day)
+    drift = next((level for level in ("ALARM", "WATCH", "OK") if level in writer.decisions_by("drift")), None)
+    return Sealed(
+        batch, rows_read, writer.stored, writer.quarantined, writer.decisions_by("route"), drift, notices
+    )
+
+
+def _if_still_new(connection: sa.Connection, monitor: Monitor, basis: Basis, stage: Stage) -> Iterator[Part]:
+    since = audit.entries(
+        connection, monitor.name, "promote", "rollback", "void", "score", after=basis.sequence
+    )
+    if any(entry.action != "score" for entry in since):
+        raise Stale
+    # Another run's batch matters only if it took some of the same ids.
+    for measured in (part.measured for part in stage.parts() if part.measured) if since else ():
+        stored = records.latest_revisions(connection, monitor.name, measured.records["decision_id"])
+        if (stored["batch"].to_numpy() >= int(since[0].subject)).any():
+            raise Stale
+    return stage.parts()
+
+
+def _count_drift(
+    connection: sa.Connection,
+    monitor: Monitor,
+    basis: Basis,
+    standing: Standing,
+    batch: int,
+    day: date,
+    tallies: list[Tally],
+) -> None:
+    by_day: dict[tuple[str, date], list[list[list[int]]]] = defaultdict(list)
+    for count in (count for tally in tallies for count in tally.bin_counts):
+        by_day[count.bundle_id, count.day].append(count.counts)
+    for (bundle_id, decided), pieces in by_day.items():
+        totals = [np.sum(field, axis=0).tolist() for field in zip(*pieces, strict=True)]
+        drift_steps.add_bin_counts(connection, monitor.name, bundle_id, decided, batch, totals)
+    for bundle in (assessor.bundle for assessor in basis.assessors.values()):
+        if counts := [tally.drift_counts[bundle.id] for tally in tallies if bundle.id in tally.drift_counts]:
+            drift_test.advance(connection, monitor, standing, bundle, batch, day, np.sum(counts, axis=0))
+
+
+def _alert_on_quarantine(
+    connection: sa.Connection, monitor: Monitor, writer: BatchWriter, batch: int, day: date, rows_read: int
+) -> None:
+    if writer.quarantined > _QUARANTINE_ALERT_SHARE * (writer.stored + writer.quarantined):
+        alert = feed_alerts.quarantined(monitor, day, batch, writer.quarantine_reasons, rows_read)
+        outbox.raise_alert(connection, monitor, "quarantine", "high", day, alert)
+    elif not writer.quarantined:
+        alert = recovery("Rows are valid again", f"Batch {batch}, of {day}, sent nothing to quarantine.")
+        outbox.resolve(connection, monitor, "quarantine", day, alert)
+
+
+def _alert_on_bundles(
+    connection: sa.Connection, monitor: Monitor, basis: Basis, router: Router, writer: BatchWriter, day: date
+) -> None:
+    uncalibrated = {
+        v: rows for v, rows in writer.decisions_by("model_version").items() if v not in basis.assessors
+    }
+    if uncalibrated:
+        alert = feed_alerts.no_bundle(monitor, day, uncalibrated)
+        outbox.raise_alert(connection, monitor, "no_bundle", "blocked", day, alert)
+    elif writer.stored:
+        alert = recovery("Every model version has a bundle", f"All decisions of {day} had one.")
+        outbox.resolve(connection, monitor, "no_bundle", day, alert)
+    for bundle_id in writer.decisions_by("bundle_id").keys() & router.conditions.keys():
+        last_valid_day = router.conditions[bundle_id].last_valid_day
+        if last_valid_day and day > last_valid_day:
+            alert = feed_alerts.expired(monitor, day, bundle_id, last_valid_day)
+            outbox.raise_alert(
+                connection, monitor, feed_alerts.expiry_topic(bundle_id), "expired", day, alert
+            )
