@@ -48,9 +48,8 @@ def _revisions(connection: sa.Connection, monitor: Monitor, decision_id: str) ->
             lines["Lender's codes"] = record.reason_codes
         if void := voided.get(record.batch):
             lines = {"Void": f"{void.actor} voided its batch: {void.reason}"} | lines
-        heading = f"Decision {decision_id}, of {decided:%Y-%m-%d %H:%M %Z}: "
- f"revision {record.revision}, batch {record.batch}"
-        yield Account(heading, lines)
+        heading = f"Decision {decision_id}, of {decided:%Y-%m-%d %H:%M %Z}"
+        yield Account(f"{heading}: revision {record.revision}, batch {record.batch}", lines)
 
 
 def _inputs(connection: sa.Connection, record: sa.Row[Any]) -> str:
