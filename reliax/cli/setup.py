@@ -1,3 +1,43 @@
+"""Setting up a monitor."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from reliax.cli.terminal import console, errors
+
 commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A sample of decisions or calibration data.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="MONITOR.yaml", help="Write the draft here. It never overwrites.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="The encoding of a CSV file.")] = "utf-8",
+) -> None:
+    """Draft a monitor file from a sample of your data."""
+    from reliax.jobs.init import draft_monitor
+
+    draft = draft_monitor(file, out, encoding)
+    if out is None:
+        typer.echo(draft.text.encode(), nl=False)
+        errors.print(f"{len(draft.doubts)} points are marked CHECK. Use --out to save the draft.")
+        return
+    console.print(f"Wrote {out}. These points are marked CHECK in it:")
+    for doubt in draft.doubts:
+        console.print(f"  {doubt}")
+    console.print(f"Then: reliax check {shlex.quote(str(out))}")
+
+
+@commands.command()
+def schema(
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print the reference page instead.")] = False,
+) -> None:
+    """Print the monitor file's JSON Schema."""
+    from reliax.config.reference import json_schema, reference_page
+
+    typer.echo((reference_page() if markdown else json_schema()).encode(), nl=False)

@@ -1,7 +1,10 @@
 """Where the lender's data is, and what its columns mean."""
 
 import codecs
+import re
 from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
@@ -23,7 +26,7 @@ class Feed(Section):
     connection: str | None = None
     """The Airflow connection that holds the table's address, in place of `url_env`."""
     date_format: str | None = None
-    """A strptime pattern such as `%d/%m/%Y`, for dates whose order is ambiguous."""
+    """A strptime pattern such as `%d/%m/%Y`, for dates whose order is ambiguous; or `serial`."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for numbers such as `1,234` that read both ways."""
     missing: tuple[str, ...] = ()
@@ -41,6 +44,17 @@ class Feed(Section):
         except LookupError:
             raise ValueError(f"{encoding!r} is not an encoding such as utf-8 or cp1252") from None
         return codecs.lookup(encoding).name
+
+    @field_validator("date_format")
+    @classmethod
+    def _spells_a_whole_date(cls, pattern: str | None) -> str | None:
+        if pattern is None or pattern == "serial":
+            return pattern
+        sample = datetime(2025, 11, 23, tzinfo=UTC)
+        with suppress(ValueError, re.error):
+            if datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():
+                return pattern
+        raise ValueError(f"{pattern!r} is not a pattern with a day, a month and a year, such as '%d/%m/%Y'")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.errors import FeedError
-from reliax.feeds.chunks import plain_array
 from reliax.feeds.values import Parsed, as_text, canonical, each_distinct, parse_categories
 
 _YES, _NO = {"1", "true", "t", "yes", "y"}, {"0", "false", "f", "no", "n"}
@@ -51,6 +50,15 @@ def count_words(cells: pa.Array, missing: Sequence[str] = ()) -> Counter[str]:
     for word, count in zip(counts.field(0).to_pylist(), counts.field(1).to_pylist(), strict=True):
         words[word.casefold()] += count
     return words
+
+
+def is_plain(question: Question, words: Counter[str], yes_value: str | None, no_value: str | None) -> bool:
+    """Whether a part of a file, with these words, is enough to settle their meanings."""
+    if yes_value is not None or no_value is not None:
+        return yes_value is not None and no_value is not None
+    return question.settings is None or (
+        words.keys() <= question.yes | question.no and bool(words.keys() & question.no)
+    )
 
 
 def settle(
@@ -119,12 +127,3 @@ def parse_answers(
         return Parsed(pa.array(answers, pa.bool_()), strange, why)
 
     return each_distinct(as_text(cells) if pa.types.is_nested(cells.type) else cells, parse)
-
-
-def parse_labels(cells: pa.Array | pa.ChunkedArray, origin: str, bad_value: str | None = None) -> pa.Array:
-    """A whole column of labels as int8, null where blank. A cell that is neither refuses it."""
-    cells = plain_array(cells)
-    parsed = parse_answers(cells, WENT_BAD, settle(WENT_BAD, count_words(cells), origin, bad_value))
-    if parsed.unreadable is not None:
-        raise FeedError(f"{origin} is neither bad nor repaid in {parsed.unreadable.sum():,} rows")
-    return parsed.values.cast(pa.int8())

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
@@ -88,7 +89,7 @@ def chunk_rows(columns: int) -> int:
 
 
 def row_too_long(origin: str) -> FeedError:
-    return FeedError(f"{origin} has a row over the limit of 1 MiB, or a quote that is not closed")
+    return FeedError(f"{origin} has a row over the limit of 1 MiB")
 
 
 def folded(title: str) -> str:
@@ -113,10 +114,14 @@ def from_objects(objects: Any) -> pa.Array:
     if isinstance(getattr(objects, "dtype", None), np.dtype):
         objects = objects.values
     try:
-        cells = pa.array(objects, from_pandas=True)
+        cells = plain_array(pa.array(objects, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):
         return _as_texts(objects)
-    return plain_array(cells)
+    # Arrow would give the first time's zone, or its lack of one, to the rest.
+    if pa.types.is_timestamp(cells.type) and getattr(objects, "dtype", object) == np.dtype(object):
+        zoned = {item.tzinfo is not None for item in objects if isinstance(item, datetime)}
+        return cells if len(zoned) == 1 else _as_texts(objects)
+    return cells
 
 
 def _as_texts(objects: Iterable[Any]) -> pa.Array:

@@ -1,9 +1,9 @@
 """CSV and its relatives. Every cell is read as text, so that nothing is guessed about its type."""
 
 import csv
-import re
-from collections import deque
+import io
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +11,32 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from reliax.errors import FeedError
-from reliax.feeds.chunks import MAX_ROW_BYTES, BrokenRow, Chunk, Request, chunk_rows, plain_array
+from reliax.feeds.chunks import (
+    MAX_ROW_BYTES,
+    BrokenRow,
+    Chunk,
+    Request,
+    chunk_rows,
+    plain_array,
+    row_too_long,
+)
 from reliax.feeds.layout import Layout, find_layout
-from reliax.feeds.sources import Source, open_bytes
+from reliax.feeds.sources import Source, cut_short, in_memory, open_bytes
 from reliax.feeds.values import text_bytes
+
+_USUAL_CELL_CHARACTERS = 6
+
+
+@dataclass(frozen=True)
+class _Block:
+    """Consecutive rows: those with the usual number of cells, and the others."""
+
+    table: pa.Table
+    ragged: Sequence[arrow_csv.InvalidRow]
+    has_quotes: bool
+
+    def __len__(self) -> int:
+        return len(self.table) + len(self.ragged)
 
 
 def column_names(source: Source, request: Request) -> list[str]:
@@ -24,80 +46,90 @@ def column_names(source: Source, request: Request) -> list[str]:
 def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
     layout = find_layout(source, request)
     positions = request.locate(layout.titles, source.name)
-    if not layout.has_rows:
-        return
-    ragged: deque[arrow_csv.InvalidRow] = deque()
+    next_row = layout.header_lines + 1
+    # Not Arrow's streaming reader: it reads ahead on a thread, which can hang a process that stops early.
+    with open_bytes(source) as stream:
+        lines = io.TextIOWrapper(stream, request.encoding, newline="")
+        for _ in range(layout.header_lines):
+            lines.readline()
+        while text := lines.read(chunk_rows(layout.width) * layout.width * _USUAL_CELL_CHARACTERS):
+            text += lines.readline(2 * MAX_ROW_BYTES)
+            _refuse_long_line(source, text)
+            limit = len(text) + MAX_ROW_BYTES
+            block, quote_is_open = _parse(text, layout)
+            while quote_is_open:
+                if len(text) > limit or not (rest := _to_closing_quote(lines)):
+                    raise cut_short(source, f"a quote in row {next_row + len(block) - 1} is not closed")
+                text += rest
+                block, quote_is_open = _parse(text, layout)
+            yield _chunk(source, layout, positions, block, next_row)
+            next_row += len(block)
+
+
+def _refuse_long_line(source: Source, text: str) -> None:
+    for end in range(MAX_ROW_BYTES, len(text), MAX_ROW_BYTES):
+        if all(text.find(mark, end - MAX_ROW_BYTES, end) < 0 for mark in "\n\r"):
+            raise row_too_long(source.name)
+
+
+def _to_closing_quote(lines: io.TextIOWrapper) -> str:
+    """Empty if there is none within a row's greatest length."""
+    text = ""
+    while len(text) < MAX_ROW_BYTES and (line := lines.readline(MAX_ROW_BYTES)):
+        text += line
+        if line.count('"') % 2:
+            return text
+    return ""
+
+
+def _parse(text: str, layout: Layout) -> tuple[_Block, bool]:
+    """The rows, and whether the text ends inside quotes."""
+    ragged: list[arrow_csv.InvalidRow] = []
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         ragged.append(row)
         return "skip"
 
+    # An empty line is added. It comes back as a row of its own unless a quote is still open.
+    content = in_memory([text.encode(), b"\n" if text.endswith("\n") else b"\n\n"])
     names = [str(position) for position in range(layout.width)]
-    next_row = layout.header_lines + 1
-    with open_bytes(source) as stream:
-        batches = arrow_csv.open_csv(
-            stream,
-            # One thread, since only then does Arrow number the ragged rows.
-            arrow_csv.ReadOptions(
-                use_threads=False,
-                block_size=MAX_ROW_BYTES,
-                skip_rows=layout.header_lines,
-                column_names=names,
-                encoding=request.encoding,
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=layout.separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=set_aside,
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        )
-        for table in _gathered(batches, chunk_rows(len(names))):
-            among: list[arrow_csv.InvalidRow] = []
-            while ragged and ragged[0].number <= next_row + len(table) + len(among):
-                among.append(ragged.popleft())
-            yield _chunk(source, layout, positions, table, among, next_row)
-            next_row += len(table) + len(among)
+    table = arrow_csv.read_csv(
+        content,
+        # One thread, since only then does Arrow number the ragged rows.
+        arrow_csv.ReadOptions(use_threads=False, block_size=content.size() + 1, column_names=names),
+        arrow_csv.ParseOptions(
+            delimiter=layout.separator,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    if (ragged and ragged[-1].number == len(table) + len(ragged)) or table[-1][-1].as_py():
+        return _Block(table, ragged, True), True
+    return _Block(table[:-1], ragged, '"' in text), False
 
 
-def _gathered(batches: arrow_csv.CSVStreamingReader, rows: int) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        if sum(map(len, held)) + len(batch) > rows or len(held) == 64:
-            yield pa.Table.from_batches(held, batches.schema)
-            held = []
-        held.append(batch)
-    yield pa.Table.from_batches(held, batches.schema)
-
-
-def _chunk(
-    source: Source,
-    layout: Layout,
-    positions: dict[str, int],
-    table: pa.Table,
-    ragged: Sequence[arrow_csv.InvalidRow],
-    first_row: int,
-) -> Chunk:
-    numbers = np.arange(first_row, first_row + len(table) + len(ragged))
+def _chunk(source: Source, layout: Layout, positions: dict[str, int], block: _Block, first_row: int) -> Chunk:
+    numbers = np.arange(first_row, first_row + len(block))
     broken = {
-        row.number: BrokenRow(
+        first_row + row.number - 1: BrokenRow(
             f"the row has {row.actual_columns} cells where the header has {layout.width}", row.text
         )
-        for row in ragged
+        for row in block.ragged
     }
-    if ragged:
-        table = _with_ragged_rows(table, ragged, layout, numbers)
+    table = _with_ragged_rows(block, layout) if block.ragged else block.table
     columns = [plain_array(column) for column in table.columns]
-    for position in positions.values():
-        if not text_bytes(columns[position]).isascii():
-            columns[position].validate(full=True)
-    _refuse_open_quote(source, layout, columns, numbers)
+    for position, column in enumerate(columns if block.has_quotes else ()):
+        content = text_bytes(column)
+        if b"\n" in content or b"\r" in content:
+            _refuse_swallowed_rows(source, layout, column, numbers)
+        if b'"' in content:
+            # Quotes after a space, and the ="007" with which exports keep a spreadsheet off their zeros.
+            columns[position] = pc.replace_substring_regex(column, r'^(?: +|=)"(.*)" *$', r"\1")
     for untitled in columns[len(layout.titles) :]:
         for at in np.flatnonzero(~_is_blank(untitled)):
-            text = layout.separator.join(
-                column.view(pa.binary())[at].as_py().decode(errors="replace") for column in columns
-            )
+            text = layout.separator.join(column[at].as_py() for column in columns)
             broken.setdefault(numbers[at], BrokenRow("the row has a cell beyond the header's last", text))
     cells = {name: columns[position] for name, position in positions.items()}
     if len(empty := _empty_rows(columns)):
@@ -107,17 +139,16 @@ def _chunk(
     return Chunk(cells, numbers, {place: broken[numbers[place]] for place in places})
 
 
-def _with_ragged_rows(
-    table: pa.Table, ragged: Sequence[arrow_csv.InvalidRow], layout: Layout, numbers: np.ndarray
-) -> pa.Table:
+def _with_ragged_rows(block: _Block, layout: Layout) -> pa.Table:
     """Puts them back in their places, so that each is quarantined under its likely id and day."""
-    width, separator = layout.width, layout.separator
-    rows = [_split(row.text, separator) + [""] * width for row in ragged]
+    width = layout.width
+    rows = [_split(row.text, layout.separator) + [""] * width for row in block.ragged]
     columns = [[cells[at] for cells in rows] for at in range(width - 1)]
-    columns.append([separator.join(cells[width - 1 :]).strip(separator) for cells in rows])
-    theirs = np.array([row.number for row in ragged])
-    order = np.argsort(np.concatenate([np.delete(numbers, theirs - numbers[0]), theirs]), kind="stable")
-    return pa.concat_tables([table, pa.table(columns, schema=table.schema)]).take(order)
+    # A row whose only content lies beyond the last column must not pass for an empty one.
+    columns.append([next(filter(None, cells[width - 1 :]), "") for cells in rows])
+    theirs = np.array([row.number - 1 for row in block.ragged])
+    order = np.argsort(np.concatenate([np.delete(np.arange(len(block)), theirs), theirs]), kind="stable")
+    return pa.concat_tables([block.table, pa.table(columns, schema=block.table.schema)]).take(order)
 
 
 def _is_blank(cells: pa.Array) -> np.ndarray:
@@ -134,16 +165,15 @@ def _empty_rows(columns: Sequence[pa.Array]) -> np.ndarray:
     return empty
 
 
-def _refuse_open_quote(source: Source, layout: Layout, columns: list[pa.Array], numbers: np.ndarray) -> None:
-    """A quote that is never closed swallows the rows after it, which would then go uncounted."""
-    separator = re.escape(layout.separator)
-    whole_row = rf"[\r\n]([^\r\n{separator}]*{separator}){{{min(len(columns) - 1, 50)}}}"
-    for column in columns:
-        content = text_bytes(column)
-        if b"\n" in content or b"\r" in content:
-            swallowed = pc.index(pc.match_substring_regex(column.view(pa.binary()), whole_row), True).as_py()
-            if swallowed >= 0:
-                raise FeedError(f"{source.name}, row {numbers[swallowed]}: a quote is not closed")
+def _refuse_swallowed_rows(source: Source, layout: Layout, column: pa.Array, numbers: np.ndarray) -> None:
+    """A stray quote swallows the rows up to the next one, which would then go uncounted."""
+    # A line with a row's worth of separators. In prose, a space follows each.
+    separator = f"\\x{ord(layout.separator):02x}"
+    cell = rf"([^\r\n {separator}][^\r\n{separator}]*)?{separator}"
+    whole_row = rf"[\r\n]({cell}){{{min(max(layout.width - 1, 1), 50)}}}"
+    swallowed = pc.index(pc.match_substring_regex(column, whole_row), True).as_py()
+    if swallowed >= 0:
+        raise FeedError(f"{source.name}: a quote in row {numbers[swallowed]} is not closed")
 
 
 def _split(text: str, separator: str) -> list[str]:

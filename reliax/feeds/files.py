@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from reliax.errors import FeedError
 from reliax.feeds import delimited, json_lines, parquet
-from reliax.feeds.chunks import Chunk, Request, row_too_long
+from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.sources import (
     ARRIVING_SECONDS,
     Source,
@@ -86,12 +86,14 @@ def _refuse_unfinished_line(source: Source, last: Chunk | None) -> None:
 
 @contextmanager
 def _reading(source: Source, request: Request) -> Iterator[None]:
-    with file_errors(source.name, str(source.location)):
+    with file_errors(source.name, bool(source.store)):
         try:
             yield
         except (FeedError, OSError, UnicodeError, pa.ArrowInvalid) as error:
             # Whatever is wrong with a file that is changing may mend itself.
             refuse_if_changed(source)
+            if isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data":
+                raise cut_short(source, "it ends in the middle of a character") from None
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise FeedError(
                     f"{source.name} is not {request.encoding.upper()} text; save it as UTF-8, "
@@ -99,6 +101,4 @@ def _reading(source: Source, request: Request) -> Iterator[None]:
                 ) from None
             if "Truncated compressed stream" in str(error):
                 raise cut_short(source, "its compressed stream stops early") from None
-            if "straddl" in str(error):
-                raise row_too_long(source.name) from None
             raise

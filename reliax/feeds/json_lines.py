@@ -22,7 +22,7 @@ from reliax.feeds.chunks import (
     plain_array,
     row_too_long,
 )
-from reliax.feeds.sources import Source, open_bytes
+from reliax.feeds.sources import Source, in_memory, open_bytes
 
 _BLOCK_BYTES = 32 << 20
 _SAMPLE_LINES = 100
@@ -95,7 +95,7 @@ def _regular(
             types[key] = pa.bool_() if isinstance(example, bool) else pa.string()
     try:
         table = arrow_json.read_json(
-            pa.BufferReader(b"".join(lines)),
+            in_memory([b"".join(lines)]),
             arrow_json.ReadOptions(block_size=2 * MAX_ROW_BYTES),
             arrow_json.ParseOptions(explicit_schema=pa.schema(types), unexpected_field_behavior="ignore"),
         )

@@ -23,7 +23,6 @@ class Layout:
     """The lines up to and including the header."""
     width: int
     """The cells in a row. It differs from the header's where only one of them ends in a separator."""
-    has_rows: bool
 
 
 @dataclass(frozen=True)
@@ -51,10 +50,9 @@ def find_layout(source: Source, request: Request) -> Layout:
         raise UnicodeError
     titles = [title.strip() for title in header.cells]
     body = [row for row in _rows(lines, header.separator) if row.last_line > header.last_line]
-    has_rows = len(head) == MAX_ROW_BYTES or len(text) > sum(map(len, lines[: header.last_line]))
     while titles and not titles[-1]:
         titles.pop()
-    return Layout(header.separator, titles, header.last_line, _width(header, len(titles), body), has_rows)
+    return Layout(header.separator, titles, header.last_line, _width(header, len(titles), body))
 
 
 def _rows(lines: Sequence[str], separator: str) -> Iterator[_Row]:
@@ -78,7 +76,7 @@ def _by_names(lines: Sequence[str], expected: set[str]) -> _Row | None:
         for row in _rows(lines, separator):
             if (known := _known(row, expected)) > most:
                 best, most = row, known
-            if 2 * known > len(expected) and len(row.cells) >= len(expected) == known:
+            if known == len(expected):
                 return row
     return best
 
@@ -101,7 +99,7 @@ def _by_shape(lines: Sequence[str]) -> _Row:
 def _headerless(source: Source, lines: Sequence[str], titles: Sequence[str]) -> Layout:
     for separator in _SEPARATORS:
         if any(len(row.cells) == len(titles) for row in _rows(lines, separator)):
-            return Layout(separator, titles, 0, len(titles), True)
+            return Layout(separator, titles, 0, len(titles))
     raise FeedError(f"{source.name} does not have the {len(titles)} columns that `header` lists")
 
 

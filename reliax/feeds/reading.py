@@ -12,7 +12,7 @@ import pyarrow as pa
 from reliax.config import Feed
 from reliax.errors import FeedError
 from reliax.feeds import files
-from reliax.feeds.answers import Question, count_words, parse_answers, prevails, settle
+from reliax.feeds.answers import Question, count_words, is_plain, parse_answers, prevails, settle
 from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.numbers import MarkCounts, count_marks, may_use_decimal_comma, parse_numbers
 from reliax.feeds.sources import Source
@@ -30,7 +30,7 @@ Scan = Callable[[Request], Iterator[Chunk]]
 
 
 def scan_of(source: Source, feed: Feed) -> Scan:
-    if source.location is not None:
+    if source.path is not None:
         return lambda request: files.read_chunks(
             source, replace(request, encoding=feed.encoding, header=feed.header)
         )
@@ -48,7 +48,7 @@ class Reading:
         self._scan, self._request = scan, request
         self._only_chunk: Chunk | None = None
         self._marks: dict[str, str] | None = None
-        self._day_first: dict[str, bool] = {}
+        self._day_first: dict[str, bool | None] = {}
         self._meanings: dict[str, dict[str, bool]] = {}
 
     def __iter__(self) -> Iterator[Chunk]:
@@ -69,7 +69,7 @@ class Reading:
     def times(self, chunk: Chunk, name: str, zone: ZoneInfo) -> Parsed:
         """A row cannot do without its time, so a blank one is unreadable too."""
 
-        def day_first() -> bool:
+        def day_first() -> bool | None:
             if name not in self._day_first:
                 self._day_first[name] = self._settle_order(name)
             return self._day_first[name]
@@ -89,10 +89,9 @@ class Reading:
     ) -> Parsed:
         missing = [*self.feed.missing, *missing]
         if name not in self._meanings:
-            words: Counter[str] = Counter()
-            if question.settings and not (yes and no):
-                for cells in self._survey([name]):
-                    words += count_words(cells[name], missing)
+            words = count_words(chunk.cells[name], missing)
+            if not is_plain(question, words, yes, no):
+                words = sum((count_words(cells[name], missing) for cells in self._survey([name])), Counter())
             self._meanings[name] = settle(question, words, f"{self.origin}: {name!r}", yes, no)
         return parse_answers(chunk.cells[name], question, self._meanings[name], missing)
 
@@ -120,21 +119,21 @@ class Reading:
         request = replace(self._request, required=dict.fromkeys(names, ""), optional=(), landmarks=landmarks)
         return (chunk.cells for chunk in self._scan(request))
 
-    def _settle_order(self, name: str) -> bool:
+    def _settle_order(self, name: str) -> bool | None:
         date_format = self.feed.date_format or ""
         if "%d" in date_format and "%m" in date_format and not date_format.startswith("%Y"):
             return date_format.index("%d") < date_format.index("%m")
         counts = sum((count_orders(cells[name]) for cells in self._survey([name])), OrderCounts())
-        # One mistyped date must not settle the order of thousands.
         proven = counts.day_first + counts.month_first
-        if prevails(counts.both_ways, 5 * proven) or (
-            counts.day_first and counts.month_first and counts.both_ways
-        ):
+        # One mistyped date must not settle the order of hundreds.
+        if not (counts.day_first and counts.month_first) and counts.both_ways < 100 * proven:
+            return counts.day_first > 0
+        if 2 * counts.both_ways > counts.cells:
             raise FeedError(
                 f"{self.origin}: the dates in {name!r} could be day first or month first; "
                 f"set `{self.prefix}date_format`, such as '%d/%m/%Y' or '%m/%d/%Y'"
             )
-        return counts.day_first >= counts.month_first
+        return None
 
     def _settle_marks(self, chunk: Chunk, started: bool) -> None:
         """Until a comma turns up in a number, the point is the decimal mark."""

@@ -4,9 +4,9 @@ import glob
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -25,7 +25,9 @@ _UNFINISHED = re.compile(
     r"|(~|\.(tmp|temp|part|partial|filepart|crdownload|swp|lock|crc|_COPYING_))$",
     re.IGNORECASE,
 )
-_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "updated", "created")
+# Each store has its own names for these.
+_TIME_KEYS = ("mtime", "LastModified", "last_modified", "updated", "created")
+_VERSION_KEYS = ("ETag", "etag", "generation", "CRC", *_TIME_KEYS)
 
 
 class StillWriting(FeedError):
@@ -38,8 +40,10 @@ class Source:
 
     name: str
     version: str | None
-    location: str | None = field(default=None, repr=False, compare=False)
-    """A file's path or URL, which may hold credentials. A table has none."""
+    path: str | None = field(default=None, repr=False, compare=False)
+    """Where the file is. A table has none."""
+    store: str | None = field(default=None, repr=False, compare=False)
+    """For a file that is not local, an fsspec URL of its store. It may hold credentials."""
     days: tuple[date, date] | None = None
     """The first and last business day to read from a table."""
 
@@ -48,18 +52,18 @@ def list_sources(monitor: Monitor, feed: Feed, day: date | None = None) -> list[
     if feed.path is None:
         days = (day - timedelta(feed.late_days), day) if day and isinstance(feed, Decisions) else None
         return [Source(str(feed.table), None, days=days)]
-    with file_errors(_without_credentials(feed.path), feed.path):
+    with file_errors(_without_credentials(feed.path), "://" in feed.path):
         found = _remote_files(feed.path) if "://" in feed.path else _local_files(monitor, feed.path)
         return sorted((source for source in found if _is_data(source.name)), key=lambda source: source.name)
 
 
 def file_source(path: str | Path) -> Source:
     location = str(path)
-    name = _without_credentials(location)
+    name, store = _without_credentials(location), location if "://" in location else None
     if Path(location).is_dir():
         raise FeedError(f"{name} is a folder; name one file")
-    with file_errors(name, location):
-        return Source(name, _version(_stat(location)), location)
+    with file_errors(name, bool(store)):
+        return _stamped(Source(name, None, _filesystem(store)[1] if store else location, store))
 
 
 def suffix(source: Source) -> str:
@@ -75,27 +79,34 @@ def codec(source: Source) -> str | None:
 @contextmanager
 def open_bytes(source: Source) -> Iterator[pa.NativeFile]:
     """The file's bytes, decompressed."""
-    location = str(source.location)
-    if "://" in location:
-        filesystem, path = _filesystem(location)
-        stream = pa.PythonFile(filesystem.open(path, "rb"), mode="r")
+    if source.store:
+        # An archive's files close with their filesystem, so it is held until the end.
+        filesystem, _ = _filesystem(source.store)
+        stream = pa.PythonFile(filesystem.open(source.path, "rb"), mode="r")
     else:
-        stream = pa.OSFile(location)
+        stream = pa.OSFile(source.path)
     with stream:
         yield pa.CompressedInputStream(stream, codec(source)) if codec(source) else stream
 
 
+def in_memory(parts: Iterable[bytes]) -> pa.NativeFile:
+    """A copy that Arrow owns, so that its threads never wait for Python's lock, even as Python exits."""
+    sink = pa.BufferOutputStream()
+    sink.writelines(parts)
+    return pa.BufferReader(sink.getvalue())
+
+
 def age(source: Source) -> float:
     """Seconds since the file last changed. Infinite where its store does not say."""
-    details = _stat(str(source.location))
-    changed = next((details[key] for key in _VERSION_KEYS[3:] if details.get(key)), 0)
+    details = _stat(source)
+    changed = next((details[key] for key in _TIME_KEYS if details.get(key)), 0)
     if hasattr(changed, "timestamp"):
         changed = changed.timestamp()
     return abs(time.time() - changed) if isinstance(changed, int | float) else float("inf")
 
 
 def refuse_if_changed(source: Source) -> None:
-    if _version(_stat(str(source.location))) != source.version:
+    if _version(_stat(source)) != source.version:
         raise StillWriting(f"{source.name} is still being written: it changed while it was read")
 
 
@@ -106,7 +117,7 @@ def cut_short(source: Source, sign: str) -> FeedError:
 
 
 @contextmanager
-def file_errors(name: str, location: str) -> Iterator[None]:
+def file_errors(name: str, remote: bool) -> Iterator[None]:
     """A store's own message may quote a signed URL or a cell, so only its kind is passed on."""
     try:
         yield
@@ -117,10 +128,11 @@ def file_errors(name: str, location: str) -> Iterator[None]:
     except ImportError as error:
         raise FeedError(f"{name} needs a package that is not installed: {error}") from None
     except Exception as error:
-        if not isinstance(error, OSError | pa.ArrowException) and "://" not in location:
+        if not isinstance(error, OSError | pa.ArrowException) and not remote:
             raise
         number = getattr(error, "errno", None)
-        cause = os.strerror(number) if number else type(error).__name__
+        unexplained = type(error).__name__ if remote else "it is damaged, or not what its name says"
+        cause = os.strerror(number) if number else unexplained
         raise FeedError(f"{name} cannot be read: {cause}") from None
 
 
@@ -133,25 +145,19 @@ def _local_files(monitor: Monitor, pattern: str) -> Iterator[Source]:
         pattern = glob.escape(pattern)
     for name in glob.iglob(pattern, root_dir=folder, recursive=True):  # noqa: PTH207
         path = folder / name
-        if path.is_file():
-            yield Source(Path(name).as_posix(), _version(_stat(str(path))), str(path))
+        # A writer may rename its temporary file at any moment.
+        with suppress(FileNotFoundError):
+            if path.is_file():
+                yield _stamped(Source(Path(name).as_posix(), None, str(path)))
 
 
 def _remote_files(url: str) -> Iterator[Source]:
     filesystem, pattern = _filesystem(url)
     if not glob.has_magic(pattern) and filesystem.isdir(pattern):
         pattern = f"{pattern.rstrip('/')}/**"
-    # The filesystem's own names drop the host and login, so each file's URL is built on the feed's.
-    fixed = re.split(r"[*?\[]", pattern)[0].rpartition("/")[0]
-    address, mark, query = url.partition("?") if re.search(r"\?\w+=", url) else (url, "", "")
-    root = address[: address.rindex(fixed.lstrip("/")) + len(fixed.lstrip("/"))] if fixed.strip("/") else None
     for path, details in filesystem.glob(pattern, detail=True).items():
         if details["type"] == "file":
-            rest = path[len(fixed) :]
-            location = (
-                (root + rest if root else address.rpartition("/")[0] + "/" + rest.lstrip("/")) + mark + query
-            )
-            yield Source(_without_credentials(location), _version(_stat(location)), location)
+            yield _stamped(Source(_without_credentials(filesystem.unstrip_protocol(path)), None, path, url))
 
 
 def _filesystem(url: str) -> tuple[Any, str]:
@@ -165,11 +171,14 @@ def _filesystem(url: str) -> tuple[Any, str]:
     return filesystem, path
 
 
-def _stat(location: str) -> dict[str, Any]:
-    if "://" in location:
-        filesystem, path = _filesystem(location)
-        return dict(filesystem.info(path))
-    status = Path(location).stat()
+def _stamped(source: Source) -> Source:
+    return replace(source, version=_version(_stat(source)))
+
+
+def _stat(source: Source) -> dict[str, Any]:
+    if source.store:
+        return dict(_filesystem(source.store)[0].info(source.path))
+    status = Path(str(source.path)).stat()
     return {"size": status.st_size, "mtime": status.st_mtime}
 
 
@@ -178,7 +187,7 @@ def _version(details: dict[str, Any]) -> str:
 
 
 def _without_credentials(location: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@|\?\w+=.*", "", location) if "://" in location else location
+    return re.sub(r"(?<=://)([^/]*|[^/]*:.*)@|\?\w+=.*", "", location) if "://" in location else location
 
 
 def _is_data(name: str) -> bool:

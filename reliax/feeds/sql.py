@@ -1,11 +1,13 @@
 """A table or view in the lender's own database. It is only ever read."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import sqlalchemy as sa
@@ -78,13 +80,23 @@ def _connected(source: Source, feed: Feed) -> Iterator[sa.Connection]:
 
 
 def _address(feed: Feed) -> sa.URL:
+    if feed.url_env and not feed.url_env.isidentifier():
+        raise ConfigError("`url_env` must be the name of an environment variable, not the URL itself")
     text = connection_uri(feed.connection) if feed.connection else os.environ.get(str(feed.url_env))
     if not text:
-        raise ConfigError("the environment variable that `url_env` names is not set")
+        raise ConfigError(f"{feed.url_env}, which `url_env` names, is not set")
     try:
-        url = sa.make_url(text)
+        url = _from_airflow(text) if feed.connection else sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         raise ConfigError(f"{feed.connection or feed.url_env} does not hold a database URL") from None
-    if url.drivername in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg")
-    return url
+    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+
+
+def _from_airflow(uri: str) -> sa.URL:
+    """Airflow quotes the host, keeps a SQLite file's path there, and may pack the options as JSON."""
+    url = sa.make_url(uri)
+    host = unquote(url.host or "")
+    if url.drivername == "sqlite":
+        return sa.URL.create("sqlite", database=host or url.database)
+    options = json.loads(str(url.query["__extra__"])) if "__extra__" in url.query else url.query
+    return url.set(host=host or None, query={name: str(value) for name, value in options.items()})

@@ -15,11 +15,12 @@ from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.reading import Reading, scan_of
 from reliax.feeds.sources import file_source
 from reliax.feeds.times import INSTANT
-from reliax.feeds.values import Parsed, parse_categories
+from reliax.feeds.values import Parsed, parse_categories, parse_ids
 
 
-def column_names(path: str | Path, header: Sequence[str] | None = None) -> list[str]:
-    return files.column_names(file_source(path), Request({}, header=header or ()))
+def column_names(path: str | Path, landmarks: Sequence[str] = (), encoding: str = "utf-8") -> list[str]:
+    """`landmarks` are names that the header should hold, to tell it from the rows above it."""
+    return files.column_names(file_source(path), Request({}, landmarks=landmarks, encoding=encoding))
 
 
 def read_table(
@@ -28,14 +29,16 @@ def read_table(
     text: Sequence[str] = (),
     times: Sequence[str] = (),
     *,
+    ids: Sequence[str] = (),
     header: Sequence[str] | None = None,
     missing: Sequence[str] = (),
     decimal: Literal[".", ","] | None = None,
     date_format: str | None = None,
+    encoding: str = "utf-8",
 ) -> pa.Table:
     """The columns as float64, strings and UTC instants. A cell that does not parse refuses the file.
 
-    Blank numbers and texts are null. The keywords are a feed's settings of the same names.
+    Blank numbers, texts and ids are null. The other keywords are a feed's settings of the same names.
     """
     source = file_source(path)
     feed = Feed(
@@ -44,8 +47,9 @@ def read_table(
         missing=tuple(missing),
         decimal=decimal,
         date_format=date_format,
+        encoding=encoding,
     )
-    request = Request(dict.fromkeys([*numeric, *text, *times], ""), numeric=numeric)
+    request = Request(dict.fromkeys([*numeric, *text, *times, *ids], ""), numeric=numeric)
     reading = Reading(source.name, scan_of(source, feed), request, feed, "")
 
     def parse(chunk: Chunk, name: str) -> Parsed:
@@ -53,6 +57,8 @@ def read_table(
             return reading.numbers(chunk, name)
         if name in times:
             return reading.times(chunk, name, ZoneInfo("UTC"))
+        if name in ids:
+            return parse_ids(chunk.cells[name])
         return parse_categories(chunk.cells[name], missing)
 
     types = dict.fromkeys(times, INSTANT) | dict.fromkeys(numeric, pa.float64())

@@ -49,12 +49,14 @@ class OrderCounts:
     day_first: int = 0
     month_first: int = 0
     both_ways: int = 0
+    cells: int = 0
 
     def __add__(self, other: "OrderCounts") -> "OrderCounts":
         return OrderCounts(
             self.day_first + other.day_first,
             self.month_first + other.month_first,
             self.both_ways + other.both_ways,
+            self.cells + other.cells,
         )
 
 
@@ -76,21 +78,22 @@ def count_orders(cells: pa.Array) -> OrderCounts:
     parts = pc.extract_regex(filled_text(cells), f"^{_YEAR_LAST}").drop_null()
     first, second = _integers(parts, "day"), _integers(parts, "month")
     return OrderCounts(
-        int(((first > 12) & (second <= 12)).sum()),
-        int(((second > 12) & (first <= 12)).sum()),
+        int(((first > 12) & (first <= 31) & (second <= 12)).sum()),
+        int(((second > 12) & (second <= 31) & (first <= 12)).sum()),
         int(((first <= 12) & (second <= 12) & (first != second)).sum()),
+        len(cells),
     )
 
 
 def parse_times(
     cells: pa.Array,
     zone: ZoneInfo,
-    day_first: Callable[[], bool],
+    day_first: Callable[[], bool | None],
     date_format: str | None = None,
     missing: Sequence[str] = (),
     prefix: str = "",
 ) -> Parsed:
-    """As instants. `day_first` is asked only if a date is written with its year last.
+    """As instants. `day_first` is asked only if a date has its year last, and may not know.
 
     A time with no offset is in `zone`. In the hour that repeats it is the first of the two, and in the
     hour that is skipped it is read by the clock from before the change.
@@ -145,18 +148,20 @@ def _cast_iso(text: pa.Array) -> pa.Array:
     return text
 
 
-def _read_text(text: pa.Array, date_format: str | None, day_first: Callable[[], bool]) -> _Readings:
+def _read_text(text: pa.Array, date_format: str | None, day_first: Callable[[], bool | None]) -> _Readings:
     encoded = text.fill_null("").dictionary_encode()
     distinct = encoded.dictionary
     readings = _Readings(len(distinct))
-    if date_format and not _USUAL_FORMAT.fullmatch(date_format):
+    if date_format == "serial":
+        _read_serials(distinct, readings)
+    elif date_format and not _USUAL_FORMAT.fullmatch(date_format):
         _read_by_format(distinct, date_format, readings)
     for form in _DATES:
         waiting = np.flatnonzero(~readings.known)
         parts = pc.extract_regex(distinct.take(waiting), f"(?i)^{form}{_CLOCK}")
         if parts.null_count < len(parts):
-            swapped = form is _YEAR_LAST and not day_first()
-            _read_parts(parts.drop_null(), waiting[flags(parts.is_valid())], swapped, readings)
+            order = day_first() if form is _YEAR_LAST else True
+            _read_parts(parts.drop_null(), waiting[flags(parts.is_valid())], order, readings)
     # Unix time, which from 2001 to 2033 starts with a 1 and shows its unit by its length.
     unix = ~readings.known & flags(pc.match_substring_regex(distinct, r"^1\d{9}(\d{3}|\d{6}|\d{9})?$"))
     digits = pc.utf8_slice_codeunits(pc.utf8_rpad(distinct.filter(unix), 16, "0"), 0, 16)
@@ -167,22 +172,35 @@ def _read_text(text: pa.Array, date_format: str | None, day_first: Callable[[], 
     return readings
 
 
+def _read_serials(distinct: pa.Array, readings: _Readings) -> None:
+    """A spreadsheet's days since 30 December 1899, to the second."""
+    serial = flags(pc.match_substring_regex(distinct, r"^\d{5}([.,]\d+)?$"))
+    days = pc.replace_substring(distinct.filter(serial), ",", ".").cast(pa.float64()).to_numpy() - 25_569
+    readings.set(serial, np.rint(days * 86_400).astype(np.int64) * _SECOND, False)
+
+
 def _read_by_format(distinct: pa.Array, date_format: str, readings: _Readings) -> None:
     # Arrow's own strptime would take 31 February for 3 March.
     for position, text in enumerate(distinct.to_pylist()):
-        with suppress(ValueError):
+        with suppress(ValueError, OverflowError):
             moment = datetime.strptime(text, date_format)
             clock = moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or timedelta())
             readings.set(position, clock // _MICROSECOND, moment.tzinfo is not None)
 
 
-def _read_parts(parts: pa.StructArray, where: np.ndarray, swapped: bool, readings: _Readings) -> None:
+def _read_parts(
+    parts: pa.StructArray, where: np.ndarray, day_first: bool | None, readings: _Readings
+) -> None:
     year, day, hour, minute, second, offset_hours, offset_minutes = (
         _integers(parts, name)
         for name in ("year", "day", "hour", "minute", "second", "offset_hours", "offset_minutes")
     )
     month = _months(parts)
-    if swapped:
+    if day_first is None:
+        # Only a date that reads one way can be read.
+        day, month = np.maximum(day, month), np.minimum(day, month)
+        month = np.where((day > 12) | (day == month), month, 0)
+    elif not day_first:
         day, month = month, day
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     first, following = (start.astype("datetime64[D]").astype(np.int64) for start in (months, months + 1))

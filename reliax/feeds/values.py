@@ -85,7 +85,7 @@ def canonical(text: str) -> str:
 
 
 def parse_categories(cells: pa.Array, missing: Sequence[str] = ()) -> Parsed:
-    blank = {"", *map(canonical, missing)}
+    blank = {"", "NaN", "nan", *map(canonical, missing)}
 
     def parse(distinct: pa.Array) -> Parsed:
         texts = [canonical(text or "") for text in as_text(distinct).to_pylist()]

@@ -1,0 +1,135 @@
+import json
+import uuid
+from datetime import date
+from urllib.parse import quote, urlencode
+
+import pytest
+import sqlalchemy as sa
+
+from reliax.columns import PROVENANCE
+from reliax.errors import ConfigError, FeedError
+from reliax.feeds.decisions import decision_days
+from reliax.feeds.outcomes import read_outcomes
+from reliax.feeds.sources import list_sources
+
+TABLE = 'Decisions"; drop table x --'
+QUOTED = '"Decisions""; drop table x --"'
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path, monkeypatch):
+    """Runs statements on the lender's database, whose address is in LENDER_URL."""
+    sqlite = request.param == "sqlite"
+    url = f"sqlite:///{tmp_path / 'lender.db'}" if sqlite else request.getfixturevalue("postgres_url")
+    monkeypatch.setenv("LENDER_URL", url)
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
+
+    def run(*statements):
+        with engine.begin() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+    run.url = engine.url
+    return run
+
+
+def fill(database, time_type, times):
+    values = ", ".join(f"({number}, {time}, 0.1, 1200.50, 1)" for number, time in enumerate(times))
+    database(
+        f'create table {QUOTED} ("ID" bigint, "at" {time_type}, pd real, income numeric, product float)',
+        f"insert into {QUOTED} values {values}",
+    )
+
+
+def read(lender, day=date(2025, 3, 14), **settings):
+    monitor = lender.monitor(**{"table": TABLE, "url_env": "LENDER_URL"} | settings)
+    [source] = list_sources(monitor, monitor.decisions, day)
+    return lender.rows(monitor, source), decision_days(monitor, source)
+
+
+def test_a_table_reads_as_a_file_of_the_same_values(lender, database):
+    fill(database, "timestamp", ["'2025-03-14 10:00:00'"])
+    rows, _ = read(lender, timezone="Asia/Tokyo")
+    file = lender.read(lender.header + "0,2025-03-14 10:00,0.1,1200.5,1\n", timezone="Asia/Tokyo")
+    assert rows.drop_columns(list(PROVENANCE)).equals(file.drop_columns(list(PROVENANCE)))
+
+
+@pytest.mark.parametrize("time_type", ["timestamptz", "text"])
+def test_a_run_reads_its_day_the_late_days_and_undated_rows(lender, database, time_type):
+    times = [
+        "2020-01-01T00:00Z",
+        "2025-03-11T14:59Z",
+        "2025-03-11T15:00Z",
+        "2025-03-14T14:59Z",
+        "2025-03-14T15:00Z",
+    ]
+    fill(database, time_type, [*map(repr, times), "null"])
+    rows, days = read(lender, timezone="Asia/Tokyo", late_days=2)
+    assert sorted(rows["decision_id"].to_pylist()) == ["2", "3", "5"]
+    assert days == {date(2025, 3, 12): 1, date(2025, 3, 14): 1, None: 1}
+
+
+def test_dates_as_text_that_does_not_sort_are_still_found(lender, database):
+    fill(database, "text", ["'14/03/2025'", "'14/03/2024'"])
+    assert read(lender)[1] == {date(2025, 3, 14): 1}
+
+
+def test_an_outcomes_view_is_read_whole(lender, database):
+    database("create view results as select '007' as id, 30 as days, true as bad")
+    monitor = lender.monitor(outcomes={"path": None, "table": "results", "url_env": "LENDER_URL"})
+    [source] = list_sources(monitor, monitor.outcomes, date(2025, 3, 14))
+    [rows] = read_outcomes(monitor, source)
+    assert source.version is None
+    assert rows.select(range(3)).to_pylist() == [{"decision_id": "007", "horizon_days": 30, "label": 1}]
+
+
+def test_an_airflow_connection_gives_the_address(lender, database, monkeypatch):
+    fill(database, "date", ["'2025-03-14'"])
+    url = database.url
+    if url.get_backend_name() == "sqlite":
+        uri = f"sqlite://{quote(url.database, safe='')}"
+    else:
+        options = urlencode({"__extra__": json.dumps({"connect_timeout": 10, **url.query})})
+        address = url.set(drivername="postgres", query={}).render_as_string(hide_password=False)
+        uri = f"{address}?{options}"
+    monkeypatch.setenv("AIRFLOW_CONN_LENDER", uri)
+    assert len(read(lender, url_env=None, connection="lender")[0]) == 1
+
+
+def test_postgresql_types_are_read_as_their_text(lender, postgres_url, monkeypatch):
+    monkeypatch.setenv("LENDER_URL", postgres_url)
+    key = str(uuid.uuid4())
+    with sa.create_engine(postgres_url, poolclass=sa.NullPool).begin() as connection:
+        connection.exec_driver_sql(
+            "create schema risk; create table risk.scored as "
+            f"select '{key}'::uuid as id, date '2025-03-14' as at, "
+            "0.1 as pd, 'NaN'::numeric as income, 'card'::char(9) as product, array['R1', 'R2'] as why"
+        )
+    [row] = read(lender, table="risk.scored", reason_codes="why")[0].to_pylist()
+    assert (row["decision_id"], row["field:income"], row["field:product"]) == (key, None, "card")
+    assert json.loads(row["reason_codes"]) == ["R1", "R2"]
+
+
+def test_a_missing_table_or_column_is_named(lender, database):
+    fill(database, "date", ["null"])
+    with pytest.raises(FeedError, match="absent does not exist"):
+        read(lender, table="absent")
+    with pytest.raises(FeedError, match=r"no column 'grade' \(set in `decisions.segment`"):
+        read(lender, segment="grade")
+
+
+def test_a_missing_sqlite_file_is_not_created(lender, monkeypatch):
+    monkeypatch.setenv("LENDER_URL", f"sqlite:///{lender.folder / 'absent.db'}")
+    with pytest.raises(FeedError, match="no SQLite file"):
+        read(lender)
+    assert not (lender.folder / "absent.db").exists()
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://reader:s3cret@/loans?host={folder}", "s3cret", "unheard://reader:s3cret@/loans", ""]
+)
+def test_an_address_that_fails_is_not_quoted(lender, monkeypatch, url):
+    monkeypatch.setenv("LENDER_URL", url.format(folder=lender.folder))
+    with pytest.raises((FeedError, ConfigError), match=r"LENDER_URL|driver") as refusal:
+        read(lender)
+    assert "s3cret" not in str(refusal.value)
