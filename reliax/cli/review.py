@@ -1,3 +1,128 @@
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal
+
 import typer
 
+from reliax.cli.options import AsJson, By, MonitorFile, parse_day
+from reliax.cli.terminal import console, print_json, print_table
+from reliax.config import load_monitor
+from reliax.errors import ReliaxError
+
 commands = typer.Typer()
+
+_SHOWN = 20
+
+
+@commands.command()
+def queue(
+    file: MonitorFile,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help=f"The most rows. Default: {_SHOWN} shown, or all written.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Write the queue, with an `answer` column to fill."),
+    ] = None,
+) -> None:
+    """Show the decisions that wait for a person, in gate mode."""
+    from reliax.warehouse import reviews
+    from reliax.warehouse.database import reading
+
+    monitor = load_monitor(file)
+    with reading() as connection:
+        rows = reviews.queue(connection, monitor.name, limit if out else limit or _SHOWN)
+    if not rows:
+        observing = " The policy is in observe mode." if monitor.policy.mode == "observe" else ""
+        console.print(f"Nothing waits for a person.{observing}")
+    elif out:
+        import pyarrow as pa
+
+        from reliax.reports.spreadsheet import write_csv
+
+        try:
+            # Reviewers type their answers into this file, so it is never overwritten.
+            out.touch(mode=0o600, exist_ok=False)
+            write_csv(pa.Table.from_pylist([row | {"answer": None, "reviewer": None} for row in rows]), out)
+        except OSError as error:
+            raise ReliaxError(f"cannot write {out}: {error.strerror}") from None
+        console.print(f"Wrote {len(rows):,} decisions to {out}.")
+    else:
+        # Lines and not a table, which would fold an id that has to be copied.
+        width = max(len(row["reference"]) for row in rows)
+        for row in rows:
+            model = row["model_answer"] and f". The model: {row['model_answer']}, score {row['score']:.4g}"
+            console.print(f"{row['reference']:<{width}}  {row['route']:<10}  {row['reason']}{model or ''}")
+
+
+@commands.command()
+def review(
+    file: MonitorFile,
+    by: By,
+    decision_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The decision.")] = None,
+    answer: Annotated[str | None, typer.Argument(metavar="[ANSWER]", help="approve or decline.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Many decisions: `decision_id` and `answer`.")
+    ] = None,
+    revision: Annotated[int | None, typer.Option(help="Refuse unless this is the current revision.")] = None,
+    reason: Annotated[str | None, typer.Option(help="Why. It is recorded.")] = None,
+    correct: Annotated[bool, typer.Option("--correct", help="Replace an answer that was released.")] = False,
+) -> None:
+    """Record what a reviewer decided, which releases the decision."""
+    from reliax.jobs.review import Review, read_reviews, record_reviews
+
+    monitor = load_monitor(file)
+    if data and decision_id is None and revision is None:
+        asked = read_reviews(data, by)
+    elif decision_id and answer and not data:
+        asked = [Review(decision_id, answer, by, revision)]
+    else:
+        raise ReliaxError("give either an ID and `approve` or `decline`, or --data FILE")
+    recorded = record_reviews(monitor, asked, by, reason, correct)
+    console.print(
+        f"{recorded.new:,} recorded, {recorded.already_recorded:,} already released with that answer."
+    )
+
+
+@commands.command()
+def overrides(
+    file: MonitorFile,
+    per: Annotated[Literal["route", "reason", "reviewer"], typer.Option(help="How to group.")] = "route",
+    since: Annotated[
+        date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The first business day.")
+    ] = None,
+    until: Annotated[
+        date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The last day, included.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Report how often reviewers differ from the model and from the lender's own decision."""
+    from reliax.warehouse.database import reading
+    from reliax.warehouse.overrides import count_overrides
+
+    monitor = load_monitor(file)
+    with reading() as connection:
+        found = count_overrides(connection, monitor.name, per, since, until)
+    if as_json:
+        print_json([asdict(o) | {"model_rate": o.model_rate, "lender_rate": o.lender_rate} for o in found])
+    elif not found:
+        console.print("No reviews stand for those days.")
+    else:
+        print_table(
+            (per.capitalize(), "Reviewed", "Approved", "Overrode the model", "Overrode the lender"),
+            (
+                (
+                    o.group,
+                    f"{o.reviewed:,}",
+                    f"{o.approved:,}",
+                    _rate(o.model_rate, o.against_model),
+                    _rate(o.lender_rate, o.against_lender),
+                )
+                for o in found
+            ),
+        )
+
+
+def _rate(rate: float | None, count: int) -> str:
+    return "n/a" if rate is None else f"{rate:.1%} ({count:,})"

@@ -2,6 +2,7 @@
 
 import sqlalchemy as sa
 
+from reliax.warehouse import gate_views
 from reliax.warehouse.schema.evidence import verdicts
 
 _DECIDED_AT = {
@@ -27,6 +28,7 @@ def definitions(dialect: str) -> dict[str, str]:
         "current_batches": f"SELECT b.* FROM batches b WHERE NOT {voided}",
         "evidence_history": f"{evidence}, {voided} AS voided FROM batches b {joins}",
         "evidence": f"{evidence} FROM current_batches b {joins}",
+        **gate_views.definitions(dialect),
     }
 
 

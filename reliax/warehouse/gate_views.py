@@ -1,0 +1,97 @@
+"""The views of gate mode. Each live decision is in either `released` or `review_queue`."""
+
+_SETTING = {
+    "postgresql": "CAST(CAST(p.settings AS JSON) ->> '{}' AS DOUBLE PRECISION)",
+    "sqlite": "json_extract(p.settings, '$.{}')",
+}
+_DAY_OF = {"postgresql": "CAST({} AT TIME ZONE 'UTC' AS DATE)", "sqlite": "date({})"}
+
+# What a REVIEW row shows. Each of these tells the model's answer, or helps to, so a BLOCK row shows none.
+_REVEALING = (
+    "model_answer",
+    "lender_decision",
+    "score",
+    "prediction_set",
+    "bracket_low",
+    "bracket_high",
+    "reason_codes",
+    "priority",
+)
+_OF_A_RECORD = ("revision", "decided_at", "segment", "distance", "input_p_value", "answer", *_REVEALING)
+
+
+def definitions(dialect: str) -> dict[str, str]:
+    undecided = """NOT EXISTS (SELECT 1 FROM current_reviews w
+        WHERE w.monitor = g.monitor AND w.reference = g.reference)"""
+    shown = ", ".join(f"CASE WHEN g.route = 'REVIEW' THEN g.{name} END AS {name}" for name in _REVEALING)
+    # A place in the queue would give the signal away too, so BLOCK rows go by age alone.
+    order = """g.route = 'REVIEW', CASE WHEN g.route = 'REVIEW' THEN g.priority ELSE 0 END DESC,
+        g.batch, g.decided_at NULLS FIRST, g.reference"""
+    return {
+        "gated": f"{_records(dialect)} UNION ALL {_quarantined(dialect)}",
+        "current_reviews": """
+            SELECT w.*, a.recorded_at AS reviewed_at FROM reviews w
+            JOIN audit_log a ON a.monitor = w.monitor AND a.sequence = w.sequence
+            JOIN current_batches b ON b.monitor = w.monitor AND b.batch = w.batch
+            WHERE NOT EXISTS (SELECT 1 FROM reviews later
+                WHERE later.monitor = w.monitor AND later.reference = w.reference
+                AND later.sequence > w.sequence)""",
+        "released": f"""
+            SELECT g.monitor, g.decision_id, g.revision, g.batch, g.decision_date, g.route, g.reason,
+                g.answer, CAST(NULL AS TEXT) AS reviewer, g.scored_at AS released_at
+            FROM gated g WHERE g.route = 'ALLOW' AND {undecided}
+            UNION ALL
+            SELECT monitor, decision_id, revision, batch, decision_date, route, reason,
+                answer, reviewer, reviewed_at
+            FROM current_reviews""",
+        "review_queue": f"""
+            SELECT g.monitor, ROW_NUMBER() OVER (PARTITION BY g.monitor ORDER BY {order}) AS place,
+                g.decision_id, g.reference, g.revision, g.batch, g.decision_date, g.decided_at, g.route,
+                g.reason, g.segment, g.distance, g.input_p_value, {shown}, g.source_file, g.source_row
+            FROM gated g WHERE g.route <> 'ALLOW' AND {undecided}
+            ORDER BY g.monitor, place""",
+    }
+
+
+def _records(dialect: str) -> str:
+    margin, loss = (_SETTING[dialect].format(name) for name in ("margin", "loss"))
+    computed = {
+        "model_answer": f"""CASE WHEN e.score < COALESCE({margin} / ({margin} + {loss}), 0.5)
+            THEN 'approve' ELSE 'decline' END""",
+        "priority": "COALESCE(e.priority, 1 - ABS(2 * e.score - 1))",
+    }
+    columns = ", ".join(f"{computed.get(name, f'e.{name}')} AS {name}" for name in _OF_A_RECORD)
+    return f"""
+        SELECT e.monitor, e.decision_id, e.decision_id AS reference, e.batch, b.scored_at, e.decision_date,
+            e.route, e.reason, {columns},
+            CAST(NULL AS TEXT) AS source_file, CAST(NULL AS BIGINT) AS source_row
+        FROM evidence e
+        JOIN batches b ON b.monitor = e.monitor AND b.batch = e.batch
+        JOIN policies p ON p.monitor = e.monitor AND p.policy_id = e.policy_id
+        WHERE e.mode = 'gate' AND NOT e.retrospective"""
+
+
+def _quarantined(dialect: str) -> str:
+    """One row for each id that has no current record. A backfill of the calibration period has none."""
+    calibrated_until = _DAY_OF[dialect].format("MIN(period_end)")
+
+    def is_live(row: str, batch: str) -> str:
+        day = f"COALESCE({row}.decision_date, {batch}.run_date)"
+        return f"""{batch}.mode = 'gate' AND (
+            {day} > (SELECT {calibrated_until} FROM bundles WHERE monitor = {batch}.monitor)
+            OR EXISTS (SELECT 1 FROM verdicts v
+                WHERE v.batch_id = {batch}.batch_id AND v.decision_date = {day} AND NOT v.retrospective))"""
+
+    return f"""
+        SELECT q.monitor, q.decision_id,
+            COALESCE(q.decision_id, 'quarantine/' || q.batch || '/' || q.position), q.batch, b.scored_at,
+            q.decision_date, 'QUARANTINE', q.reason, {", ".join(["NULL"] * len(_OF_A_RECORD))},
+            q.source_file, q.source_row
+        FROM quarantine q JOIN current_batches b ON b.monitor = q.monitor AND b.batch = q.batch
+        WHERE {is_live("q", "b")}
+        AND NOT EXISTS (SELECT 1 FROM records r CROSS JOIN current_batches c
+            WHERE r.decision_id = q.decision_id AND c.batch_id = r.batch_id AND c.monitor = q.monitor)
+        AND NOT EXISTS (SELECT 1 FROM quarantine o CROSS JOIN current_batches c
+            WHERE o.decision_id = q.decision_id AND o.monitor || '' = q.monitor
+            AND (o.batch, o.position) < (q.batch, q.position)
+            AND c.monitor = o.monitor AND c.batch = o.batch AND {is_live("o", "c")})"""
