@@ -6,6 +6,14 @@ from reliax.config.alerts import Severity
 
 
 @dataclass(frozen=True)
+class Option:
+    """One of several next steps, and the case that calls for it."""
+
+    when: str
+    command: str
+
+
+@dataclass(frozen=True)
 class Alert:
     severity: Severity
     title: str
@@ -15,6 +23,7 @@ class Alert:
     next_step: str | None = None
     command: str | None = None
     chart: bytes | None = None  # PNG
+    options: tuple[Option, ...] = ()
 
 
 def recovery(title: str, summary: str) -> Alert:

@@ -1,11 +1,44 @@
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
-from reliax.cli.options import MonitorFile
-from reliax.cli.terminal import console, errors
+from reliax.cli.options import AsJson, MonitorFile
+from reliax.cli.terminal import console, errors, print_json, print_table
 from reliax.config import Monitor, load_monitor
-from reliax.errors import DeliveryError
+from reliax.errors import DeliveryError, ReliaxError
 
 commands = typer.Typer()
+
+
+@commands.command()
+def alerts(
+    file: MonitorFile,
+    last: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 20,
+    preview: Annotated[
+        int | None,
+        typer.Option(min=1, max=2**62, metavar="ID", help="Show this alert in full, and send nothing."),
+    ] = None,
+    chart: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="With --preview, save its chart.")
+    ] = None,
+    test: Annotated[bool, typer.Option("--test", help="Post a test message to each channel.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the latest alerts, preview one, or send a test message."""
+    if test and preview:
+        raise ReliaxError("--test posts to Slack and --preview does not; give one of them")
+    if chart and not preview:
+        raise ReliaxError("--chart needs --preview ID")
+    monitor = load_monitor(file)
+    if test:
+        from reliax.jobs.deliver import send_test
+
+        console.print(f"Sent a test message to {', '.join(send_test(monitor))}.")
+    elif preview:
+        _preview(monitor, preview, chart, as_json)
+    else:
+        _list(monitor, last, as_json)
 
 
 @commands.command()
@@ -30,3 +63,47 @@ def _deliver(monitor: Monitor) -> None:
         console.print(f"\n{text}")
     if delivered.sent:
         console.print(f"Alerts sent to Slack: {delivered.sent}")
+
+
+def _list(monitor: Monitor, last: int, as_json: bool) -> None:
+    from reliax.warehouse import outbox
+    from reliax.warehouse.database import reading
+
+    with reading() as connection:
+        found = outbox.latest(connection, monitor.name, last)
+    header = ("id", "date", "severity", "kind", "status", "title", "error")
+    rows = [
+        (s.alert_id, s.alert_date, s.alert.severity, s.kind, s.status, s.alert.title, s.last_error)
+        for s in found
+    ]
+    if as_json:
+        print_json([dict(zip(header, row, strict=True)) for row in rows])
+    elif not rows:
+        console.print(f"{monitor.name} has no alerts.")
+    else:
+        print_table([name.capitalize() for name in header[:-1]], [row[:-1] for row in rows])
+        for stored in found:
+            if stored.last_error:
+                console.print(f"Alert {stored.alert_id}: {stored.last_error}")
+
+
+def _preview(monitor: Monitor, alert_id: int, chart: Path | None, as_json: bool) -> None:
+    from reliax.alerts.rendering import as_slack, as_text
+    from reliax.warehouse import outbox
+    from reliax.warehouse.database import reading
+
+    with reading() as connection:
+        stored = outbox.find(connection, monitor.name, alert_id)
+    if stored is None:
+        raise ReliaxError(f"{monitor.name} has no alert {alert_id}")
+    if chart:
+        if stored.alert.chart is None:
+            raise ReliaxError(f"alert {alert_id} has no chart")
+        try:
+            chart.write_bytes(stored.alert.chart)
+        except OSError as error:
+            raise ReliaxError(f"cannot write {chart}: {error.strerror}") from None
+    if as_json:
+        print_json(as_slack(monitor, stored.alert, stored.kind))
+    else:
+        console.print(as_text(monitor, stored.alert, stored.kind))

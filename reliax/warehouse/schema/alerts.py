@@ -18,7 +18,18 @@ alerts = table(
     column("body", Json, "The summary, details, effect on routes and next step."),
     column("chart", sa.LargeBinary, "A PNG to go with it.", null=True),
     column("created_at", Instant, "When it was written."),
-    column("status", sa.Text, "`pending`, then `sent`, or `printed` where Slack is not set up."),
+    column(
+        "status",
+        sa.Text,
+        "`pending`, then `sent`; `printed` where Slack is not set up; "
+        "`superseded` if Slack kept refusing it and took later word on its topic.",
+    ),
+    column("claimed_at", Instant, "Set while a process is sending it.", null=True),
+    column("refusals", sa.Integer, "How often Slack refused this alert in particular."),
+    column("last_error", sa.Text, "Why it, or its chart, last failed to reach Slack.", null=True),
+    column("delivered_at", Instant, "When it was sent or printed.", null=True),
+    column("channel", sa.Text, "The channel that a bot token sent it to.", null=True),
+    column("thread", sa.Text, "Slack's `ts` of the first message in its thread.", null=True),
     sa.Index(None, "monitor", "topic", "alert_id"),
     sa.Index(None, "monitor", "status"),
 )

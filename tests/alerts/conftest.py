@@ -1,0 +1,44 @@
+import pytest
+
+from reliax.alerts.content import Alert, recovery
+from reliax.warehouse import outbox
+from reliax.warehouse.database import writing
+from tests.fake_slack import fake_slack  # noqa: F401
+from tests.lender import day, query
+
+
+class Outbox:
+    """Writes alerts as a job would."""
+
+    def __init__(self, lender):
+        self.lender = lender
+
+    def problem(self, topic, state="bad", on=0, severity="critical", **content):
+        alert = Alert(severity, f"{topic} is {state}", "It happened.", **content)
+        with writing(self.lender.monitor.name) as connection:
+            outbox.raise_alert(connection, self.lender.monitor, topic, state, day(on), alert)
+
+    def recovery(self, topic, on=0):
+        with writing(self.lender.monitor.name) as connection:
+            alert = recovery(f"{topic} is well", "It ended.")
+            outbox.resolve(connection, self.lender.monitor, topic, day(on), alert)
+
+    def column(self, name):
+        return [row[0] for row in query(f"SELECT {name} FROM alerts ORDER BY alert_id")]
+
+
+@pytest.fixture
+def box(lender):
+    return Outbox(lender)
+
+
+@pytest.fixture
+def webhook(fake_slack, monkeypatch):  # noqa: F811
+    monkeypatch.delenv("SLACK_BOT_TOKEN")
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", fake_slack.webhook_url)
+    return fake_slack
+
+
+@pytest.fixture(params=["fake_slack", "webhook"])
+def either_way(request):
+    return request.getfixturevalue(request.param)
