@@ -20,7 +20,9 @@ def load_assessor(connection: sa.Connection, monitor: Monitor, bundle_id: str) -
 
 
 def fit_assessor(monitor: Monitor, bundle: Bundle) -> Assessor:
-    return Assessor(bundle, monitor.policy, bundle.labelled and fit_claims(bundle.labelled, monitor.policy))
+    return Assessor(
+        bundle, monitor.policy, fit_claims(bundle.labelled, monitor.policy) if bundle.labelled else None
+    )
 
 
 def store_assessor(connection: sa.Connection, monitor: str, assessor: Assessor) -> None:

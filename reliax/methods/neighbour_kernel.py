@@ -50,7 +50,7 @@ def nearest_rows(
 
         best[:] = np.inf
         worst = best[k - 1]
-        first = np.argmin(bounds)
+        first = int(np.argmin(bounds))
         # Blocks are stored in tree order, so XOR visits ever more distant cousins of the first.
         span = 1
         while span < count:
