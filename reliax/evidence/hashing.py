@@ -1,7 +1,7 @@
-"""Commitments to inputs, and hashes of records. These byte layouts are a stored format."""
+"""Commitments to inputs, and hashes of records. docs/hash-chain.md fixes these byte layouts."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 
 import numpy as np
@@ -14,7 +14,9 @@ from reliax.evidence.routing import Verdict
 SALT_BYTES, DIGEST_BYTES = 16, 32
 # Neither byte occurs in UTF-8, so no text can pass for a boundary or for a null.
 _BOUNDARY, _NULL_TEXT = b"\xfe", b"\xff"
-_NULL_NUMBER = 0x7FF8000000000000
+# All bits set, which is not the NaN that a database or a library writes.
+_NULL_NUMBER = -1
+QUARANTINE_FIELDS = ("decision_id", "decision_date", "reason", "source_file", "source_row", "commitment")
 
 
 def input_columns(columns: Sequence[str]) -> list[str]:
@@ -41,7 +43,13 @@ def commitments(inputs: pa.Table) -> bytes:
 
 
 def verdict_digest(verdict: Verdict) -> bytes:
-    return sha256(canonical(verdict).encode()).digest()
+    """Nulls are left out, so that a column added later leaves old digests as they are."""
+    present = {
+        name: value + 0.0 if isinstance(value, float) else value
+        for name, value in verdict.items()
+        if value is not None
+    }
+    return sha256(canonical(present).encode()).digest()
 
 
 def record_hashes(records: pa.Table, verdict_digests: np.ndarray, row_commitments: bytes) -> bytes:
@@ -58,10 +66,9 @@ def raw_commitment(salt: str, raw_values: str) -> str:
     return digest(salt + raw_values)
 
 
-def quarantine_line(row: dict[str, object]) -> bytes:
+def quarantine_line(row: Mapping[str, object]) -> bytes:
     """What a quarantined row adds to its batch's `quarantine_hash`."""
-    names = ("decision_id", "decision_date", "reason", "source_file", "source_row", "commitment")
-    return canonical([row[name] for name in names]).encode() + b"\n"
+    return canonical([row[name] for name in QUARANTINE_FIELDS]).encode() + b"\n"
 
 
 def _big_endian(columns: Sequence[pa.ChunkedArray], rows: int) -> np.ndarray:
@@ -69,7 +76,8 @@ def _big_endian(columns: Sequence[pa.ChunkedArray], rows: int) -> np.ndarray:
     words = np.empty((len(columns), rows), np.int64)
     for place, column in enumerate(columns):
         values = column.to_numpy()
-        words[place] = values.view(np.int64) if pa.types.is_floating(column.type) else values
+        # Adding zero turns -0.0 into 0.0, as SQLite does when it stores one.
+        words[place] = (values + 0.0).view(np.int64) if pa.types.is_floating(column.type) else values
         if column.null_count:
             words[place, column.is_null().to_numpy()] = _NULL_NUMBER
     return np.ascontiguousarray(words.T, ">i8").view(np.uint8)

@@ -5,6 +5,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from reliax.errors import WarehouseError
+from reliax.warehouse.guards import create_guards, drop_guards
 from reliax.warehouse.views import create_views, drop_views
 
 # Known here so that a current warehouse opens without importing Alembic.
@@ -33,5 +34,7 @@ def migrate(connection: sa.Connection) -> None:
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     if found is not None:
         drop_views(connection)
+        drop_guards(connection)
     command.upgrade(config, HEAD)
     create_views(connection)
+    create_guards(connection)
