@@ -61,6 +61,7 @@ def score(
 ) -> None:
     """Score a day's decisions, or those of a range of days."""
     monitor = load_monitor(file)
+    from reliax.jobs.erasure import apply_retention
     from reliax.jobs.score.daily import score_days
 
     refused, faults = [], dict[str, None]()
@@ -71,6 +72,7 @@ def score(
         faults |= dict.fromkeys(result.faults)
         if result.state == "refused":
             refused.append(str(result.day))
+    apply_retention(monitor, until or day)
     deliver_after_job(monitor)
     if refused:
         raise FeedError(f"nothing was stored for {', '.join(refused)}: {'; '.join(faults)}")

@@ -5,29 +5,48 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import date
 from hashlib import sha256
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from reliax.config import Monitor
 from reliax.evidence import hashing
 from reliax.evidence.routing import Verdict
 from reliax.warehouse import audit
 from reliax.warehouse.bulk import insert_table
-from reliax.warehouse.schema.evidence import batches, inputs, quarantine, records, seals, verdicts
+from reliax.warehouse.schema.evidence import (
+    batches,
+    inputs,
+    quarantine,
+    records,
+    route_totals,
+    seals,
+    verdicts,
+)
 
 
 class BatchWriter:
-    def __init__(self, connection: sa.Connection, monitor: str, batch: int, days: Collection[date]) -> None:
-        self._connection, self._monitor, self._batch = connection, monitor, batch
+    def __init__(
+        self,
+        connection: sa.Connection,
+        monitor: Monitor,
+        batch: int,
+        days: Collection[date],
+        voided: Collection[int],
+    ) -> None:
+        self._connection, self._monitor, self._batch = connection, monitor.name, batch
+        self._timezone = monitor.timezone.key
         self._batch_id = _next_batch_id(connection)
         self._verdicts: dict[bytes, tuple[int, Verdict]] = {}
         self._decisions: Counter[int] = Counter()
         self._records_hash, self._quarantine_hash = sha256(), sha256()
         dated = quarantine.c.decision_date
-        held = sa.select(quarantine.c.decision_id, quarantine.c.raw_values).filter_by(monitor=monitor)
-        self._held = {tuple(row) for row in connection.execute(held.where(dated.in_(days) | dated.is_(None)))}
+        held = sa.select(quarantine.c.decision_id, quarantine.c.raw_values).filter_by(monitor=monitor.name)
+        held = held.where(dated.in_(days) | dated.is_(None), quarantine.c.batch.not_in(voided))
+        self._held = {tuple(row) for row in connection.execute(held)}
         self.stored = 0
         self.quarantine_reasons: Counter[str] = Counter()
 
@@ -35,10 +54,11 @@ class BatchWriter:
     def quarantined(self) -> int:
         return self.quarantine_reasons.total()
 
-    def decisions_by(self, field: str) -> Counter[Any]:
+    def decisions_by(self, *fields: str) -> Counter[Any]:
+        key = itemgetter(*fields)
         counts: Counter[Any] = Counter()
         for number, verdict in self._verdicts.values():
-            counts[verdict[field]] += self._decisions[number]
+            counts[key(verdict)] += self._decisions[number]
         return counts
 
     def add_records(
@@ -74,7 +94,7 @@ class BatchWriter:
         fresh = []
         for row in rows.to_pylist():
             key = row["decision_id"], row["raw_values"]
-            if key in self._held or (row["decision_id"], None) in self._held:
+            if key in self._held or (row["decision_id"] and (row["decision_id"], None) in self._held):
                 continue
             self._held.add(key)
             salt = os.urandom(hashing.SALT_BYTES).hex()
@@ -99,6 +119,7 @@ class BatchWriter:
             for number, v in self._verdicts.values()
         ]
         insert_table(self._connection, verdicts, pa.Table.from_pylist(shared), batch_id=self._batch_id)
+        self._add_route_totals()
         header = {
             "run_date": run_date,
             "policy_id": policy_id,
@@ -110,15 +131,27 @@ class BatchWriter:
             "column_names": list(column_names),
             "notices": list(notices),
         }
-        hashes = {
+        proof = {
+            "timezone": self._timezone,
+            "decision_dates": {
+                day.isoformat(): rows for day, rows in self.decisions_by("decision_date").items()
+            },
             "records_hash": self._records_hash.hexdigest(),
             "quarantine_hash": self._quarantine_hash.hexdigest(),
         }
         entry = audit.append(
-            self._connection, self._monitor, "score", str(self._batch), details=header | hashes
+            self._connection, self._monitor, "score", str(self._batch), details=header | proof
         )
         keys = {"batch_id": self._batch_id, "monitor": self._monitor, "batch": self._batch}
         self._connection.execute(batches.insert(), header | keys | {"scored_at": entry.recorded_at})
+
+    def _add_route_totals(self) -> None:
+        keys = ("decision_date", "route", "reason", "guarantee")
+        totals = [
+            dict(zip(keys, key, strict=True), decisions=rows)
+            for key, rows in self.decisions_by(*keys).items()
+        ]
+        insert_table(self._connection, route_totals, pa.Table.from_pylist(totals), batch_id=self._batch_id)
 
 
 def _next_batch_id(connection: sa.Connection) -> int:

@@ -3,13 +3,17 @@
 import io
 import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
+from reliax.warehouse.guards import plain_inserts
+
 # SQLite runs one long INSERT about twice as fast as many short ones.
 _VALUES_PER_INSERT = 900
+_GUARDED_ROWS = 10_000
 
 
 def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **shared: int) -> None:
@@ -25,7 +29,8 @@ def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **s
         _copy(driver, f"COPY {table.name} ({names}) FROM STDIN (FORMAT csv)", rows)
     else:
         values = ", ".join(["?"] * rows.num_columns + [str(int(value)) for value in shared.values()])
-        _insert_many(driver, f"INSERT INTO {table.name} ({names}) VALUES ", f"({values})", rows)
+        with plain_inserts(connection, table) if len(rows) > _GUARDED_ROWS else nullcontext():
+            _insert_many(driver, f"INSERT INTO {table.name} ({names}) VALUES ", f"({values})", rows)
 
 
 def one_of(connection: sa.Connection, column: Any, values: Sequence[str]) -> sa.ColumnElement[bool]:

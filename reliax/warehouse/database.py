@@ -83,7 +83,10 @@ def _lock(connection: sa.Connection, name: str) -> None:
 def _migrated(url: sa.URL, process: int) -> sa.Engine:
     """One engine for each process, since a forked worker must not share its parent's connections."""
     if url.get_backend_name() == "postgresql":
-        engine = sa.create_engine(url, hide_parameters=True, pool_pre_ping=True, pool_size=1)
+        timeout = {"connect_timeout": url.query.get("connect_timeout", 10)}
+        engine = sa.create_engine(
+            url, hide_parameters=True, pool_pre_ping=True, pool_size=1, connect_args=timeout
+        )
     else:
         engine = _sqlite_engine(url)
     with engine.connect() as connection:
@@ -115,7 +118,9 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         connection.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA cache_size = -65536"
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA cache_size = -65536;"
+            # Or erased inputs would linger in free pages.
+            "PRAGMA secure_delete = ON"
         )
 
     return engine

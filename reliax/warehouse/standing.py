@@ -32,6 +32,10 @@ class Standing:
         versions = sorted(self.last_change, key=lambda version: self.last_change[version].sequence)
         return {version: self.lineage[version][-1] for version in versions if self.lineage[version]}
 
+    def serving(self, by_version: bool) -> dict[str | None, str]:
+        """With no column to tell versions apart, the latest bundle serves every decision."""
+        return self.active if by_version else {None: list(self.active.values())[-1]}
+
     def waived_until(self, bundle_id: str) -> date | None:
         waiver = self.waivers.get(bundle_id)
         return date.fromisoformat(waiver.figures["until"]) if waiver else None

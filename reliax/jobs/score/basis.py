@@ -31,9 +31,6 @@ def load_basis(monitor: Monitor) -> Basis:
     with reading() as connection:
         standing, head = load_standing(connection, monitor.name), audit.head(connection, monitor.name)
         require_bundle(monitor, standing)
-        active = standing.active
-        if monitor.decisions.model_version is None:
-            # With no column to tell versions apart, the latest bundle serves every decision.
-            active = {None: list(active.values())[-1]}
+        active = standing.serving(by_version=monitor.decisions.model_version is not None)
         assessors = {version: load_assessor(connection, monitor, name) for version, name in active.items()}
     return Basis(head.sequence if head else 0, assessors, frozenset(standing.voided))

@@ -1,6 +1,6 @@
 """Validates and measures one chunk of a batch. This writes nothing, so it can run anywhere."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from reliax.bundle.content import Bundle
 from reliax.bundle.fields import places_in
 from reliax.config import Monitor
 from reliax.evidence import hashing
-from reliax.evidence.assessing import MEASURES, distinct_findings, unassessed
+from reliax.evidence.assessing import MEASURES, Assessor, distinct_findings, unassessed
 from reliax.feeds.decisions import raw_values
 from reliax.feeds.validation import Expected, validate
 from reliax.jobs.score.basis import Basis
@@ -39,7 +39,7 @@ def measure_chunk(
 
 
 def _measure(basis: Basis, rows: pa.Table, revisions: np.ndarray, tally: Tally) -> Measured:
-    assessment = _assess(basis, rows, tally)
+    assessment = assess_rows(basis.assessors, rows, tally)
     findings, places = distinct_findings(assessment)
     records = {
         "decision_id": rows["decision_id"],
@@ -55,16 +55,16 @@ def _measure(basis: Basis, rows: pa.Table, revisions: np.ndarray, tally: Tally) 
     return Measured(pa.table(records), findings, places, hashing.commitments(inputs), pack_inputs(inputs))
 
 
-def _assess(basis: Basis, rows: pa.Table, tally: Tally) -> pa.Table:
+def assess_rows(assessors: Mapping[str | None, Assessor], rows: pa.Table, tally: Tally) -> pa.Table:
     """Each row goes to its model version's bundle, whose counts are added to `tally`."""
     pieces, order = [], []
     for version, places in _groups(rows, "model_version"):
         of_version = rows if len(places) == len(rows) else rows.take(places)
         order.append(places)
-        if version not in basis.assessors:
+        if version not in assessors:
             pieces.append(unassessed(of_version))
             continue
-        assessor = basis.assessors[version]
+        assessor = assessors[version]
         inputs = assessor.bundle.fields.encode(of_version)
         pieces.append(assessor.assess(of_version, inputs))
         _count_for_drift(assessor.bundle, of_version, inputs, ~pieces[-1]["retrospective"].to_numpy(), tally)

@@ -14,7 +14,7 @@ from reliax.columns import PROVENANCE
 from reliax.config import Monitor
 from reliax.evidence.routing import Router
 from reliax.feeds.decisions import decisions_schema
-from reliax.jobs import drift_test
+from reliax.jobs import drift_test, erasure
 from reliax.jobs.assessors import store_assessor
 from reliax.jobs.conditions import bundle_conditions
 from reliax.jobs.score.basis import Basis, Stale
@@ -56,7 +56,9 @@ def seal(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date, s
     conditions = {name: bundle_conditions(connection, monitor, standing, name) for name in bundle_ids}
     router = Router(monitor.policy, conditions, lender_decides=monitor.decisions.decision is not None)
 
-    writer = BatchWriter(connection, monitor.name, batch, {count.day for count in counts if count.day})
+    writer = BatchWriter(
+        connection, monitor, batch, {count.day for count in counts if count.day}, basis.voided
+    )
     with progress("Writing", len(stage.tallies)) as advance:
         for part in parts:
             if measured := part.measured:
@@ -81,6 +83,7 @@ def seal(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date, s
         columns,
         notices,
     )
+    erasure.keep_erased(connection, monitor.name, batch)
     if not basis.is_retrospective(monitor, day):
         _alert_on_quarantine(connection, monitor, writer, batch, day, rows_read)
         _alert_on_bundles(connection, monitor, basis, router, writer, day)

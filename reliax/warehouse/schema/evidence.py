@@ -57,6 +57,18 @@ verdicts = table(
     sqlite_with_rowid=False,
 )
 
+route_totals = table(
+    "route_totals",
+    "A batch's verdicts summed further, so that years of routes can be charted at once.",
+    column("batch_id", sa.BigInteger, "The batch.", key=True),
+    column("decision_date", sa.Date, "The business day.", key=True),
+    column("route", sa.Text, "The route.", key=True),
+    column("reason", sa.Text, "Its reason.", key=True),
+    column("guarantee", sa.Text, "The guarantee's state.", key=True),
+    column("decisions", sa.BigInteger, "How many records have these."),
+    append_only=True,
+)
+
 records = table(
     "records",
     "One row for each decision and revision.",
