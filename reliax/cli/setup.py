@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from reliax.cli.options import MonitorFile
 from reliax.cli.terminal import console, errors
 
 commands = typer.Typer()
@@ -31,6 +32,19 @@ def init(
     for doubt in draft.doubts:
         console.print(f"  {doubt}")
     console.print(f"Then: reliax check {shlex.quote(str(out))}")
+
+
+@commands.command()
+def check(monitor: MonitorFile) -> None:
+    """Try the monitor file, its feeds, the warehouse and Slack. Nothing is written."""
+    from reliax.config import load_monitor
+    from reliax.jobs.check import check_monitor
+
+    findings = check_monitor(load_monitor(monitor))
+    for part, finding in findings.items():
+        console.print(f"{finding.state:<7}{part:<11}{finding.text}")
+    if any(finding.state == "failed" for finding in findings.values()):
+        raise typer.Exit(1)
 
 
 @commands.command()

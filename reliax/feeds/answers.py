@@ -97,6 +97,13 @@ def settle(
                 f"{origin} has more than two values; set both `{question.settings[0]}` and "
                 f"`{question.settings[1]}`, and list those that mean unknown under `missing`"
             )
+        # "Approved" is not the opposite of an "A" that means approve. Codes and reversed words may be.
+        if (
+            plain.get(other) == answer
+            and plain.get(word) != (not answer)
+            and not (word + other).lstrip("-").isdigit()
+        ):
+            raise FeedError(f"{origin} does not use the value in `{question.settings[0 if answer else 1]}`")
         named[other] = not answer
     return named
 

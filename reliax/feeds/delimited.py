@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,16 +24,21 @@ from reliax.feeds.layout import Layout, find_layout
 from reliax.feeds.sources import Source, cut_short, in_memory, open_bytes
 from reliax.feeds.values import text_bytes
 
-_USUAL_CELL_CHARACTERS = 6
+# Small enough to stay in the processor's cache, which makes parsing twice as fast.
+_BLOCK_CHARACTERS = 1 << 20
+_BLOCKS_IN_A_CHUNK = 64
 
 
 @dataclass(frozen=True)
 class _Block:
     """Consecutive rows: those with the usual number of cells, and the others."""
 
+    first_row: int
     table: pa.Table
-    ragged: Sequence[arrow_csv.InvalidRow]
+    ragged: Mapping[int, arrow_csv.InvalidRow]
+    """By row number."""
     has_quotes: bool
+    ends_in_quotes: bool = False
 
     def __len__(self) -> int:
         return len(self.table) + len(self.ragged)
@@ -46,30 +51,43 @@ def column_names(source: Source, request: Request) -> list[str]:
 def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
     layout = find_layout(source, request)
     positions = request.locate(layout.titles, source.name)
+    held: list[_Block] = []
+    for block in _blocks(source, layout, request.encoding):
+        held.append(block)
+        if sum(map(len, held)) >= chunk_rows(layout.width) or len(held) == _BLOCKS_IN_A_CHUNK:
+            yield _chunk(source, layout, positions, _joined(held))
+            held = []
+    if held:
+        yield _chunk(source, layout, positions, _joined(held))
+
+
+def _blocks(source: Source, layout: Layout, encoding: str) -> Iterator[_Block]:
+    """Not Arrow's streaming reader: it reads ahead on a thread, which can hang a process that stops early."""
     next_row = layout.header_lines + 1
-    # Not Arrow's streaming reader: it reads ahead on a thread, which can hang a process that stops early.
     with open_bytes(source) as stream:
-        lines = io.TextIOWrapper(stream, request.encoding, newline="")
+        lines = io.TextIOWrapper(stream, encoding, newline="")
         for _ in range(layout.header_lines):
             lines.readline()
-        while text := lines.read(chunk_rows(layout.width) * layout.width * _USUAL_CELL_CHARACTERS):
-            text += lines.readline(2 * MAX_ROW_BYTES)
-            _refuse_long_line(source, text)
+        while text := lines.read(_BLOCK_CHARACTERS):
+            if len(rest := lines.readline(MAX_ROW_BYTES)) == MAX_ROW_BYTES:
+                raise row_too_long(source.name)
+            text += rest
             limit = len(text) + MAX_ROW_BYTES
-            block, quote_is_open = _parse(text, layout)
-            while quote_is_open:
+            while (block := _parse(text, layout, next_row)).ends_in_quotes:
                 if len(text) > limit or not (rest := _to_closing_quote(lines)):
                     raise cut_short(source, f"a quote in row {next_row + len(block) - 1} is not closed")
                 text += rest
-                block, quote_is_open = _parse(text, layout)
-            yield _chunk(source, layout, positions, block, next_row)
+            yield block
             next_row += len(block)
 
 
-def _refuse_long_line(source: Source, text: str) -> None:
-    for end in range(MAX_ROW_BYTES, len(text), MAX_ROW_BYTES):
-        if all(text.find(mark, end - MAX_ROW_BYTES, end) < 0 for mark in "\n\r"):
-            raise row_too_long(source.name)
+def _joined(blocks: Sequence[_Block]) -> _Block:
+    return _Block(
+        blocks[0].first_row,
+        pa.concat_tables(block.table for block in blocks),
+        {number: row for block in blocks for number, row in block.ragged.items()},
+        any(block.has_quotes for block in blocks),
+    )
 
 
 def _to_closing_quote(lines: io.TextIOWrapper) -> str:
@@ -82,12 +100,11 @@ def _to_closing_quote(lines: io.TextIOWrapper) -> str:
     return ""
 
 
-def _parse(text: str, layout: Layout) -> tuple[_Block, bool]:
-    """The rows, and whether the text ends inside quotes."""
-    ragged: list[arrow_csv.InvalidRow] = []
+def _parse(text: str, layout: Layout, first_row: int) -> _Block:
+    ragged = {}
 
     def set_aside(row: arrow_csv.InvalidRow) -> str:
-        ragged.append(row)
+        ragged[first_row + row.number - 1] = row
         return "skip"
 
     # An empty line is added. It comes back as a row of its own unless a quote is still open.
@@ -105,18 +122,18 @@ def _parse(text: str, layout: Layout) -> tuple[_Block, bool]:
         ),
         arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    if (ragged and ragged[-1].number == len(table) + len(ragged)) or table[-1][-1].as_py():
-        return _Block(table, ragged, True), True
-    return _Block(table[:-1], ragged, '"' in text), False
+    if first_row + len(table) + len(ragged) - 1 in ragged or table[-1][-1].as_py():
+        return _Block(first_row, table, ragged, has_quotes=True, ends_in_quotes=True)
+    return _Block(first_row, table[:-1], ragged, has_quotes='"' in text)
 
 
-def _chunk(source: Source, layout: Layout, positions: dict[str, int], block: _Block, first_row: int) -> Chunk:
-    numbers = np.arange(first_row, first_row + len(block))
+def _chunk(source: Source, layout: Layout, positions: dict[str, int], block: _Block) -> Chunk:
+    numbers = block.first_row + np.arange(len(block))
     broken = {
-        first_row + row.number - 1: BrokenRow(
+        number: BrokenRow(
             f"the row has {row.actual_columns} cells where the header has {layout.width}", row.text
         )
-        for row in block.ragged
+        for number, row in block.ragged.items()
     }
     table = _with_ragged_rows(block, layout) if block.ragged else block.table
     columns = [plain_array(column) for column in table.columns]
@@ -142,11 +159,11 @@ def _chunk(source: Source, layout: Layout, positions: dict[str, int], block: _Bl
 def _with_ragged_rows(block: _Block, layout: Layout) -> pa.Table:
     """Puts them back in their places, so that each is quarantined under its likely id and day."""
     width = layout.width
-    rows = [_split(row.text, layout.separator) + [""] * width for row in block.ragged]
+    rows = [_split(row.text, layout.separator) + [""] * width for row in block.ragged.values()]
     columns = [[cells[at] for cells in rows] for at in range(width - 1)]
     # A row whose only content lies beyond the last column must not pass for an empty one.
     columns.append([next(filter(None, cells[width - 1 :]), "") for cells in rows])
-    theirs = np.array([row.number - 1 for row in block.ragged])
+    theirs = np.array(list(block.ragged)) - block.first_row
     order = np.argsort(np.concatenate([np.delete(np.arange(len(block)), theirs), theirs]), kind="stable")
     return pa.concat_tables([block.table, pa.table(columns, schema=block.table.schema)]).take(order)
 

@@ -198,7 +198,11 @@ class _Drafter:
             )
             return
         names = [column.name for column in labels]
-        self.put("outcomes.label", names[0], f"The column for what happened later: {_listed(names)}?")
+        self.put(
+            "outcomes.label",
+            names[0],
+            f"It must say whether the loan went bad later. Found: {_listed(names)}.",
+        )
         if not labels[0].words <= WENT_BAD.yes | WENT_BAD.no:
             self.doubt("outcomes.bad_value", f"Set which of {_listed(sorted(labels[0].words))} means bad.")
             self.lines.append("  # bad_value:")
@@ -221,7 +225,7 @@ def _feed_path(sample: Path, out: Path | None, labelled: bool) -> str:
 
 
 def _scalar(text: str) -> str:
-    if re.fullmatch(r"[A-Za-z0-9_][\w./*-]*", text) and text.lower() != "null":
+    if re.fullmatch(r"(\w|\.\./)[\w./*-]*", text) and text.lower() != "null":
         return text
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=2**30).strip()
 

@@ -66,3 +66,4 @@ def lender(tmp_path):
 def small_chunks(monkeypatch):
     """A CSV file of a few hundred rows then comes in several chunks."""
     monkeypatch.setattr("reliax.feeds.chunks._CHUNK_ROWS", 20)
+    monkeypatch.setattr("reliax.feeds.delimited._BLOCK_CHARACTERS", 256)

@@ -221,7 +221,11 @@ def test_a_decision_is_approve_or_decline_or_a_problem(lender, cells, settings, 
 
 @pytest.mark.parametrize(
     ("cells", "settings", "setting"),
-    [(["1", "0"], {}, "approve_value"), (["A", "D", "R"], {"approve_value": "A"}, "decline_value")],
+    [
+        (["1", "0"], {}, "approve_value"),
+        (["Approved"], {"approve_value": "A"}, "approve_value"),
+        (["A", "D", "R"], {"approve_value": "A"}, "decline_value"),
+    ],
 )
 def test_unclear_decisions_refuse_the_file(lender, cells, settings, setting):
     with pytest.raises(FeedError, match=setting):
