@@ -1,0 +1,57 @@
+"""A loan's label at a horizon, from all that was reported of it.
+
+Reports are sorted by loan and then by age, one for each pair. A blank value is NaN.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+UNKNOWN = -1
+# A snapshot later than this after the horizon cannot show that the loan was sound then: it may have cured.
+LATEST_SNAPSHOT_DAYS = 92
+
+
+@dataclass(frozen=True)
+class Reports:
+    loans: int
+    loan: np.ndarray  # each report's loan, from 0
+    age: np.ndarray  # in days since the decision
+    value: np.ndarray  # the label, or the days past due
+    closed: np.ndarray
+
+    def any_of(self, chosen: np.ndarray) -> np.ndarray:
+        """For each loan, whether it has one of the chosen reports."""
+        return np.bincount(self.loan[chosen], minlength=self.loans) > 0
+
+    def last_of(self, values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """For each loan, `values` at the last of its chosen reports; NaN where it has none."""
+        places = np.full(self.loans, -1)
+        np.maximum.at(places, self.loan[chosen], np.flatnonzero(chosen))
+        return np.append(values, np.nan)[places]
+
+
+def from_labels(reports: Reports, horizon: int) -> np.ndarray:
+    """The label that was sent for the horizon, or the last one of a loan that closed by then."""
+    known, reached = ~np.isnan(reports.value), reports.age <= horizon
+    closed = reports.any_of(reports.closed & reached)
+    usable = known & ((reports.age == horizon) | (reached & closed[reports.loan]))
+    return np.nan_to_num(reports.last_of(reports.value, usable), nan=UNKNOWN).astype(np.int8)
+
+
+def from_snapshots(reports: Reports, horizon: int, bad_from: Mapping[int, int]) -> np.ndarray:
+    """Bad if it was ever `bad_from[horizon]` days past due by the horizon; good only once that is past."""
+    known, beyond = ~np.isnan(reports.value), reports.age - horizon
+    # Arrears grow by a day a day at most, so a later snapshot shows the least that they were at the horizon.
+    bad = reports.any_of(reports.value - np.maximum(beyond, 0) >= bad_from[horizon])
+    seen = reports.any_of(known & (beyond >= 0) & (beyond <= LATEST_SNAPSHOT_DAYS))
+
+    last_arrears = reports.last_of(reports.value, known & (beyond <= 0))
+    last_age = reports.last_of(reports.age, known & (beyond <= 0))
+    closed_early = reports.any_of(reports.closed & (beyond <= 0)) & ~np.isnan(last_arrears) & ~seen
+    # A loan that was written off stops ageing, so it is judged by the last horizon that it reached.
+    horizons = sorted(bad_from)
+    reached = np.maximum(np.searchsorted(horizons, last_age, side="right") - 1, 0)
+    bad |= closed_early & (last_arrears >= np.array([bad_from[days] for days in horizons])[reached])
+    return np.where(bad, 1, np.where(seen | closed_early, 0, UNKNOWN)).astype(np.int8)
