@@ -1,14 +1,16 @@
 """The thresholds and zones that a bundle gives under a policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from reliax.bundle.content import Labelled
+from reliax.bundle.content import Bundle, Labelled
 from reliax.bundle.fields import places_in
 from reliax.config import Policy
 from reliax.errors import ConfigError
+from reliax.methods.advisory import Auditor, fit_auditor
 from reliax.methods.conformal import Thresholds, fit_thresholds
 from reliax.methods.cutoffs import Zones, proven_cutoff, proven_zones
 
@@ -29,19 +31,38 @@ class Claims:
     group_column: str | None  # set only where the policy asks for a threshold per group
     by_group: dict[str, Thresholds]
     zones: Zones
+    auditor: Auditor | None = None  # only where the policy's queue order needs it
+
+    def groups(self, rows: pa.Table) -> np.ndarray:
+        """Each row's index into `by_group`; -1 where it is in none of them, or there are none."""
+        return places_in(list(self.by_group), rows, self.group_column or "")
 
     def sets(self, rows: pa.Table, scores: np.ndarray) -> Sets:
-        if self.group_column is None:
-            choices, places = [self.thresholds], np.zeros(len(scores), np.intp)
-        else:
-            # The last choice, which promises nothing, serves groups that calibration never saw.
-            choices = [*self.by_group.values(), Thresholds()]
-            places = places_in(list(self.by_group), rows, self.group_column)
-        repay, default, sizes, thin = (
-            np.array([getattr(choice, name) for choice in choices])[places]
-            for name in ("repay", "default", "rows", "thin")
-        )
+        return self.sets_in(self.groups(rows), scores)
+
+    def sets_in(self, groups: np.ndarray, scores: np.ndarray) -> Sets:
+        repay, default, sizes, thin = (choices[groups] for choices in self._choices)
         return Sets(Thresholds(repay, default).sets(scores), sizes, thin)
+
+    @cached_property
+    def _choices(self) -> list[np.ndarray]:
+        # The last serves -1. Under a threshold per group, it promises a stranger nothing.
+        choices = [*self.by_group.values(), Thresholds() if self.group_column else self.thresholds]
+        return [
+            np.array([getattr(choice, name) for choice in choices])
+            for name in ("repay", "default", "rows", "thin")
+        ]
+
+
+def fit_bundle_claims(bundle: Bundle, policy: Policy) -> Claims | None:
+    """All that is stored for the pair. A bundle with no labelled rows claims nothing."""
+    if (labelled := bundle.labelled) is None:
+        return None
+    claims = fit_claims(labelled, policy)
+    if policy.queue_order not in ("auditor", "criticality"):
+        return claims
+    inputs = bundle.inputs.space.rows.take(labelled.rows)
+    return replace(claims, auditor=fit_auditor(inputs, labelled.scores, labelled.labels))
 
 
 def fit_claims(labelled: Labelled, policy: Policy) -> Claims:
@@ -61,7 +82,7 @@ def fit_claims(labelled: Labelled, policy: Policy) -> Claims:
     if policy.rule == "cutoff" and policy.max_default_rate:
         zones = proven_cutoff(scores, labels, policy.max_default_rate)
     elif policy.rule == "zones" and policy.break_even:
-        zones = proven_zones(scores, labels, policy.break_even)
+        zones = proven_zones(scores, labels, policy.break_even, policy.zone_slices)
     return Claims(
         coverage=policy.coverage,
         thresholds=fit_thresholds(scores, labels, policy.coverage, policy.per_class),

@@ -22,6 +22,8 @@ class Policy(Section):
     """What a default costs. The `bracket` and `zones` rules need it."""
     max_default_rate: float | None = Field(None, gt=0, lt=1)
     """For the `cutoff` rule: the default rate that approvals must stay under."""
+    zone_slices: int = Field(20, ge=2, le=100)
+    """For the `zones` rule: the slices of the scores. Fewer are easier to prove, and coarser."""
     approval_ceiling: float | None = Field(None, gt=0, le=1)
     """For the `set` rule: an approval also needs the top of its bracket under this."""
     per_class: bool = False

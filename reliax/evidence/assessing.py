@@ -1,18 +1,22 @@
 """All that can be said of decisions before the drift test has seen their batch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.bundle.claims import Claims
-from reliax.bundle.content import Bundle, Labelled
+from reliax.bundle.content import Bundle
 from reliax.bundle.fields import places_in
+from reliax.bundle.one_row import encode_one
 from reliax.config import Policy
-from reliax.evidence.rules import ANSWERS, settle
-from reliax.methods.conformal import SET_NAMES
+from reliax.evidence.rules import ANSWERS, UNGUARANTEED, UNSETTLED, Ruling, apply_rule
+from reliax.methods import advisory
+from reliax.methods.conformal import SET_NAMES, errors
 from reliax.methods.input_check import Inputs
 
 # What a record has to itself.
@@ -49,6 +53,25 @@ _FROM_THE_FEED = {
     "decision": "lender_decision",
     "booked": "booked",
 }
+_BLANK = dict.fromkeys(_ASSESSMENT.names) | {"retrospective": False}
+_USUAL, _UNSEEN, _FAR = 0, 2, 3
+_NAMES: dict[str, Sequence[str | None]] = {
+    "input_check": ("usual", "unusual", "unseen", "far"),
+    "prediction_set": SET_NAMES,
+    "unguaranteed": (*UNGUARANTEED, "no_labelled_set"),
+    "settled": ANSWERS,
+}
+
+
+@dataclass(frozen=True)
+class Applicants:
+    """(n,) decisions as arrays, which is the one form in which they are assessed."""
+
+    inputs: Inputs
+    scores: np.ndarray
+    segments: np.ndarray  # indexes into the labelled rows' segments, or -1
+    groups: np.ndarray  # as `Claims.groups` gives
+    lender: np.ndarray | None  # indexes into `ANSWERS`, where the feed has the lender's decision
 
 
 @dataclass(frozen=True)
@@ -61,42 +84,106 @@ class Assessor:
 
     def assess(self, rows: pa.Table, inputs: Inputs) -> pa.Table:
         """The `MEASURES` and `FINDINGS` of each row; `inputs` is the rows as the bundle encodes them."""
-        bundle, policy = self.bundle, self.policy
-        measured = bundle.inputs.measure(inputs)
-        p_values = bundle.inputs.p_values(measured.distance)
+        applicants = self._applicants(
+            inputs, rows["score"].to_numpy(), lambda names, column: places_in(names, rows, column)
+        )
+        found: dict[str, object] = {
+            "bundle_id": pa.repeat(self.bundle.id, len(rows)),
+            "retrospective": pc.less_equal(rows["decided_at"], self.bundle.period_end),
+        }
+        for name, values in self.measure(applicants).items():
+            named = name in _NAMES
+            found[name] = _named(_NAMES[name], values) if named else pa.array(values, from_pandas=True)
+        return _assessment(rows, found)
+
+    def assess_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        """The same for one parsed decision, without a table's overhead."""
+
+        def place_in(names: Sequence[str], column: str) -> np.ndarray:
+            return np.array([names.index(row[column]) if row.get(column) in names else -1])
+
+        applicants = self._applicants(encode_one(self.bundle.fields, row), np.array([row["score"]]), place_in)
+        found = unassessed_one(row)
+        found["bundle_id"], found["retrospective"] = (
+            self.bundle.id,
+            row["decided_at"] <= self.bundle.period_end,
+        )
+        for name, values in self.measure(applicants).items():
+            value = values.item()
+            found[name] = _NAMES[name][value] if name in _NAMES else value if value == value else None
+        return found
+
+    def measure(self, applicants: Applicants) -> dict[str, np.ndarray]:
+        """By the names in `MEASURES` and `FINDINGS`, with codes in place of words and NaN for null."""
+        labelled, policy, scores = self.bundle.labelled, self.policy, applicants.scores
+        measured = self.bundle.inputs.measure(applicants.inputs)
+        p_values = self.bundle.inputs.p_values(measured.distance)
         # A small reference has no p-value under the floor, so distance alone must be able to block.
         far = (p_values < policy.block_below) | (measured.far & (policy.block_below > 0))
-        check = np.select([far, measured.unseen, p_values < policy.review_below], [1, 2, 3])
-        found = {
-            "bundle_id": pa.repeat(bundle.id, len(rows)),
-            "retrospective": pc.less_equal(rows["decided_at"], bundle.period_end),
-            "distance": measured.distance,
-            "input_p_value": p_values,
-            "input_check": _named(("usual", "far", "unseen", "unusual"), check),
-        }
-        if bundle.labelled is None or self.claims is None:
-            return _assessment(rows, found | {"unguaranteed": pa.repeat("no_labelled_set", len(rows))})
-        return _assessment(rows, found | self._from_labels(bundle.labelled, self.claims, rows))
+        check = np.where(far, _FAR, np.where(measured.unseen, _UNSEEN, p_values < policy.review_below))
+        found = {"distance": measured.distance, "input_p_value": p_values, "input_check": check}
+        if labelled is None or self.claims is None:
+            return found | {"unguaranteed": np.full(len(scores), len(UNGUARANTEED))}
 
-    def _from_labels(self, labelled: Labelled, claims: Claims, rows: pa.Table) -> dict[str, object]:
-        scores = rows["score"].to_numpy()
-        sets = claims.sets(rows, scores)
-        low, high = labelled.brackets.at(scores)
-        cell = places_in(labelled.segments, rows, "segment"), labelled.cells.band(scores)
-        unreached = (scores < labelled.reach[0]) | (scores > labelled.reach[1])
-        return {
-            "prediction_set": _named(SET_NAMES, sets.codes),
-            "calibration_rows": sets.rows,
-            "bracket_low": low,
-            "bracket_high": high,
+        ruling = apply_rule(policy, labelled, self.claims, scores, applicants.groups)
+        cell = applicants.segments, labelled.cells.band(scores)
+        if policy.queue_order != "confidence":
+            doubted = (check != _USUAL) | (ruling.automatic(applicants.lender) == UNSETTLED)
+            # A BLOCK row's place in the queue must not depend on its score, so it needs no signal.
+            queued = np.flatnonzero((doubted | policy.review_on_watch) & ~far)
+            found["priority"] = np.full(len(scores), np.nan)
+            if len(queued):
+                found["priority"][queued] = self._priorities(applicants, ruling, found, queued)
+        return found | {
+            "prediction_set": ruling.sets.codes,
+            "calibration_rows": ruling.sets.rows,
+            "bracket_low": ruling.low,
+            "bracket_high": ruling.high,
             "cell_rows": labelled.cells.rows[cell],
             "cell_error": labelled.cells.error[cell],
             "cell_pooled": labelled.cells.pooled[cell],
-            "unguaranteed": _named(
-                (None, "thin_group", "score_unreached"), np.select([sets.thin, unreached], [1, 2])
-            ),
-            "settled": _named(ANSWERS, settle(self.policy, claims.zones, scores, sets.codes, low, high)),
+            "unguaranteed": ruling.unguaranteed,
+            "settled": ruling.settled,
         }
+
+    def _applicants(
+        self, inputs: Inputs, scores: np.ndarray, place_in: Callable[[Sequence[str], str], np.ndarray]
+    ) -> Applicants:
+        labelled, claims = self.bundle.labelled, self.claims
+        lender = None
+        if self.policy.queue_order != "confidence":
+            # A blank decision goes to quarantine, so all are blank only where the feed has no such column.
+            lender = 1 + place_in(("approve", "decline"), "decision")
+        return Applicants(
+            inputs,
+            scores,
+            segments=place_in(labelled.segments if labelled else (), "segment"),
+            groups=place_in(list(claims.by_group), claims.group_column or "") if claims else place_in((), ""),
+            lender=lender if lender is not None and lender.any() else None,
+        )
+
+    def _priorities(
+        self, applicants: Applicants, ruling: Ruling, found: dict[str, np.ndarray], rows: np.ndarray
+    ) -> np.ndarray:
+        scores, input_p = applicants.scores[rows], found["input_p_value"][rows]
+        if self.policy.queue_order == "distance":
+            return advisory.farthest_first(scores, found["distance"][rows], input_p)
+        assert self.claims and self.claims.auditor
+        wrong = self.claims.auditor.wrong(applicants.inputs.take(rows), scores)
+        if self.policy.queue_order == "auditor":
+            return wrong
+        answer_p, width = advisory.answer_p_values(self._errors, scores), (ruling.high - ruling.low)[rows]
+        return advisory.criticality(scores, answer_p, ruling.sets.codes[rows], input_p, width, wrong)
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        assert self.bundle.labelled
+        return np.sort(errors(self.bundle.labelled.scores, self.bundle.labelled.labels))
+
+
+def unassessed_one(row: Mapping[str, Any]) -> dict[str, Any]:
+    """As `unassessed`, for one parsed decision."""
+    return _BLANK | {name: row.get(column) for column, name in _FROM_THE_FEED.items()}
 
 
 def unassessed(rows: pa.Table) -> pa.Table:

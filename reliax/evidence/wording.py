@@ -1,9 +1,12 @@
 """A record in words. No percentage of reliability ever stands beside a single decision."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reliax.config import Policy
+
+if TYPE_CHECKING:
+    from reliax.evidence.assessing import Assessor
 
 REASONS = {
     "drift_alarm": "the drift test had alarmed, so the guarantee was suspended",
@@ -42,8 +45,8 @@ _INPUTS = {
 }
 
 
-def in_words(record: Mapping[str, Any], policy: Policy) -> dict[str, str]:
-    """Headed sentences for a row of the `evidence` view."""
+def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | None" = None) -> dict[str, str]:
+    """Headed sentences for a row of the `evidence` view. `assessor` is its bundle under its policy."""
     answer = f" ({record['answer']})" if record["answer"] else ""
     words = {
         "Route": f"{record['route']}{answer}, because {REASONS[record['reason']]}. "
@@ -66,7 +69,8 @@ def in_words(record: Mapping[str, Any], policy: Policy) -> dict[str, str]:
     words["Drift"] = (
         f"{record['drift']}, with its batch counted." if record["drift"] else "It was not tested."
     )
-    words["Policy"] = f"{record['policy_id']}: {policy.mode} mode. {_rule(policy)}"
+    rule = rule_in_words(assessor) if assessor else _rule(policy)
+    words["Policy"] = f"{record['policy_id']}: {policy.mode} mode. {rule}"
     return words
 
 
@@ -96,18 +100,42 @@ def _cell(record: Mapping[str, Any]) -> str:
     )
 
 
+def rule_in_words(assessor: "Assessor") -> str:
+    """What the policy's rule can settle with this bundle."""
+    from reliax.evidence.rules import approves_nothing
+
+    policy, claims = assessor.policy, assessor.claims
+    if assessor.bundle.labelled is None or claims is None:
+        return "With no outcomes nothing can be proven, so nothing is approved automatically."
+    words = _rule(policy)
+    if approves_nothing(policy, assessor.bundle.labelled, claims):
+        words += " No approval could be proven from the calibration outcomes, so none is automatic."
+    elif claims.zones.approve_up_to is not None:
+        words += f" Approval is proven for scores up to {claims.zones.approve_up_to:.4g}."
+    if claims.zones.decline_above is not None:
+        words += f" Decline is proven for scores above {claims.zones.decline_above:.4g}."
+    elif policy.rule == "zones":
+        words += " No decline could be proven."
+    if thin := sum(thresholds.thin for thresholds in claims.by_group.values()):
+        words += f" Groups by {policy.per_group} that are too thin, and go to a person: {thin}."
+    return words
+
+
 def _rule(policy: Policy) -> str:
     match policy.rule:
         case "set":
-            ceiling = (
-                f", and an approval's bracket is under {policy.approval_ceiling:g}"
-                if policy.approval_ceiling
-                else ""
-            )
-            return f"The set rule settles a decision when one outcome is kept{ceiling}."
+            ceiling = policy.approval_ceiling
+            also = f", and an approval's bracket is under {ceiling:g}" if ceiling else ""
+            return f"The set rule settles a decision when one outcome is kept{also}."
         case "bracket":
-            return f"The bracket rule settles a bracket that is clear of the break-even, {policy.break_even:.3f}."
+            return f"The bracket rule settles a bracket clear of the break-even, {policy.break_even:.3g}."
         case "cutoff":
-            return f"The cutoff rule's approvals are proven to default under {policy.max_default_rate:g}."
+            return (
+                "The cutoff rule approves the scores whose default rate, over many decisions, "
+                f"is proven to be under {policy.max_default_rate:g}."
+            )
         case "zones":
-            return f"The zones rule settles slices proven clear of the break-even, {policy.break_even:.3f}."
+            return (
+                "The zones rule settles the score slices whose default rate, over many decisions, "
+                f"is proven clear of the break-even, {policy.break_even:.3g}."
+            )

@@ -7,7 +7,6 @@ import numpy as np
 from reliax.methods.cells import quantile_edges
 
 RISK = 0.05
-SLICES = 20
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ def proven_cutoff(scores: np.ndarray, labels: np.ndarray, max_default_rate: floa
     return Zones(approve_up_to=float(cutoffs[passed - 1]) if passed else None)
 
 
-def proven_zones(scores: np.ndarray, labels: np.ndarray, break_even: float, slices: int = SLICES) -> Zones:
+def proven_zones(scores: np.ndarray, labels: np.ndarray, break_even: float, slices: int = 20) -> Zones:
     """The low slices proven to default under `break_even`, and the high ones proven to exceed it."""
     from scipy.special import bdtr, bdtrc
 
