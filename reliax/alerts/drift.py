@@ -1,49 +1,104 @@
-"""What is said when the drift test alarms."""
+"""What is said when the drift test alarms. An analyst should be able to act on it alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
-from typing import Any
+from datetime import date, timedelta
 
 import numpy as np
 
-from reliax.alerts.content import Alert
+from reliax.alerts.content import Alert, Option
+from reliax.alerts.movement import how_it_moved, named, percent, worst_few
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.methods.drift import Change
-from reliax.methods.psi import psi
+from reliax.methods.psi import judge_stability
 
-_FIELDS_SHOWN = 6
+_SUGGESTED_WAIVER = timedelta(14)
+_TAILS = {
+    ("distance", 1): "lie far from the reference's applicants",
+    ("distance", -1): "lie close to the reference's most typical applicants",
+    ("score", 1): "have a score at the high end",
+    ("score", -1): "have a score at the low end",
+}
 
 
 @dataclass(frozen=True)
 class DriftStory:
-    change: Change
+    day: date
     began: date
-    first_batch: int
-    bin_counts: Sequence[np.ndarray]  # since it began, for each of the bundle's bins
+    alarmed: date
+    batches: Sequence[int]  # since it began
+    shown_from: date  # the first day behind `change` and `bin_counts`
+    change: Change
+    bin_counts: Sequence[np.ndarray]  # for each of the bundle's bins
+    waived_until: date | None
 
 
 def drift_topic(bundle_id: str) -> str:
     return f"drift:{bundle_id}"
 
 
-def drift_alarm(
-    monitor: Monitor, bundle: Bundle, story: DriftStory, alarm: Mapping[str, Any], waived_until: date | None
-) -> Alert:
-    moved = sorted(
-        (
-            (psi(np.array(bins.reference), counts), bins.name)
-            for bins, counts in zip(bundle.bins, story.bin_counts, strict=True)
-        ),
-        reverse=True,
-    )
+def drift_alarm(monitor: Monitor, bundle: Bundle, story: DriftStory) -> Alert:
+    version = f" of model version {bundle.model_version}" if bundle.model_version else ""
     return Alert(
         severity="critical",
         title="Drift ALARM: the guarantee is suspended",
-        summary=f"Applicants have differed from the reference since {story.began}. "
-        f"The test alarmed on {alarm['date']}.",
-        details=tuple(f"{name}: PSI {value:.2f}" for value, name in moved[:_FIELDS_SHOWN]),
-        effect=f"A waiver runs until {waived_until}." if waived_until else "Every decision is routed BLOCK.",
-        command=monitor.command("status"),
+        summary=f"Decisions{version} began to differ from the reference on {story.began}, and the test "
+        f"alarmed on {story.alarmed}. {_what_the_test_saw(bundle, story)}",
+        details=_fields_that_moved(bundle, story),
+        effect=f"A waiver runs until {story.waived_until}: routes are as usual, and no guarantee is claimed. "
+        "After it, every decision is routed BLOCK."
+        if story.waived_until
+        else f"From {story.alarmed}, every decision{version} is routed BLOCK: a person decides without the "
+        "model's answer. That lasts until one of these steps is taken.",
+        options=_options(monitor, bundle, story),
     )
+
+
+def _what_the_test_saw(bundle: Bundle, story: DriftStory) -> str:
+    change, decisions = story.change, int(story.bin_counts[0].sum())
+    counted = f"the {decisions:,} decisions since {story.shown_from}"
+    if not change.material and story.day != story.alarmed:
+        return f"The test sees no material movement in {counted}, but an alarm stays until it is cleared."
+    who = f" of those in segment “{bundle.drift_segments[change.stream - 1][:80]}”" if change.stream else ""
+    return (
+        f"Of {counted}, {percent(change.share)}{who} {_TAILS[change.signal, change.side]}, "
+        f"against {percent(change.reference_share)} in the reference."
+    )
+
+
+def _fields_that_moved(bundle: Bundle, story: DriftStory) -> tuple[str, ...]:
+    moved = []
+    for place, (bins, counts) in enumerate(zip(bundle.bins, story.bin_counts, strict=True)):
+        stability = judge_stability(np.array(bins.reference), counts, len(bundle.bins))
+        if stability.beyond_noise:
+            moved.append((stability.psi, how_it_moved(bins, counts, stability.psi, is_score=place == 0)))
+    if moved:
+        return tuple(worst_few([line for _, line in sorted(moved, reverse=True)]))
+    advice = " Look at the rows of `evidence` with the lowest `input_p_value`." * (
+        story.change.material and (story.change.signal, story.change.side) == ("distance", 1)
+    )
+    return (f"No single field moved beyond its noise limit.{advice}",)
+
+
+def _options(monitor: Monitor, bundle: Bundle, story: DriftStory) -> tuple[Option, ...]:
+    signed = '--by NAME --reason "WHY"'
+    batches = [str(batch) for batch in story.batches]
+    which = f"batch {batches[0]}" if len(batches) == 1 else f"each bad batch of {named(batches)}"
+    waive = f"{bundle.id} --until {story.day + _SUGGESTED_WAIVER} {signed}"
+    options = [
+        Option(
+            f"If the feed is wrong, void {which} and score the resend",
+            monitor.command("void", f"{batches[0]} {signed}"),
+        ),
+        Option(
+            "If the change is known and will end, such as a campaign, route as usual with no guarantee",
+            monitor.command("waive", waive),
+        ),
+        Option("If it is over, restart the test", monitor.command("clear-alarm", f"{bundle.id} {signed}")),
+        Option(
+            "If these are the applicants from now on, fit a new bundle",
+            monitor.command("recalibrate", f"--date {story.day}"),
+        ),
+    ]
+    return tuple(options)

@@ -62,7 +62,7 @@ def _steps(alert: Alert) -> list[tuple[str | None, str | None]]:
 
 def _link(monitor: Monitor) -> str | None:
     airflow = os.environ.get("AIRFLOW__API__BASE_URL", "").rstrip("/")
-    return monitor.alerts.link or (f"{airflow}/dags/{monitor.name}_score" if airflow else None)
+    return monitor.alerts.link or (f"{airflow}/reliax/{monitor.name}" if airflow else None)
 
 
 def _fit(text: str, limit: int) -> str:

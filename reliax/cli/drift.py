@@ -1,3 +1,45 @@
 import typer
 
+from reliax.cli.alerts import deliver_after_job
+from reliax.cli.options import Day, MonitorFile
+from reliax.cli.terminal import console, print_table
+from reliax.config import load_monitor
+
 commands = typer.Typer()
+
+_FIELDS_LISTED = 30
+
+
+@commands.command()
+def drift(file: MonitorFile, day: Day) -> None:
+    """Check the seven days that end with a date: PSI, volume, missing values and routes."""
+    monitor = load_monitor(file)
+    from reliax.alerts.digest import findings, headline
+    from reliax.jobs.drift import check_week
+
+    week = check_week(monitor, day).week
+    console.print(f"{monitor.name}: {week.first_day} to {week.last_day}", style="bold")
+    console.print(headline(week))
+    for line in findings(week):
+        console.print(f"  - {line}")
+    if week.fields:
+        print_table(
+            ("Field", "PSI", "Noise limit", "Status", "Decisions"),
+            (
+                (
+                    f.label,
+                    _figure(f.psi),
+                    _figure(f.noise_limit),
+                    f.status.replace("_", " "),
+                    f"{f.decisions:,}",
+                )
+                for f in week.fields[:_FIELDS_LISTED]
+            ),
+        )
+    if len(week.fields) > _FIELDS_LISTED:
+        console.print(f"The other {len(week.fields) - _FIELDS_LISTED:,} are in the table `psi_checks`.")
+    deliver_after_job(monitor)
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"

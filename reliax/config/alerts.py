@@ -17,7 +17,7 @@ class Alerts(Section):
     channels: dict[Severity, str] = Field(default_factory=dict)
     """A channel for each severity, in place of `SLACK_CHANNEL`. It needs a bot token."""
     link: str | None = Field(None, pattern=r"^https?://[^\s<>|]+$", max_length=500)
-    """The address that each alert links to, such as the dashboard's. Unset, it is the score DAG's page
+    """The address that each alert links to, such as the dashboard's. Unset, it is the dashboard
     if `AIRFLOW__API__BASE_URL` is set."""
     remind_after_days: PositiveInt = 7
     """The days between reminders of a problem that lasts."""

@@ -1,6 +1,8 @@
 """Runs a bundle's drift test in the warehouse, within the caller's transaction."""
 
+from collections.abc import Iterator, Sequence
 from datetime import date
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -32,13 +34,11 @@ def advance(
         connection, monitor, bundle, state, kind="batch", batch=batch, run_date=day, counts=counts.tolist()
     )
     if evidence.level == "ALARM" and DRIFT_ALARM not in standing.suspensions[bundle.id]:
-        details = {"cause": DRIFT_ALARM, "date": day, "batch": batch}
-        details["began"] = _story(connection, monitor, standing, bundle).began
+        began = min(step.run_date for step in _since_change(connection, monitor, standing, bundle))
+        details = {"cause": DRIFT_ALARM, "date": day, "batch": batch, "began": began}
         standing.apply(audit.append(connection, monitor.name, "suspend", bundle.id, details=details))
-    if alarm := standing.suspensions[bundle.id].get(DRIFT_ALARM):
-        story = _story(connection, monitor, standing, bundle)
-        alert = drift_alarm(monitor, bundle, story, alarm.figures, standing.waived_until(bundle.id))
-        outbox.raise_alert(connection, monitor, drift_topic(bundle.id), "ALARM", day, alert)
+    if DRIFT_ALARM in standing.suspensions[bundle.id]:
+        _tell(connection, monitor, standing, bundle, day)
 
 
 def restart(connection: sa.Connection, monitor: Monitor, bundle: Bundle) -> None:
@@ -48,12 +48,18 @@ def restart(connection: sa.Connection, monitor: Monitor, bundle: Bundle) -> None
 def replay(connection: sa.Connection, monitor: Monitor, standing: Standing, bundle: Bundle) -> bool:
     """Run the test again without the voided batches, and say whether it ever alarms."""
     tails = bundle.drift.tails
+    steps = drift_steps.counted_steps(connection, monitor.name, bundle.id, standing.voided)
     state, alarmed = drift.start(tails), False
-    for step in drift_steps.counted_steps(connection, monitor.name, bundle.id, standing.voided):
-        state = drift.advance(tails, state, np.array(step.counts), step.tolerance)
+    for state in _states(tails, steps):
         alarmed |= drift.weigh(tails, state).level == "ALARM"
     _record(connection, monitor, bundle, state, kind="replay")
     return alarmed
+
+
+def _states(tails: drift.Tails, steps: Sequence[sa.Row[Any]]) -> Iterator[drift.DriftState]:
+    state = drift.start(tails)
+    for step in steps:
+        yield (state := drift.advance(tails, state, np.array(step.counts), step.tolerance))
 
 
 def _record(
@@ -75,17 +81,37 @@ def _record(
     return evidence
 
 
-def _story(connection: sa.Connection, monitor: Monitor, standing: Standing, bundle: Bundle) -> DriftStory:
+def _since_change(
+    connection: sa.Connection, monitor: Monitor, standing: Standing, bundle: Bundle
+) -> list[sa.Row[Any]]:
+    """The steps from where the movement that first alarmed began. Later batches do not move that place."""
+    tails = bundle.drift.tails
     steps = drift_steps.counted_steps(connection, monitor.name, bundle.id, standing.voided)
-    counts = np.array([step.counts for step in steps])
-    change = drift.locate_change(bundle.drift.tails, counts, monitor.policy.drift_tolerance)
-    since = steps[change.first_batch :]
-    days = drift_steps.bin_counts_of_batches(
-        connection, monitor.name, bundle.id, [step.batch for step in since]
-    )
-    return DriftStory(
-        change=change,
+    levels = (drift.weigh(tails, state).level for state in _states(tails, steps))
+    end = next((place for place, level in enumerate(levels) if level == "ALARM"), len(steps) - 1)
+    counts = np.array([step.counts for step in steps[: end + 1]])
+    return steps[drift.locate_change(tails, counts, steps[end].tolerance).first_batch :]
+
+
+def _tell(connection: sa.Connection, monitor: Monitor, standing: Standing, bundle: Bundle, day: date) -> None:
+    topic = drift_topic(bundle.id)
+    kind = outbox.due(connection, monitor, topic, "ALARM", day)
+    if kind is None:
+        return
+    since = _since_change(connection, monitor, standing, bundle)
+    # A reminder describes the last week alone, which shows whether the movement goes on.
+    shown = [step for step in since if kind == "raised" or (day - step.run_date).days < 7]
+    days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [s.batch for s in shown])
+    counts = np.sum([step.counts for step in shown], axis=0)
+    waived_until = standing.waived_until(bundle.id)
+    story = DriftStory(
+        day=day,
         began=min(step.run_date for step in since),
-        first_batch=since[0].batch,
+        alarmed=date.fromisoformat(standing.suspensions[bundle.id][DRIFT_ALARM].figures["date"]),
+        batches=[step.batch for step in since],
+        shown_from=min(step.run_date for step in shown),
+        change=drift.locate_change(bundle.drift.tails, counts[None], monitor.policy.drift_tolerance),
         bin_counts=[np.sum(field, axis=0) for field in zip(*days, strict=True)],
+        waived_until=waived_until if waived_until and waived_until >= day else None,
     )
+    outbox.raise_alert(connection, monitor, topic, "ALARM", day, drift_alarm(monitor, bundle, story))

@@ -99,6 +99,7 @@ class Change:
     side: int
     reference_share: float
     share: float
+    material: bool  # some bet for ALARM won on that run
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,7 @@ def locate_change(tails: Tails, batches: np.ndarray, tolerance: float) -> Change
         side=int(tails.side[tail]),
         reference_share=float(before[tail] / max(before[-1], 1)),
         share=float(after[tail] / max(after[-1], 1)),
+        material=bool(gains.max() > 0),
     )
 
 

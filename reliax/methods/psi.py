@@ -1,10 +1,48 @@
 """The population stability index, over bins frozen from a reference."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from reliax.methods.cells import quantile_edges
 
 DISCRETE_VALUES = 20
+MODERATE, MAJOR = 0.10, 0.25
+# The chance of a false finding, shared by every field and every look.
+RISK = 0.05
+WEEKS_A_YEAR = 52
+# Weeks are pooled until they hold ENOUGH_ROWS. Under MIN_ROWS, even a pool is not judged.
+ENOUGH_ROWS, MIN_ROWS, MAX_POOLED_WEEKS = 200, 50, 8
+
+
+@dataclass(frozen=True)
+class Stability:
+    psi: float
+    noise_limit: float
+    rows: int
+
+    @property
+    def beyond_noise(self) -> bool:
+        return self.psi > self.noise_limit
+
+    @property
+    def status(self) -> str:
+        if self.rows < MIN_ROWS:
+            return "too_few"
+        if self.psi < MODERATE or not self.beyond_noise:
+            return "stable"
+        return "moderate" if self.psi < MAJOR else "major"
+
+
+@dataclass(frozen=True)
+class Rise:
+    """A run of bins, both ends included, with its share of the reference and of the current rows."""
+
+    first: int
+    last: int
+    reference_share: float
+    share: float
 
 
 def bin_edges(amounts: np.ndarray) -> np.ndarray:
@@ -31,3 +69,29 @@ def psi_by_bin(reference: np.ndarray, current: np.ndarray) -> np.ndarray:
 
 def psi(reference: np.ndarray, current: np.ndarray) -> float:
     return float(psi_by_bin(reference, current).sum())
+
+
+def judge_stability(reference: np.ndarray, current: np.ndarray, comparisons: int) -> Stability:
+    """With no movement, PSI is about (1/n + 1/m) × χ². `comparisons` is the fields times the looks."""
+    from scipy.special import chdtri
+
+    freedom = max(int(np.count_nonzero(reference + current)) - 1, 1)
+    limit = (1 / reference.sum() + 1 / current.sum()) * chdtri(freedom, RISK / comparisons)
+    return Stability(psi(reference, current), float(limit), int(current.sum()))
+
+
+def weeks_to_pool(rows: Sequence[int]) -> int:
+    """How many of these weeks, the latest first, are judged together."""
+    enough = int(np.searchsorted(np.cumsum(rows), ENOUGH_ROWS)) + 1
+    return min(enough, MAX_POOLED_WEEKS, int(np.flatnonzero(rows)[-1]) + 1)
+
+
+def largest_rise(reference: np.ndarray, current: np.ndarray, ordered: int) -> Rise:
+    """The bin, or the open-ended run among the first `ordered` bins, that gained the largest share."""
+    runs = [(cut, ordered - 1) for cut in range(1, ordered)] + [(0, cut) for cut in range(ordered - 1)]
+    runs += [(place, place) for place in range(len(reference))]
+    rises = (
+        Rise(first, last, *(float(c[first : last + 1].sum() / c.sum()) for c in (reference, current)))
+        for first, last in runs
+    )
+    return max(rises, key=lambda rise: rise.share - rise.reference_share)

@@ -35,11 +35,16 @@ def raise_alert(
     connection: sa.Connection, monitor: Monitor, topic: str, state: str, day: date, alert: Alert
 ) -> None:
     """Say that `topic` is in `state`, unless that was said within the reminder period."""
+    if kind := due(connection, monitor, topic, state, day):
+        _add(connection, monitor.name, topic, kind, state, day, alert)
+
+
+def due(connection: sa.Connection, monitor: Monitor, topic: str, state: str, day: date) -> str | None:
+    """The kind of alert that `raise_alert` would add, for callers whose alert is costly to write."""
     last = _last(connection, monitor.name, topic)
     if last is None or last.kind == "recovered" or last.state != state:
-        _add(connection, monitor.name, topic, "raised", state, day, alert)
-    elif (day - last.alert_date).days >= monitor.alerts.remind_after_days:
-        _add(connection, monitor.name, topic, "reminder", state, day, alert)
+        return "raised"
+    return "reminder" if (day - last.alert_date).days >= monitor.alerts.remind_after_days else None
 
 
 def resolve(connection: sa.Connection, monitor: Monitor, topic: str, day: date, alert: Alert) -> None:

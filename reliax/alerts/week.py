@@ -1,0 +1,70 @@
+"""A week's findings, as the weekly check stores them and the digest tells them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from reliax.methods.psi import MODERATE
+
+
+@dataclass(frozen=True)
+class FieldCheck:
+    """A row of `psi_checks`, and what is said of it."""
+
+    bundle_id: str
+    model_version: str | None
+    is_score: bool
+    field: str
+    first_date: date
+    decisions: int
+    psi: float | None
+    noise_limit: float | None
+    status: str
+    missing_share: float
+    reference_missing_share: float
+    unseen: int
+    bins: dict[str, list[Any]]
+    label: str  # its name, with the bundle's where the week had several
+    movement: str
+    missing_changed: bool
+
+    @property
+    def finding_line(self) -> float:
+        """The PSI from which it counts as moved."""
+        return max(MODERATE, self.noise_limit or 0)
+
+
+@dataclass(frozen=True)
+class WeekFigures:
+    """A row of `weekly_checks`."""
+
+    state: str
+    decisions: int
+    days_with_data: int
+    usual_decisions: float | None
+    quarantined: int
+    review_share: float | None
+    block_share: float | None
+    usual_person_share: float | None
+    drift: str | None
+    estimated_default_rate: float | None = None
+    estimated_default_rate_low: float | None = None
+    estimated_default_rate_high: float | None = None
+    estimated_coverage: float | None = None
+
+
+@dataclass(frozen=True)
+class Week:
+    first_day: date
+    last_day: date
+    figures: WeekFigures
+    fields: list[FieldCheck]  # highest PSI first
+    routes: Mapping[date, Counter[str]]  # for each of the seven days
+    quarantine: Mapping[str, int]  # rows by reason
+    alarm_in_force: bool
+
+    @property
+    def moved(self) -> list[FieldCheck]:
+        return [field for field in self.fields if field.status in ("moderate", "major")]

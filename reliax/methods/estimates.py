@@ -1,0 +1,20 @@
+"""What the brackets expect of outcomes that have not arrived."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Estimate:
+    default_rate: float
+    default_rate_low: float
+    default_rate_high: float
+    coverage: float
+
+
+def estimate_outcomes(sets: np.ndarray, low: np.ndarray, high: np.ndarray, decisions: np.ndarray) -> Estimate:
+    """Over (k,) groups of decisions that share a set, as an index into `SET_NAMES`, and a bracket."""
+    default = high / (1 - low + high)
+    covered = (sets % 2) * (1 - default) + (sets // 2) * default
+    return Estimate(*(float(np.average(value, weights=decisions)) for value in (default, low, high, covered)))

@@ -1,0 +1,1 @@
+from tests.fake_slack import fake_slack  # noqa: F401
