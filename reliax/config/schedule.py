@@ -1,6 +1,7 @@
 """How Airflow runs a monitor."""
 
 from datetime import date
+from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
@@ -11,10 +12,12 @@ class Schedule(Section):
     """When the DAGs run, and who may approve."""
 
     start: date | None = None
-    """The first day that Airflow may score."""
+    """The first day that Airflow scores unasked. Unset, it is the first day that any run was for."""
     hour: int = Field(6, ge=0, le=23)
     """The hour, in the monitor's time zone, at which the day before is scored."""
-    approvers: tuple[str, ...] = ()
-    """The Airflow users who may approve a candidate. Unset, anyone with the permission may."""
+    approvers: tuple[Annotated[str, Field(pattern=r"^[^,:]+$")], ...] = ()
+    """The ids of the Airflow users who may approve a candidate. Unset, anyone with the permission may."""
     approval_days: PositiveInt = 14
     """How long a candidate waits for an answer before it lapses."""
+    recalibration_days: PositiveInt = 90
+    """The least days between candidates for a bundle that is not suspended."""

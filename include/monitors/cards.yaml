@@ -1,0 +1,25 @@
+# An example to copy. docs/monitor-file.md lists every setting, and `reliax init FILE` drafts a monitor from
+# a sample of your decisions. Paths are relative to this file.
+name: cards
+timezone: Europe/London
+
+decisions:
+  path: cards/decisions/*.csv
+  id: decision_id
+  time: decided_at
+  score: pd # the model's probability of default, from 0 to 1
+
+features: # the fields that the model sees
+  numeric: [limit, income]
+  categorical: [product]
+
+outcomes: # one row for each decision and horizon
+  path: cards/outcomes/*.csv
+  id: decision_id
+  horizon: horizon_days
+  label: bad
+  score_horizon: 90
+
+schedule:
+  hour: 6 # the day before is scored at 06:00 in London
+  approvers: [risk-lead]

@@ -1,0 +1,1 @@
+"""Everything that touches Airflow. `dags.py` is the place to start."""
