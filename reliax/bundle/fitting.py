@@ -50,6 +50,9 @@ def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.nd
     known = reference["label"].is_valid().to_numpy()
     if monitor.outcomes is None or not known.any():
         return None
+    reach = score_reach(reference_scores, known)
+    # Nothing is claimed beyond the reach, so the few outcomes there must not move the thresholds.
+    known = known & (reference_scores >= reach[0]) & (reference_scores <= reach[1])
     rows, scores = reference.filter(known), reference_scores[known]
     labels = rows["label"].to_numpy()
     if labels.min() == labels.max():
@@ -69,7 +72,7 @@ def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.nd
         scores=scores,
         labels=labels,
         groupings=tuple(groupings.values()),
-        reach=score_reach(reference_scores, known),
+        reach=reach,
         brackets=fit_brackets(scores, labels),
         cells=fit_cells(scores, labels, segments),
     )

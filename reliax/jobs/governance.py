@@ -15,7 +15,7 @@ from reliax.jobs.conditions import require_bundle
 from reliax.warehouse import audit, drift_steps, intake, outbox, records
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.bundles import load_bundle
-from reliax.warehouse.database import writing
+from reliax.warehouse.database import reading, writing
 from reliax.warehouse.registry import policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing, load_standing
 
@@ -56,8 +56,12 @@ def staleness(monitor: Monitor, standing: Standing, proposal: Entry) -> str | No
         return "the bundle that it was compared with is no longer active"
     if figures["policy_id"] != policy_id(monitor.policy):
         return "the policy has changed since it passed the gates"
-    if any(void.sequence > proposal.sequence for void in standing.voided.values()):
+    if not figures["file"] and any(void.sequence > proposal.sequence for void in standing.voided.values()):
         return "a batch was voided after it was fitted"
+    for suspension in standing.suspensions[figures["replaces"]].values() if figures["same_model"] else ():
+        # Promoting it would end the suspension with a bundle that knows nothing of the change.
+        if suspension.sequence > proposal.sequence and suspension.figures["began"] > figures["fitted_from"]:
+            return f"it was fitted on decisions from before the change of {suspension.figures['began']}"
     if datetime.now(UTC) - proposal.recorded_at > timedelta(monitor.schedule.approval_days):
         return f"it has waited more than {monitor.schedule.approval_days} days"
     return None
@@ -73,6 +77,18 @@ def lapse(monitor: Monitor, bundle_id: str, reason: str) -> str:
     return _withdraw(
         monitor, bundle_id, "lapse", audit.SYSTEM, reason, f"Candidate {bundle_id} lapsed: {reason}."
     )
+
+
+def lapse_if_stale(monitor: Monitor, day: date) -> str | None:
+    """Lapses the waiting candidate if it is stale, or has waited too long by the clock or by `day`."""
+    with reading() as connection:
+        standing = load_standing(connection, monitor.name)
+    if (proposal := standing.pending) is None:
+        return None
+    reason, limit = staleness(monitor, standing, proposal), monitor.schedule.approval_days
+    if reason is None and (day - date.fromisoformat(proposal.figures["date"])).days > limit:
+        reason = f"nobody answered within {limit} days"
+    return lapse(monitor, proposal.subject, reason) if reason else None
 
 
 def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | None = None) -> str:
@@ -113,7 +129,8 @@ def clear_alarm(monitor: Monitor, bundle_id: str | None, by: str, reason: str) -
         standing = load_standing(connection, monitor.name)
         suspended = [name for name in _active(monitor, standing, bundle_id) if standing.suspensions[name]]
         for name in suspended:
-            _clear(connection, monitor, name, list(standing.suspensions[name]), by, reason)
+            scored_until = max(intake.day_states(connection, monitor.name), default=None)
+            _clear(connection, monitor, name, list(standing.suspensions[name]), by, reason, scored_until)
             drift_test.restart(connection, monitor, load_bundle(connection, monitor.name, name))
     if not suspended:
         return "No drift alarm or outcome breach is in force."
@@ -226,11 +243,17 @@ def _batch_number(connection: sa.Connection, monitor: Monitor, batch: int | date
 
 
 def _clear(
-    connection: sa.Connection, monitor: Monitor, bundle_id: str, causes: list[str], by: str, reason: str
+    connection: sa.Connection,
+    monitor: Monitor,
+    bundle_id: str,
+    causes: list[str],
+    by: str,
+    reason: str,
+    scored_until: date | None = None,
 ) -> None:
-    audit.append(
-        connection, monitor.name, "clear", bundle_id, actor=by, reason=reason, details={"causes": causes}
-    )
+    """`scored_until` ends the alarm's episode, whose decisions no candidate is fitted on."""
+    details = {"causes": causes, "scored_until": scored_until}
+    audit.append(connection, monitor.name, "clear", bundle_id, actor=by, reason=reason, details=details)
     topics = {DRIFT_ALARM: drift_topic(bundle_id), OUTCOME_BREACH: breach_topic(bundle_id)}
     alert = recovery("The suspension is cleared", f"{by} cleared it for bundle {bundle_id}: {reason}")
     _resolve(connection, monitor, [topics[cause] for cause in causes], alert)

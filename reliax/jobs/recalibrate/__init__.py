@@ -1,0 +1,79 @@
+"""Fits a candidate bundle and puts it through the gate. Only a named person promotes it."""
+
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from reliax.config import Monitor
+from reliax.jobs import governance
+from reliax.jobs.conditions import require_bundle
+from reliax.jobs.recalibrate import attempt, recording
+from reliax.jobs.recalibrate.attempt import Attempt
+from reliax.jobs.recalibrate.history import load_history
+from reliax.jobs.recalibrate.result import Recalibration, waiting
+from reliax.warehouse import audit
+from reliax.warehouse.database import reading, writing
+from reliax.warehouse.standing import Standing, load_standing
+
+__all__ = ["Recalibration", "recalibrate"]
+
+# An attempt is made again if one of these is recorded while it runs.
+_OVERTAKING = ("propose", "refuse", "promote", "reject", "lapse", "rollback", "suspend", "clear", "void")
+
+
+def recalibrate(monitor: Monitor, day: date, data: Path | None = None) -> Recalibration:
+    """As of the end of `day`, from the warehouse or from the file `data`."""
+    lapsed = governance.lapse_if_stale(monitor, day)
+    result = None
+    while result is None:
+        result = _run(monitor, day, data)
+    return replace(result, message=f"{lapsed} {result.message}") if lapsed else result
+
+
+def _run(monitor: Monitor, day: date, data: Path | None) -> Recalibration | None:
+    """The fit holds no lock, so scoring goes on meanwhile. None means that it was overtaken."""
+    with reading() as connection:
+        standing, head = load_standing(connection, monitor.name), audit.head(connection, monitor.name)
+        require_bundle(monitor, standing)
+        attempts: list[Attempt] = []
+        not_due: list[str] = []
+        if standing.pending is None and data:
+            attempts = [attempt.from_file(connection, monitor, standing, data, day)]
+        elif standing.pending is None:
+            attempts, not_due = _try_each_version(connection, monitor, standing, day)
+    if not attempts and not_due:
+        return Recalibration(" ".join(not_due))
+
+    with writing(monitor.name) as connection:
+        if head and audit.entries(connection, monitor.name, *_OVERTAKING, after=head.sequence):
+            return None
+        if proposal := standing.pending:
+            recording.announce(connection, monitor, proposal, day)
+            message = (
+                f"Candidate {proposal.subject} has waited for approval since {proposal.figures['date']}."
+            )
+            return waiting(proposal, f"{message} No other is fitted until it is approved or rejected.")
+        results = [
+            (recording.refuse if made.failed else recording.propose)(connection, monitor, made, day)
+            for made in attempts
+        ]
+    return results[-1] if results[-1].proposed else results[0]
+
+
+def _try_each_version(
+    connection: sa.Connection, monitor: Monitor, standing: Standing, day: date
+) -> tuple[list[Attempt], list[str]]:
+    """Suspended versions first, then the newest, until one has a candidate. Also why others are not due."""
+    versions = list(standing.active)[::-1] if monitor.decisions.model_version else list(standing.active)[-1:]
+    attempts, not_due = [], []
+    for version in sorted(versions, key=lambda version: not standing.suspensions[standing.active[version]]):
+        history = load_history(connection, monitor, standing, version)
+        if reason := history.not_due(monitor, day):
+            not_due.append(reason)
+            continue
+        attempts.append(attempt.from_warehouse(connection, monitor, standing, history, day))
+        if not attempts[-1].failed:
+            break
+    return attempts, not_due
