@@ -109,12 +109,27 @@ def plain_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
     return cells
 
 
-def from_objects(objects: Any) -> pa.Array:
-    """A pandas column, or Python values. One that mixes types is read as text."""
+def typed_chunk(origin: str, columns: Mapping[str, Any], first_row: int) -> Chunk:
+    """From columns of Arrow, pandas or Python values."""
+    cells = {}
+    for name, column in columns.items():
+        try:
+            cells[name] = plain_array(
+                column if isinstance(column, pa.Array | pa.ChunkedArray) else _from_objects(column)
+            )
+            if cells[name].type == pa.string():
+                cells[name].validate(full=True)
+        except pa.ArrowInvalid:
+            raise FeedError(f"{origin}: {name!r} holds bytes that are not UTF-8 text") from None
+    return Chunk(cells, first_row + np.arange(max(map(len, cells.values()), default=0)))
+
+
+def _from_objects(objects: Any) -> pa.Array:
+    """A column that mixes types is read as text."""
     if isinstance(getattr(objects, "dtype", None), np.dtype):
         objects = objects.values
     try:
-        cells = plain_array(pa.array(objects, from_pandas=True))
+        cells = pa.array(objects, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError):
         return _as_texts(objects)
     # Arrow would give the first time's zone, or its lack of one, to the rest.

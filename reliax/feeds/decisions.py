@@ -17,7 +17,7 @@ from reliax.columns import PROVENANCE, audited, feature
 from reliax.config import Monitor
 from reliax.errors import FeedError
 from reliax.feeds.answers import APPROVED, BOOKED, WENT_BAD
-from reliax.feeds.chunks import Chunk, Request, from_objects, plain_array
+from reliax.feeds.chunks import Chunk, Request, plain_array, typed_chunk
 from reliax.feeds.reading import PROVENANCE_FIELDS, Reading, Scan, required, scan_of
 from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.sources import Source, file_source
@@ -76,15 +76,10 @@ def parse_frame(monitor: Monitor, frame: "pd.DataFrame | pa.Table") -> pa.Table:
     origin = "the frame"
 
     def scan(request: Request) -> Iterator[Chunk]:
-        if isinstance(frame, pa.Table):
-            positions = request.locate(frame.column_names, origin)
-            cells = {name: plain_array(frame.column(at)) for name, at in positions.items()}
-        else:
-            titles = list(frame.columns)
-            positions = request.locate([str(title) for title in titles], origin)
-            cells = {name: from_objects(frame[titles[at]]) for name, at in positions.items()}
+        titles = frame.column_names if isinstance(frame, pa.Table) else list(frame.columns)
+        positions = request.locate([str(title) for title in titles], origin)
         if len(frame):
-            yield Chunk(cells, np.arange(1, len(frame) + 1))
+            yield typed_chunk(origin, {name: frame[titles[at]] for name, at in positions.items()}, 1)
 
     parsed = list(_parse(monitor, origin, scan))
     return parsed[0] if parsed else decisions_schema(monitor).empty_table()

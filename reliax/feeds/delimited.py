@@ -68,7 +68,7 @@ def _blocks(source: Source, layout: Layout, encoding: str) -> Iterator[_Block]:
         lines = io.TextIOWrapper(stream, encoding, newline="")
         for _ in range(layout.header_lines):
             lines.readline()
-        while text := lines.read(_BLOCK_CHARACTERS):
+        while text := lines.read(_BLOCK_CHARACTERS * (1 + layout.width // 400)):
             if len(rest := lines.readline(MAX_ROW_BYTES)) == MAX_ROW_BYTES:
                 raise row_too_long(source.name)
             text += rest

@@ -94,7 +94,7 @@ def _reading(source: Source, request: Request) -> Iterator[None]:
             refuse_if_changed(source)
             if isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data":
                 raise cut_short(source, "it ends in the middle of a character") from None
-            if isinstance(error, UnicodeError) or "UTF8" in str(error):
+            if isinstance(error, UnicodeError):
                 raise FeedError(
                     f"{source.name} is not {request.encoding.upper()} text; save it as UTF-8, "
                     "or set the feed's `encoding`, such as cp1252 or utf-16"

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reliax.feeds.chunks import Chunk, Request, chunk_rows, plain_array
+from reliax.feeds.chunks import Chunk, Request, chunk_rows, typed_chunk
 from reliax.feeds.sources import Source, codec, cut_short, in_memory, open_bytes
 from reliax.feeds.times import INSTANT
 
@@ -25,9 +24,9 @@ def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
         in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
         first_row = 1
         for batch in file.iter_batches(chunk_rows(len(titles)), columns=list(set(titles.values()))):
-            cells = {name: plain_array(batch.column(title)) for name, title in titles.items()}
+            cells = {name: batch.column(title) for name, title in titles.items()}
             cells |= {name: cells[name].cast(INSTANT) for name, title in titles.items() if title in in_utc}
-            yield Chunk(cells, np.arange(first_row, first_row + len(batch)))
+            yield typed_chunk(source.name, cells, first_row)
             first_row += len(batch)
 
 

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 import sqlalchemy as sa
 
 from reliax.config import Decisions, Feed
 from reliax.errors import ConfigError, FeedError
-from reliax.feeds.chunks import Chunk, Request, chunk_rows, from_objects
+from reliax.feeds.chunks import Chunk, Request, chunk_rows, typed_chunk
 from reliax.feeds.sources import Source
 from reliax.secrets import connection_uri
 
@@ -23,10 +22,11 @@ _FETCH_ROWS = 50_000
 
 def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]:
     schema, _, name = str(feed.table).rpartition(".")
-    with _connected(source, feed) as connection:
+    origin = f"the table {source.name}"
+    with _connected(origin, feed) as connection:
         columns = sa.inspect(connection).get_columns(name, schema or None)
         header = [column["name"] for column in columns]
-        positions = request.locate(header, f"the table {source.name}")
+        positions = request.locate(header, origin)
         # Untyped columns, so that values arrive as the database holds them and a bad one is only a bad row.
         query: Any = sa.select(*(sa.column(header[at]) for at in positions.values()))
         query = query.select_from(sa.table(name, schema=schema or None))
@@ -37,8 +37,7 @@ def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]
         rows = min(_FETCH_ROWS, chunk_rows(5 * len(positions)))
         first_row = 1
         for part in connection.execution_options(yield_per=rows).execute(query).partitions(rows):
-            cells = dict(zip(positions, map(from_objects, zip(*part, strict=True)), strict=True))
-            yield Chunk(cells, np.arange(first_row, first_row + len(part)))
+            yield typed_chunk(origin, dict(zip(positions, zip(*part, strict=True), strict=True)), first_row)
             first_row += len(part)
 
 
@@ -58,9 +57,8 @@ def _near(
 
 
 @contextmanager
-def _connected(source: Source, feed: Feed) -> Iterator[sa.Connection]:
+def _connected(origin: str, feed: Feed) -> Iterator[sa.Connection]:
     url = _address(feed)
-    origin = f"the table {source.name}"
     if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
         raise FeedError(f"{origin} cannot be read: there is no SQLite file at {url.database}")
     try:

@@ -242,6 +242,14 @@ def test_an_id_that_a_float_has_rounded_is_a_problem(lender):
     assert "export ids as text" in rows["problem"][1].as_py()
 
 
+def test_bytes_that_are_not_text_name_their_column(lender):
+    frame = pd.DataFrame({"id": [b"\xff"], "at": "2025-03-04", "pd": 0, "income": 1, "product": 1})
+    with pytest.raises(FeedError, match="'id' holds bytes"):
+        parse_frame(lender.monitor(), frame)
+    with pytest.raises(FeedError, match=r"a\.parquet: 'id' holds bytes"):
+        lender.read(frame.to_parquet(), "a.parquet")
+
+
 def test_raw_values_are_strict_json_under_the_lenders_names(lender):
     rows = lender.read(CLEAN.replace("1200.5", "inf").replace(",,", ",lots,"))
     parsed, written = map(json.loads, raw_values(lender.monitor(), rows))
