@@ -115,7 +115,7 @@ def typed_chunk(origin: str, columns: Mapping[str, Any], first_row: int) -> Chun
     for name, column in columns.items():
         try:
             cells[name] = plain_array(
-                column if isinstance(column, pa.Array | pa.ChunkedArray) else _from_objects(column)
+                column if isinstance(column, pa.Array | pa.ChunkedArray) else from_objects(column)
             )
             if cells[name].type == pa.string():
                 cells[name].validate(full=True)
@@ -124,7 +124,7 @@ def typed_chunk(origin: str, columns: Mapping[str, Any], first_row: int) -> Chun
     return Chunk(cells, first_row + np.arange(max(map(len, cells.values()), default=0)))
 
 
-def _from_objects(objects: Any) -> pa.Array:
+def from_objects(objects: Any) -> pa.Array:
     """A column that mixes types is read as text."""
     if isinstance(getattr(objects, "dtype", None), np.dtype):
         objects = objects.values

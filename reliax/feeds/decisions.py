@@ -32,7 +32,7 @@ MAX_CALIBRATION_CELLS = 200_000_000
 
 
 @dataclass(frozen=True)
-class _Column:
+class FeedColumn:
     name: str
     """In a table of parsed decisions."""
     title: str
@@ -42,7 +42,7 @@ class _Column:
 
 
 def decisions_schema(monitor: Monitor) -> pa.Schema:
-    fields = [pa.field(column.name, column.type) for column in _columns(monitor)]
+    fields = [pa.field(column.name, column.type) for column in feed_columns(monitor)]
     fields.insert(2, pa.field("day", pa.date32()))
     return pa.schema(fields + PROVENANCE_FIELDS)
 
@@ -50,7 +50,9 @@ def decisions_schema(monitor: Monitor) -> pa.Schema:
 def decision_days(monitor: Monitor, source: Source) -> dict[date | None, int]:
     """The rows in each business day. `None` counts those whose time cannot be read."""
     feed = monitor.decisions
-    request = Request({feed.time: "decisions.time"}, landmarks=[column.title for column in _columns(monitor)])
+    request = Request(
+        {feed.time: "decisions.time"}, landmarks=[column.title for column in feed_columns(monitor)]
+    )
     reading = Reading(source.name, scan_of(source, feed), request, feed, "decisions")
     counts: Counter[date | None] = Counter()
     for chunk in reading:
@@ -87,7 +89,7 @@ def parse_frame(monitor: Monitor, frame: "pd.DataFrame | pa.Table") -> pa.Table:
 
 def raw_values(monitor: Monitor, rows: pa.Table) -> list[str]:
     """Each row as JSON under the lender's column names: as it was written if it did not parse."""
-    values = {column.title: rows[column.name].to_pylist() for column in _columns(monitor)}
+    values = {column.title: rows[column.name].to_pylist() for column in feed_columns(monitor)}
     written = rows["raw"].to_pylist() if "raw" in rows.column_names else [None] * len(rows)
     return [
         raw
@@ -120,32 +122,32 @@ def read_calibration(monitor: Monitor, path: str | Path) -> pa.Table:
     return _without_repeats(monitor, source, rows).drop_columns(list(PROVENANCE))
 
 
-def _columns(monitor: Monitor) -> list[_Column]:
+def feed_columns(monitor: Monitor) -> list[FeedColumn]:
     feed, text = monitor.decisions, pa.string()
     columns = [
-        _Column("decision_id", feed.id, "decisions.id", text),
-        _Column("decided_at", feed.time, "decisions.time", INSTANT),
-        _Column("score", feed.score, "decisions.score", pa.float64()),
+        FeedColumn("decision_id", feed.id, "decisions.id", text),
+        FeedColumn("decided_at", feed.time, "decisions.time", INSTANT),
+        FeedColumn("score", feed.score, "decisions.score", pa.float64()),
     ]
     for name in ("decision", "booked", "model_version", "segment", "reason_codes"):
         if title := getattr(feed, name):
             columns.append(
-                _Column(name, title, f"decisions.{name}", pa.bool_() if name == "booked" else text)
+                FeedColumn(name, title, f"decisions.{name}", pa.bool_() if name == "booked" else text)
             )
     fields = monitor.features
-    columns += [_Column(feature(name), name, "features.numeric", pa.float64()) for name in fields.numeric]
-    columns += [_Column(feature(name), name, "features.categorical", text) for name in fields.categorical]
-    return columns + [_Column(audited(name), name, "audit", text) for name in dict.fromkeys(monitor.audit)]
+    columns += [FeedColumn(feature(name), name, "features.numeric", pa.float64()) for name in fields.numeric]
+    columns += [FeedColumn(feature(name), name, "features.categorical", text) for name in fields.categorical]
+    return columns + [FeedColumn(audited(name), name, "audit", text) for name in dict.fromkeys(monitor.audit)]
 
 
 def _parse(monitor: Monitor, origin: str, scan: Scan, calibration: bool = False) -> Iterator[pa.Table]:
-    columns, schema = _columns(monitor), decisions_schema(monitor)
+    columns, schema = feed_columns(monitor), decisions_schema(monitor)
     needed = columns
     if calibration:
         spared = ("decisions.decision", "decisions.booked", "decisions.reason_codes", "audit")
         needed = [column for column in columns if column.setting not in spared]
         label = monitor.outcomes.label if monitor.outcomes else None
-        columns = [*columns, _Column("label", label or "", "outcomes.label", pa.int8())]
+        columns = [*columns, FeedColumn("label", label or "", "outcomes.label", pa.int8())]
         schema = schema.insert(len(schema) - len(PROVENANCE), pa.field("label", pa.int8()))
     request = Request(
         {column.title: column.setting for column in needed},
@@ -162,7 +164,7 @@ def _parse(monitor: Monitor, origin: str, scan: Scan, calibration: bool = False)
         yield pa.Table.from_arrays(arrays + reading.provenance(chunk, parsed), schema=schema)
 
 
-def _cells(monitor: Monitor, reading: Reading, chunk: Chunk, column: _Column, calibration: bool) -> Parsed:
+def _cells(monitor: Monitor, reading: Reading, chunk: Chunk, column: FeedColumn, calibration: bool) -> Parsed:
     feed, outcomes, title = monitor.decisions, monitor.outcomes, column.title
     if title not in chunk.cells:
         return Parsed(pa.nulls(len(chunk), column.type))
