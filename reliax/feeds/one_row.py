@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.config import Monitor
-from  import from_objects
-from reliax.feeds.decisions import _columns, parse_frame
+from reliax.feeds.chunks import from_objects
+from reliax.feeds.decisions import feed_columns, parse_frame
 from reliax.feeds.numbers import parse_numbers
 from reliax.feeds.rules import first_broken_rule
 
@@ -29,7 +29,7 @@ class RowParser:
 
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
-        columns = [(column.name, column.title, column.type) for column in _columns(monitor)[2:]]
+        columns = [(column.name, column.title, column.type) for column in feed_columns(monitor)[2:]]
         self._numbers = [(name, title) for name, title, kind in columns if kind == pa.float64()]
         self._texts = [(name, title) for name, title, kind in columns if kind != pa.float64()]
         # What the table parser made of each column's values so far.
