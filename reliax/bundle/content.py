@@ -36,6 +36,8 @@ class Labelled:
     horizon: int
     rows: np.ndarray  # their places in the reference
     decision_ids: tuple[str, ...]  # to find their labels at other horizons in the outcomes feed
+    days: np.ndarray  # their business days, to read those labels from snapshots
+    booked: np.ndarray | None  # None where the data does not say
     scores: np.ndarray
     labels: np.ndarray
     groupings: tuple[Grouping, ...]

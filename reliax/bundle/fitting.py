@@ -10,6 +10,7 @@ from reliax.bundle.fields import commonest_first, fit_fields, places_in
 from reliax.columns import audited
 from reliax.config import Monitor
 from reliax.errors import FeedError
+from reliax.feeds.times import business_days
 from reliax.methods import drift, input_check
 from reliax.methods.cells import fit_cells
 from reliax.methods.reach import score_reach
@@ -65,10 +66,13 @@ def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.nd
         columns[monitor.decisions.segment] = "segment"
     groupings = {column: _grouping(name, column, rows) for name, column in columns.items()}
     segments = groupings["segment"].codes if "segment" in groupings else np.full(len(rows), -1)
+    says_booked = "booked" in rows.column_names and rows["booked"].null_count < len(rows)
     return Labelled(
         horizon=monitor.outcomes.label_horizon,
         rows=np.flatnonzero(known),
         decision_ids=tuple(rows["decision_id"].to_pylist()),
+        days=np.asarray(business_days(rows["decided_at"].combine_chunks(), monitor.timezone)),
+        booked=rows["booked"].fill_null(False).to_numpy() if says_booked else None,
         scores=scores,
         labels=labels,
         groupings=tuple(groupings.values()),

@@ -1,3 +1,101 @@
+from typing import TYPE_CHECKING
+
 import typer
 
+from reliax.cli.alerts import deliver_after_job
+from reliax.cli.options import Day, MonitorFile
+from reliax.cli.terminal import console, errors, print_table
+from reliax.config import load_monitor
+from reliax.errors import FeedError
+
+if TYPE_CHECKING:
+    from reliax.jobs.outcomes import OutcomeResult
+
 commands = typer.Typer()
+
+_GROUPS_SHOWN = 30
+
+
+@commands.command()
+def outcomes(file: MonitorFile, day: Day) -> None:
+    """Load outcomes, and check as of a day that they arrived and that the claims held."""
+    monitor = load_monitor(file)
+    if monitor.outcomes is None:
+        console.print(f"{file} has no `outcomes`, so there is nothing to load or check.")
+        return
+    from reliax.jobs.outcomes import check_outcomes
+
+    result = check_outcomes(monitor, day)
+    _print_loading(result)
+    _print_horizons(result)
+    _print_groups(result, monitor.outcomes.label_horizon)
+    for finding in result.findings:
+        console.print(f"{finding.verdict.capitalize()}: {finding.words()}")
+    for bundle_id in result.suspended:
+        console.print(f"The guarantee of bundle {bundle_id} is now suspended.")
+    deliver_after_job(monitor)
+    for note in result.loaded.arriving:
+        errors.print(f"Warning: {note}")
+    if result.refused:
+        raise FeedError("; ".join(result.refused))
+
+
+def _print_loading(result: "OutcomeResult") -> None:
+    counts = result.loaded.counts
+    if not counts.rows_read:
+        console.print("The outcomes feed holds nothing new.")
+        return
+    console.print(
+        f"Read {counts.rows_read:,} outcomes: {counts.stored:,} new, "
+        f"{counts.already_stored:,} already stored, {counts.blank:,} blank, {counts.rejected:,} rejected"
+        + (" (see the `rejected_outcomes` table)." if counts.rejected else ".")
+    )
+
+
+def _print_horizons(result: "OutcomeResult") -> None:
+    console.print(f"\nAs of {result.day}, for {result.horizons[0].population}:")
+    rows = (
+        (
+            f"{check.horizon_days} days",
+            f"{check.due:,}",
+            f"{check.arrived:,}",
+            _share(check.default_rate),
+            _share(check.coverage, check.coverage_low, check.coverage_high),
+            check.verdict,
+        )
+        for check in result.horizons
+    )
+    print_table(("Horizon", "Due", "Arrived", "Bad", "Coverage (95% interval)", "Verdict"), rows)
+
+
+def _print_groups(result: "OutcomeResult", horizon: int) -> None:
+    from reliax.alerts.outcomes import group_title
+
+    shown = [row for row in result.groups if row["horizon_days"] == horizon and row["kind"] != "zone"]
+    for bundle_id, policy_id in dict.fromkeys((row["bundle_id"], row["policy_id"]) for row in shown):
+        groups = [row for row in shown if (row["bundle_id"], row["policy_id"]) == (bundle_id, policy_id)]
+        console.print(
+            f"At {horizon} days, over the last year's {groups[0]['population'].removeprefix('all ')}, "
+            f"for bundle {bundle_id} and policy {policy_id} (target {_share(groups[0]['target'])}):"
+        )
+        rows = (
+            (
+                group_title(row["kind"], row["group_name"]) + (" (thin)" if row["thin"] else ""),
+                f"{row['arrived']:,}",
+                _share(row["coverage"], row["coverage_low"], row["coverage_high"]),
+                _share(row["review_share"]),
+                _share(row["automatic_error_rate"]),
+            )
+            for row in groups[:_GROUPS_SHOWN]
+        )
+        print_table(("Group", "Outcomes", "Coverage", "To a person", "ALLOW wrong"), rows)
+        if len(groups) > _GROUPS_SHOWN:
+            console.print(f"{len(groups) - _GROUPS_SHOWN:,} more groups are in the `outcome_groups` table.")
+
+
+def _share(value: float | None, low: float | None = None, high: float | None = None) -> str:
+    if value is None:
+        return ""
+    return (
+        f"{value:.1%}" if low is None or high is None else f"{value:.1%} ({100 * low:.1f}–{100 * high:.1f})"
+    )

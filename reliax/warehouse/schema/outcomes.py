@@ -102,6 +102,7 @@ cohort_tallies = table(
     column("horizon_days", sa.Integer, "The horizon.", key=True),
     column("bundle_id", sa.Text, "The bundle that scored them.", key=True),
     column("policy_id", sa.Text, "The policy that routed them.", key=True),
+    column("booked_only", sa.Boolean, "Only booked loans are due."),
     column("groups", sa.Text, "The kind and name of each group, as JSON."),
     column("group_counts", sa.LargeBinary, "Each group's counts, as little-endian 32-bit integers."),
     column("score_sums", sa.LargeBinary, "Counts and sums by score, as little-endian doubles."),
@@ -130,7 +131,7 @@ def _population() -> sa.Column[Any]:
 
 def _group_key() -> list[sa.Column[Any]]:
     return [
-        column("kind", sa.Text, "`all`, `class`, `automatic`, `zone`, `segment` or `audit:NAME`.", key=True),
+        column("kind", sa.Text, "`all`, `class`, `zone`, `segment` or `audit:NAME`.", key=True),
         column("group_name", sa.Text, "The group within that kind; empty for `all`.", key=True),
     ]
 
@@ -145,7 +146,8 @@ outcome_checks = table(
     column(
         "verdict",
         sa.Text,
-        "`breach`, `warning`, `overdue`, `incomplete`, `held`, `no_reference`, `no_claim` or `not_due`.",
+        "The first that applies of `not_due`, `breach`, `warning`, `overdue`, `incomplete`, `no_reference`, "
+        "`held`, `cleared` and `no_claim`.",
     ),
     column("coverage_low", sa.Double, "The lower end of the coverage's exact 95% interval.", null=True),
     column("coverage_high", sa.Double, "Its upper end.", null=True),
@@ -161,8 +163,8 @@ outcome_claims = table(
     column("measure", sa.Text, "`miss_rate`, `default_rate` or `repay_rate`.", key=True),
     *_group_key(),
     column("binding", sa.Boolean, "It is a promise, so proof against it suspends the guarantee."),
-    column("decisions", sa.BigInteger, "The decisions tested, with missing outcomes in the bundle's favour."),
-    column("rate", sa.Double, "The rate among them.", null=True),
+    column("decisions", sa.BigInteger, "The decisions tested; with proof, those that give it."),
+    column("rate", sa.Double, "Their rate, with missing outcomes in the bundle's favour.", null=True),
     column("promised", sa.Double, "The highest rate that the policy allows, if it sets one.", null=True),
     column("reference", sa.Double, "The rate among like calibration rows.", null=True),
     column("rate_limit", sa.Double, "The highest rate that the promise or the calibration's noise explains."),

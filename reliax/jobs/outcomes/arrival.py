@@ -1,0 +1,83 @@
+"""Due against arrived at one horizon, over every bundle."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from reliax.alerts.outcomes import Overdue
+from reliax.config import Monitor
+from reliax.jobs.outcomes.window import first_day, population
+from reliax.warehouse import cohorts
+
+_VINTAGE_MONTHS = 36
+
+
+def is_complete(monitor: Monitor, arrived: np.ndarray, due: np.ndarray) -> np.ndarray:
+    # The share is compared, since 0.98 × 50 is not 49 in floating point.
+    return (due == 0) | (arrived / np.maximum(due, 1) >= monitor.policy.completeness)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    monitor: Monitor
+    horizon: int
+    as_of: date
+    cohorts: pa.Table
+
+    def of(self, count: str) -> np.ndarray:
+        """Day by day."""
+        return self.cohorts[count].to_numpy()
+
+    def total(self, count: str) -> int:
+        return int(self.of(count).sum())
+
+    @property
+    def population(self) -> str:
+        return population(self.total("booked_only") > 0)
+
+    @property
+    def complete(self) -> bool:
+        """Whether enough of the last year's outcomes are in, taken together."""
+        lately = self.of("day") >= np.datetime64(first_day(self.horizon, self.as_of))
+        return bool(is_complete(self.monitor, self.of("arrived")[lately].sum(), self.of("due")[lately].sum()))
+
+    def overdue(self) -> Overdue | None:
+        days, due, arrived = self.of("day"), self.of("due"), self.of("arrived")
+        expected_to = self.as_of - timedelta(self.horizon + self.monitor.policy.grace_days)
+        expected = (days >= np.datetime64(first_day(self.horizon, self.as_of))) & (
+            days < np.datetime64(expected_to)
+        )
+        late = expected & ~is_complete(self.monitor, arrived, due)
+        if not late.any():
+            return None
+        first, last = days[late][0].item(), days[late][-1].item()
+        return Overdue(
+            self.horizon, int(late.sum()), first, last, int(due[late].sum()), int(arrived[late].sum())
+        )
+
+    def vintage_rows(self, decision_days: Sequence[date]) -> Iterator[dict[str, Any]]:
+        so_far = decision_days[: bisect_right(decision_days, self.as_of)]
+        last_days = {day.replace(day=1): day for day in so_far}
+        months = self.of("day").astype("datetime64[M]")
+        for month, last in list(last_days.items())[-_VINTAGE_MONTHS:]:
+            within = months == np.datetime64(month, "M")
+            due, arrived, bad = (self.of(count)[within].sum() for count in ("due", "arrived", "bad"))
+            reached = (self.as_of - last).days >= self.horizon and is_complete(self.monitor, arrived, due)
+            yield {
+                "horizon_days": self.horizon,
+                "vintage": month,
+                "due": int(due),
+                "arrived": int(arrived),
+                "default_rate": float(bad / arrived) if reached and arrived else None,
+                "population": self.population,
+            }
+
+
+def load_arrival(connection: sa.Connection, monitor: Monitor, horizon: int, as_of: date) -> Arrival:
+    return Arrival(monitor, horizon, as_of, cohorts.due_cohorts(connection, monitor.name, horizon, as_of))

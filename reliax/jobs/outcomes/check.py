@@ -1,0 +1,163 @@
+"""The daily outcome check."""
+
+from dataclasses import asdict, dataclass
+from datetime import date
+
+import sqlalchemy as sa
+
+from reliax.alerts.outcomes import Finding
+from reliax.config import Monitor
+from reliax.jobs.conditions import require_bundle
+from reliax.jobs.outcomes import acting, figures
+from reliax.jobs.outcomes.arrival import Arrival, load_arrival
+from reliax.jobs.outcomes.counting import count_cohorts, counted_horizons
+from reliax.jobs.outcomes.judging import Judge
+from reliax.jobs.outcomes.loading import Loaded, load_outcomes
+from reliax.jobs.outcomes.window import load_windows
+from reliax.jobs.outcomes.yardstick import Yardsticks
+from reliax.methods.validation import share_with_interval
+from reliax.warehouse import audit, cohorts, outcome_checks
+from reliax.warehouse.database import writing
+from reliax.warehouse.outcome_checks import CheckRows
+from reliax.warehouse.outcomes import outcomes_feed
+from reliax.warehouse.standing import Standing, load_standing
+
+
+@dataclass(frozen=True)
+class HorizonCheck:
+    """A row of `outcome_checks`."""
+
+    horizon_days: int
+    due: int
+    arrived: int
+    coverage: float | None
+    coverage_low: float | None
+    coverage_high: float | None
+    default_rate: float | None
+    overdue_cohorts: int
+    population: str
+    verdict: str
+
+
+@dataclass(frozen=True)
+class OutcomeResult:
+    day: date
+    loaded: Loaded
+    horizons: tuple[HorizonCheck, ...]
+    findings: tuple[Finding, ...]  # the breaches and warnings behind the verdicts
+    groups: tuple[figures.Row, ...]  # the current bundles' rows of `outcome_groups`
+    suspended: tuple[str, ...]  # the bundles that this run suspended
+
+    @property
+    def new_outcomes(self) -> int:
+        return self.loaded.counts.stored
+
+    @property
+    def refused(self) -> tuple[str, ...]:
+        return self.loaded.refused
+
+
+def check_outcomes(monitor: Monitor, day: date) -> OutcomeResult:
+    """A refused file is a result too, so that it does not hold back the check."""
+    loaded = load_outcomes(monitor, day)
+    with writing(monitor.name) as connection:
+        standing = load_standing(connection, monitor.name)
+        require_bundle(monitor, standing)
+        check = _Check(connection, monitor, standing, day)
+        check.count()
+        for horizon in counted_horizons(outcomes_feed(monitor)):
+            check.judge(horizon)
+        suspended = check.conclude()
+    return OutcomeResult(
+        day, loaded, tuple(check.horizons), tuple(check.current), tuple(check.groups), tuple(suspended)
+    )
+
+
+class _Check:
+    def __init__(self, connection: sa.Connection, monitor: Monitor, standing: Standing, day: date) -> None:
+        self._connection, self._monitor, self._standing, self._day = connection, monitor, standing, day
+        self._yardsticks, self._judge = Yardsticks(connection, monitor.name), Judge(connection, monitor, day)
+        self._rows = CheckRows()
+        self._findings: list[Finding] = []
+        self._arrivals: list[Arrival] = []
+        self.horizons: list[HorizonCheck] = []
+        self.current: list[Finding] = []
+        self.groups: list[figures.Row] = []
+
+    def count(self) -> None:
+        count_cohorts(self._connection, self._monitor, self._standing, self._yardsticks, self._day)
+
+    def judge(self, horizon: int) -> None:
+        connection, monitor, rows = self._connection, self._monitor, self._rows
+        checked = horizon in outcomes_feed(monitor).horizons
+        windows = list(load_windows(connection, monitor.name, self._yardsticks, horizon, self._day))
+        cleared = acting.cleared_cohorts(connection, monitor.name, horizon)
+        newest = max((window.days[-1] for window in windows), default=None)
+        verdicts = set()
+        for window in windows:
+            bundle_id = window.yardstick.bundle_id
+            # A replaced bundle speaks for the horizon until its successor's decisions come due.
+            current = bundle_id in self._standing.active.values() or window.days[-1] == newest
+            if not current and horizon < window.yardstick.labelled.horizon:
+                continue
+            reference = self._judge.reference(window)
+            if validated := figures.validation_row(monitor, window, reference):
+                rows.validation_figures.append(validated)
+            rows.validation_bands += figures.band_rows(monitor, window)
+            if not checked:
+                continue
+            groups = list(figures.group_rows(window))
+            findings = self._judge.findings(window, reference, cleared.get(bundle_id))
+            rows.outcome_groups += groups
+            self._findings += findings
+            if current:
+                self.groups += groups
+                self.current += [finding for finding in findings if finding.began]
+                verdicts.update(finding.verdict for finding in findings)
+                verdicts.add("no_reference" if reference is None else "held" if findings else "cleared")
+        if checked:
+            self._arrivals.append(load_arrival(connection, monitor, horizon, self._day))
+            self.horizons.append(_summary(self._arrivals[-1], verdicts))
+
+    def conclude(self) -> list[str]:
+        connection, monitor, day, rows = self._connection, self._monitor, self._day, self._rows
+        decision_days = cohorts.decision_days(connection, monitor.name)
+        rows.outcome_checks += map(asdict, self.horizons)
+        rows.outcome_claims += map(asdict, self._findings)
+        rows.vintages += (row for arrival in self._arrivals for row in arrival.vintage_rows(decision_days))
+        outcome_checks.replace_check(connection, monitor.name, day, rows)
+        head = audit.head(connection, monitor.name)
+        outcome_checks.note_run(connection, monitor.name, head.sequence if head else 0, day, decision_days)
+
+        suspended = acting.suspend_breached(connection, monitor, self._standing, day, self._findings)
+        # A backfill must neither reopen what a later check closed, nor close what it opened.
+        if not outcome_checks.has_check_after(connection, monitor.name, day, monitor.today()):
+            late = [overdue for arrival in self._arrivals if (overdue := arrival.overdue())]
+            acting.alert_on_arrival(connection, monitor, day, late)
+            acting.alert_on_claims(connection, monitor, self._standing, day, self._findings)
+        return suspended
+
+
+def _summary(arrival: Arrival, verdicts: set[str]) -> HorizonCheck:
+    due, arrived, overdue = arrival.total("due"), arrival.total("arrived"), arrival.overdue()
+    in_order = {
+        "not_due": not due,
+        "breach": "breach" in verdicts,
+        "warning": "warning" in verdicts,
+        "overdue": overdue is not None,
+        "incomplete": not arrival.complete,
+        "no_reference": "no_reference" in verdicts,
+        "held": "held" in verdicts,
+        "cleared": "cleared" in verdicts,
+        "no_claim": True,
+    }
+    return HorizonCheck(
+        arrival.horizon,
+        due,
+        arrived,
+        *share_with_interval(arrival.total("covered"), arrival.total("with_set")),
+        default_rate=arrival.total("bad") / arrived if arrived else None,
+        overdue_cohorts=overdue.cohorts if overdue else 0,
+        population=arrival.population,
+        verdict=next(verdict for verdict, applies in in_order.items() if applies),
+    )

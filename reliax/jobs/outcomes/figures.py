@@ -1,0 +1,99 @@
+"""The figures that are reported and never tested: by group and by score band."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from reliax.config import Monitor
+from reliax.jobs.outcomes.arrival import is_complete
+from reliax.jobs.outcomes.window import Window
+from reliax.jobs.outcomes.yardstick import EVERYONE, Tally
+from reliax.methods import validation
+from reliax.methods.conformal import conformal_rank
+from reliax.methods.validation import DEFAULTS, LOANS, PREDICTED, share_with_interval
+from reliax.warehouse.outcomes import outcomes_feed
+
+Row = dict[str, Any]
+THIN_OUTCOMES = 100
+
+
+def group_rows(window: Window) -> Iterator[Row]:
+    yardstick = window.yardstick
+    for (kind, name), counts in window.total.by_group.items():
+        arrived, coverage = counts["arrived"], yardstick.claims.coverage
+        calibrated = yardstick.reference.by_group.get((kind, name), {}).get("decisions", 0)
+        own_threshold = kind == yardstick.claims.group_column
+        review = share_with_interval(counts["reviewed"], counts["decisions"])
+        covered = share_with_interval(counts["covered"], arrived)
+        yield window.key | {
+            "kind": kind,
+            "group_name": name,
+            "decisions": counts["decisions"],
+            **dict(zip(("review_share", "review_low", "review_high"), review, strict=True)),
+            "arrived": arrived,
+            **dict(zip(("coverage", "coverage_low", "coverage_high"), covered, strict=True)),
+            "target": coverage,
+            "default_rate": counts["bad"] / arrived if arrived else None,
+            "automatic": counts["automatic"],
+            "automatic_error_rate": counts["wrong"] / counts["automatic"] if counts["automatic"] else None,
+            "thin": arrived < THIN_OUTCOMES
+            or (own_threshold and conformal_rank(calibrated, coverage) > calibrated),
+        }
+
+
+def validation_row(monitor: Monitor, window: Window, reference: Tally | None) -> Row | None:
+    """None until a cohort is complete."""
+    sums, places = _complete_sums(monitor, window), window.yardstick.scales.places
+    loans, defaults, _, squared_error = sums[:, places["band"]].sum(axis=1).tolist()
+    if not loans:
+        return None
+    now = validation.binned_auc(sums[:, places["rank"]])
+    before = validation.binned_auc(reference.score_sums[:, places["rank"]]) if reference else None
+    score_horizon = outcomes_feed(monitor).score_horizon
+    of_score, final = window.horizon == score_horizon, window.horizon == window.yardstick.labelled.horizon
+    notes = {
+        f"no AUC, since {'every' if defaults else 'no'} loan went bad": now is None,
+        "no AUC from calibration, whose rows lack labels of both classes here": before is None,
+        f"the score's calibration is tested at {score_horizon} days": not of_score,
+    }
+    return window.key | {
+        "loans": round(loans),
+        "defaults": round(defaults),
+        "auc": now and now.value,
+        "calibration_auc": before and before.value,
+        "auc_change": now.value - before.value if now and before else None,
+        "auc_p_value": validation.fall_p_value(before, now) if now and before else None,
+        "brier": squared_error / loans if of_score else None,
+        "calibration_error": validation.binned_error(sums[:, places["reliability"]]) if of_score else None,
+        "bracket_error": validation.binned_error(sums[:, places["bracket"]]) if final else None,
+        "note": "; ".join(note for note, applies in notes.items() if applies) or None,
+    }
+
+
+def band_rows(monitor: Monitor, window: Window) -> Iterator[Row]:
+    """A probability is only ever set against labels of its own horizon."""
+    if window.horizon != outcomes_feed(monitor).score_horizon:
+        return
+    scales, all_sums = window.yardstick.scales, _complete_sums(monitor, window)
+    for scale in ("band", "reliability"):
+        sums, edges = all_sums[:, scales.places[scale]], scales.edges(scale).tolist()
+        for band in np.flatnonzero(sums[LOANS]).tolist():
+            loans, defaults, mean = sums[LOANS, band], sums[DEFAULTS, band], sums[PREDICTED, band]
+            yield window.key | {
+                "scale": scale,
+                "band": band + 1,
+                "score_from": edges[band],
+                "score_to": edges[band + 1],
+                "loans": int(loans),
+                "defaults": int(defaults),
+                "mean_score": float(mean / loans),
+                "default_rate": float(defaults / loans),
+                "jeffreys_p_value": float(validation.jeffreys(defaults, loans, mean / loans)),
+            }
+
+
+def _complete_sums(monitor: Monitor, window: Window) -> np.ndarray:
+    """Bad labels come first, so a cohort that is not complete would overstate the default rate."""
+    complete = is_complete(monitor, window.of(EVERYONE, "arrived"), window.of(EVERYONE, "due"))
+    return window.score_sums[complete].sum(axis=0)

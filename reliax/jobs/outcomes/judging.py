@@ -1,0 +1,159 @@
+"""Tests what a bundle claimed against the outcomes of the decisions that it scored."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from reliax.alerts.outcomes import Finding
+from reliax.config import Monitor
+from reliax.jobs.outcomes.window import Window
+from reliax.jobs.outcomes.yardstick import EVERYONE, Group, Tally, Yardstick
+from reliax.methods import breach
+from reliax.methods.labels import UNKNOWN
+from reliax.warehouse.outcomes import Histories, load_histories, outcomes_feed
+
+_EVENTS = {"miss_rate": "missed", "default_rate": "defaulted", "repay_rate": "repaid"}
+# A warning ends once no run of cohorts that ends within this many days supports it.
+_WARNING_DAYS = 30
+
+
+@dataclass(frozen=True)
+class Claim:
+    measure: str
+    group: Group
+    promised: float | None = None
+
+
+def promises(yardstick: Yardstick) -> list[Claim]:
+    """What the policy guarantees. A group that the policy does not name is promised nothing."""
+    policy, misses = yardstick.policy, 1 - yardstick.claims.coverage
+    ceiling = policy.max_default_rate if policy.rule == "cutoff" else policy.break_even
+    found = []
+    for group in yardstick.reference.groups:
+        kind, name = group
+        if kind in ("all", yardstick.claims.group_column) or (kind == "class" and policy.per_class):
+            found.append(Claim("miss_rate", group, misses))
+        elif kind == "zone" and ceiling:
+            approves = name.startswith("approve")
+            found.append(
+                Claim("default_rate", group, ceiling) if approves else Claim("repay_rate", group, 1 - ceiling)
+            )
+    return found
+
+
+def expectations(yardstick: Yardstick, final: bool) -> list[Claim]:
+    """What the calibration rows lead one to expect, beyond the promises."""
+    found = [Claim("default_rate", EVERYONE)]
+    if not final:
+        return [*found, Claim("miss_rate", EVERYONE)]
+    promised = {claim.group for claim in promises(yardstick)}
+    others = (group for group in yardstick.reference.groups if group not in promised and group[0] != "zone")
+    return found + [Claim("miss_rate", group, 1 - yardstick.claims.coverage) for group in others]
+
+
+class Judge:
+    def __init__(self, connection: sa.Connection, monitor: Monitor, as_of: date) -> None:
+        self._connection, self._monitor, self._as_of = connection, monitor, as_of
+        self._feed = outcomes_feed(monitor)
+        self._calibration: dict[str, Histories] = {}
+
+    def reference(self, window: Window) -> Tally | None:
+        """The calibration rows at the window's horizon, if the feed has labels there for half of them."""
+        yardstick, labelled = window.yardstick, window.yardstick.labelled
+        if window.horizon == labelled.horizon:
+            return yardstick.reference
+        if yardstick.bundle_id not in self._calibration:
+            self._calibration[yardstick.bundle_id] = load_histories(
+                self._connection, self._monitor, pa.array(labelled.decision_ids), labelled.days, self._as_of
+            )
+        labels = self._calibration[yardstick.bundle_id].labels(window.horizon)
+        if not (labels != UNKNOWN).any():
+            return None
+        found = yardstick.reference_at(window.horizon, labels)
+        enough = 2 * found.by_group[EVERYONE]["tested"] >= yardstick.reference.by_group[EVERYONE]["tested"]
+        return found if enough else None
+
+    def findings(self, window: Window, reference: Tally | None, cleared_to: date | None) -> list[Finding]:
+        """Cohorts up to `cleared_to` are left out: a person has seen them, and cleared the breach."""
+        yardstick, final = window.yardstick, window.horizon == window.yardstick.labelled.horizon
+        skipped = bisect_right(window.days, cleared_to) if cleared_to else 0
+        found = []
+        if final or (reference is None and self._implies_final(window)):
+            claims = promises(yardstick)
+            risks = breach.share_risk(len(claims))
+            found += _test(window, yardstick.reference, claims, risks, skipped, skipped, binding=True)
+        if reference is not None:
+            claims = expectations(yardstick, final)
+            risks = breach.share_risk(len(claims)) / len(self._feed.horizons)
+            # Counted back from the newest outcome, since silence is no recovery.
+            newest = window.days[np.flatnonzero(window.of(EVERYONE, "arrived")).max(initial=0)]
+            lately = newest - timedelta(self._monitor.policy.grace_days + _WARNING_DAYS)
+            recent = max(bisect_left(window.days, lately), skipped)
+            found += _test(window, reference, claims, risks, skipped, recent, binding=False)
+        return found
+
+    def _implies_final(self, window: Window) -> bool:
+        """Whether a loan that is bad at this horizon is bad at the guarantee's too."""
+        final, arrears = window.yardstick.labelled.horizon, self._feed.bad_from
+        as_severe = not self._feed.days_past_due or arrears[window.horizon] >= arrears.get(final, np.inf)
+        return window.horizon < final and as_severe
+
+
+def _test(
+    window: Window,
+    reference: Tally,
+    claims: Sequence[Claim],
+    risks: np.ndarray,
+    skipped: int,
+    ending_from: int,
+    binding: bool,
+) -> list[Finding]:
+    if ending_from >= len(window.days):
+        return []
+    yardstick, days = window.yardstick, window.days[skipped:]
+    rows = np.array([reference.by_group[claim.group]["tested"] for claim in claims])
+    seen = np.array([reference.by_group[claim.group][_EVENTS[claim.measure]] for claim in claims])
+    # Tied scores leave a threshold fewer misses than its rank allows, but its noise is that of the rank.
+    allowed = [
+        breach.allowed_misses(int(count), yardstick.claims.coverage)
+        if binding and claim.measure == "miss_rate"
+        else 0
+        for claim, count in zip(claims, rows, strict=True)
+    ]
+    promised = np.array([claim.promised or 0.0 for claim in claims])
+    limits = breach.rate_limits(np.maximum(seen, allowed), rows, promised, risks)
+
+    events = np.array([window.of(claim.group, _EVENTS[claim.measure])[skipped:] for claim in claims]).T
+    trials = np.array([window.of(claim.group, "tested")[skipped:] for claim in claims]).T
+    evidence = breach.weigh(events, trials, limits, risks, yardstick.labelled.horizon, ending_from - skipped)
+    findings = []
+    for place, claim in enumerate(claims):
+        proven = bool(evidence.proven[place])
+        run = slice(evidence.first[place], evidence.last[place] + 1) if proven else slice(None)
+        decisions = int(trials[run, place].sum())
+        findings.append(
+            Finding(
+                bundle_id=yardstick.bundle_id,
+                policy_id=yardstick.policy_id,
+                horizon_days=window.horizon,
+                population=str(window.key["population"]),
+                measure=claim.measure,
+                kind=claim.group[0],
+                group_name=claim.group[1],
+                binding=binding,
+                decisions=decisions,
+                rate=int(events[run, place].sum()) / decisions if decisions else None,
+                promised=claim.promised,
+                reference=float(seen[place] / rows[place]) if rows[place] else None,
+                rate_limit=float(limits[place]),
+                evidence=float(evidence.strength[place]),
+                began=days[run][0] if proven else None,
+                verdict=("breach" if binding else "warning") if proven else "not_disproved",
+            )
+        )
+    return findings

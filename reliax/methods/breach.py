@@ -1,0 +1,86 @@
+"""Proof that a rate exceeds a limit, from daily cohorts, however often it is looked for.
+
+Each day starts a bet that the odds are higher than the limit's. While they are not, the bets' average
+is a supermartingale, so Ville's inequality bounds the chance that it ever reaches 1 / risk.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reliax.methods.conformal import conformal_rank
+
+RISK = 0.05
+WINDOW_DAYS = 365
+_ODDS_RATIOS = np.array([1.1, 1.3, 1.7, 3.0])
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Each is (k,), for k rates."""
+
+    strength: np.ndarray  # log10 of the evidence over what proof needs
+    first: np.ndarray  # the run of cohorts that gives it, both ends included
+    last: np.ndarray
+
+    @property
+    def proven(self) -> np.ndarray:
+        return self.strength >= 0
+
+
+def share_risk(tests: int) -> np.ndarray:
+    """The first test, which matters most, gets as much of `RISK` as all the others together."""
+    if tests <= 1:
+        return np.full(tests, RISK)
+    return np.append(RISK / 2, np.full(tests - 1, RISK / 2 / (tests - 1)))
+
+
+def upper_bound(events: np.ndarray, rows: np.ndarray, risk: np.ndarray | float) -> np.ndarray:
+    """Clopper-Pearson: the true rate exceeds this in at most `risk` of samples."""
+    from scipy.special import betaincinv
+
+    others = rows - events
+    return np.where(others > 0, betaincinv(events + 1, np.maximum(others, 1), 1 - risk), 1.0)
+
+
+def allowed_misses(rows: int, coverage: float) -> int:
+    """How many of `rows` a conformal threshold leaves out. Its true miss rate is Beta(that + 1, the rest)."""
+    return max(rows - conformal_rank(rows, coverage), 0)
+
+
+def rate_limits(events: np.ndarray, rows: np.ndarray, promised: np.ndarray, risks: np.ndarray) -> np.ndarray:
+    """The highest rates that the promise, or the calibration sample's noise, can explain.
+
+    This spends half of each risk, and `weigh` the other half.
+    """
+    return np.maximum(promised, upper_bound(events, rows, risks / 2))
+
+
+def weigh(
+    events: np.ndarray,
+    trials: np.ndarray,
+    limits: np.ndarray,
+    risks: np.ndarray,
+    horizon: int,
+    ending_from: np.ndarray | int = 0,
+) -> Evidence:
+    """The strongest evidence from any run of cohorts that ends at or after the one numbered `ending_from`.
+
+    `events` and `trials` are (cohorts, k), oldest first, from at most `WINDOW_DAYS` days. `horizon` is the
+    guarantee's. The evidence rises with `events`, so an event that is not reported yet can only lower it.
+    """
+    # Every day that a year of checks can see, at this horizon or an earlier one, has an equal stake.
+    stake = 1 / (2 * WINDOW_DAYS + horizon) / len(_ODDS_RATIOS)
+    ratios = _ODDS_RATIOS[:, None, None]
+    gains = events * np.log(ratios) - trials * np.log1p(limits * (ratios - 1))
+    after = np.cumsum(gains, axis=1)
+    before = after - gains
+    wealth = after + np.logaddexp.accumulate(-before, axis=1)
+    cohort = np.arange(len(events))[:, None]
+    total = np.where(cohort >= ending_from, np.logaddexp.reduce(wealth), -np.inf)
+
+    last, rate = total.argmax(axis=0), np.arange(events.shape[1])
+    best = wealth[:, last, rate].argmax(axis=0)
+    starts = np.where((cohort <= last) & (trials > 0), before[best, :, rate].T, np.inf)
+    strength = (total[last, rate] + np.log(stake * risks / 2)) / np.log(10)
+    return Evidence(strength, starts.argmin(axis=0), last)
