@@ -2,92 +2,145 @@
 
 import numpy as np
 from numba import njit
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-BLOCK = 64
-# Fields are added this many at a time, so that each running sum is loaded and stored less often.
-STRIDE = 4
-# What a difference in one category adds to a squared distance: as much as a z-scored field does on average.
+from reliax.methods.lanes import (
+    WIDTH,
+    add_if_unequal,
+    add_square,
+    add_squares,
+    at_most,
+    clamp,
+    load,
+    spread,
+    store,
+)
+
+BLOCK = WIDTH
+# What a different category adds to a squared distance: as much as a z-scored field does on average.
 MISMATCH = 2.0
+# Splits fall on the first axes, so a box's later sides seldom rule anything out.
+_BOX_AXES = 8
+# A neighbour is one integer: its float32 squared distance's bits, then its place. Ties so fall the same
+# way in whatever order the blocks are visited, and a row's distance cannot depend on its batch.
+_PLACE = 2**32 - 1
+_NONE_YET = 0x7F7FFFFF << 32 | _PLACE
 
 
-@njit(nogil=True, cache=True, fastmath={"contract", "nnan", "nsz", "reassoc"}, error_model="numpy")
-def nearest_rows(
-    amounts: np.ndarray,
-    codes: np.ndarray,
-    rotation: np.ndarray,
-    blocks: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    nearest: np.ndarray,
-) -> None:
-    """Fill `nearest` (n, k) with the places of each input's nearest reference rows.
-
-    `blocks` is (blocks, axes + categories, BLOCK); `lower` and `upper` are their bounding boxes.
-    """
-    axes, width, count, k = rotation.shape[1], blocks.shape[1], blocks.shape[0], nearest.shape[1]
-    zero, mismatch = np.float32(0), np.float32(MISMATCH)
-    rotated = np.empty(axes)
-    point = np.empty(width, np.float32)
-    bounds = np.empty(count, np.float32)
-    sums = np.empty(BLOCK, np.float32)
-    best = np.empty(k, np.float32)
-    for row in range(len(nearest)):
+@njit(nogil=True, cache=True, error_model="numpy")
+def to_points(amounts: np.ndarray, codes: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    """(n, axes + categories) in float32: the rotated amounts, then the codes."""
+    fields, axes = rotation.shape
+    points, rotated = np.empty((len(amounts), axes + codes.shape[1]), np.float32), np.empty(axes)
+    for row in range(len(amounts)):
         rotated[:] = 0
-        for field in range(amounts.shape[1]):
+        for field in range(fields):
             amount = amounts[row, field]
             for axis in range(axes):
                 rotated[axis] += amount * rotation[field, axis]
-        bounds[:] = 0
         for axis in range(axes):
-            x = point[axis] = np.float32(rotated[axis])
-            for block in range(count):
-                gap = max(max(lower[axis, block] - x, x - upper[axis, block]), zero)
-                bounds[block] += gap * gap
-        for axis in range(axes, width):
-            x = point[axis] = np.float32(codes[row, axis - axes])
-            for block in range(count):
-                bounds[block] += mismatch if (x < lower[axis, block]) | (x > upper[axis, block]) else zero
+            points[row, axis] = rotated[axis]
+        for field in range(codes.shape[1]):
+            points[row, axes + field] = codes[row, field]
+    return points
 
-        best[:] = np.inf
-        worst = best[k - 1]
-        first = int(np.argmin(bounds))
-        # Blocks are stored in tree order, so XOR visits ever more distant cousins of the first.
-        span = 1
-        while span < count:
-            span *= 2
-        for step in range(span):
-            block = first ^ step
-            if block >= count or bounds[block] >= worst:
+
+@njit(nogil=True, cache=True)
+def home_blocks(points: np.ndarray, split_axes: np.ndarray, split_values: np.ndarray) -> np.ndarray:
+    """The block that each point falls in. A split is filed under the first block on its right."""
+    homes = np.zeros(len(points), np.int32)
+    step = _span(len(split_axes)) // 2
+    while step:
+        for row in range(len(points)):
+            right = homes[row] + step
+            if right < len(split_axes):
+                homes[row] += step * (points[row, split_axes[right]] >= split_values[right])
+        step //= 2
+    return homes
+
+
+@njit(nogil=True, cache=True)
+def nearest_rows(
+    points: np.ndarray,
+    homes: np.ndarray,
+    leading: int,
+    axes: int,
+    blocks: np.ndarray,
+    boxes: np.ndarray,
+    k: int,
+) -> np.ndarray:
+    """(n, k): the places of each point's nearest reference rows. The points are in order of `homes`.
+
+    `blocks` is (blocks × width, BLOCK), and `boxes` (blocks, width, 2). Points go in tiles of
+    neighbours, which try each block in turn while it is in the processor's cache. A point gives
+    up on a block if its box, or every sum over the `leading` axes, is already too far.
+    """
+    count, width = boxes.shape[0], boxes.shape[1]
+    best = np.full((len(points), k), _NONE_YET)
+    tile = np.zeros((width, WIDTH), np.float32)
+    limits, sums = np.empty((1, WIDTH), np.float32), np.empty((1, WIDTH), np.float32)
+    limit_bits, sum_bits = limits.view(np.int32), sums.view(np.int32)
+    mismatch = spread(MISMATCH)
+    for start in range(0, len(points), WIDTH):
+        size = min(WIDTH, len(points) - start)
+        for lane in range(size):
+            for axis in range(width):
+                tile[axis, lane] = points[start + lane, axis]
+        limits[:] = -1
+        limit_bits[0, :size] = _NONE_YET >> 32
+        for step in range(_span(count)):
+            # Blocks are in tree order, so XOR visits ever more distant cousins of the home block.
+            block = homes[start + size // 2] ^ step
+            if block >= count:
                 continue
-            for j in range(BLOCK):
-                sums[j] = zero
-            closer = 1
-            for axis in range(0, axes, STRIDE):
-                x0, x1, x2, x3 = point[axis], point[axis + 1], point[axis + 2], point[axis + 3]
-                closer = 0
-                for j in range(BLOCK):
-                    a, b = blocks[block, axis, j] - x0, blocks[block, axis + 1, j] - x1
-                    c, d = blocks[block, axis + 2, j] - x2, blocks[block, axis + 3, j] - x3
-                    total = sums[j] + a * a + b * b + c * c + d * d
-                    sums[j] = total
-                    closer |= total < worst
-                if not closer:
-                    break
-            if not closer:
-                continue
+            bound = spread(0)
             for axis in range(axes, width):
-                x = point[axis]
-                for j in range(BLOCK):
-                    sums[j] += mismatch if blocks[block, axis, j] != x else zero
-            for j in range(BLOCK):
-                total = sums[j]
-                if total < worst:
-                    slot = k - 1
-                    while slot and best[slot - 1] > total:
-                        best[slot], nearest[row, slot] = best[slot - 1], nearest[row, slot - 1]
-                        slot -= 1
-                    best[slot], nearest[row, slot] = total, block * BLOCK + j
-                    worst = best[k - 1]
+                own = load(tile, axis)
+                inside = clamp(own, spread(boxes[block, axis, 0]), spread(boxes[block, axis, 1]))
+                bound = add_if_unequal(bound, own, inside, mismatch)
+            for axis in range(min(leading, _BOX_AXES)):
+                own = load(tile, axis)
+                bound = add_square(
+                    bound, own, clamp(own, spread(boxes[block, axis, 0]), spread(boxes[block, axis, 1]))
+                )
+
+            hopeful = at_most(bound, load(limits, 0))
+            while hopeful:
+                lane = trailing_zeros(hopeful)
+                hopeful &= hopeful - 1
+                row, first, total = start + lane, block * width, spread(0)
+                for axis in range(axes, width):
+                    total = add_if_unequal(
+                        total, load(blocks, first + axis), spread(points[row, axis]), mismatch
+                    )
+                total = add_squares(total, blocks, first, points, row * width, leading)
+                if not at_most(total, spread(limits[0, lane])):
+                    continue
+                total = add_squares(
+                    total, blocks, first + leading, points, row * width + leading, axes - leading
+                )
+                closer = at_most(total, spread(limits[0, lane]))
+                if not closer:
+                    continue
+                store(sums, 0, total)
+                while closer:
+                    place = trailing_zeros(closer)
+                    closer &= closer - 1
+                    found = np.int64(sum_bits[0, place]) << 32 | block * BLOCK + place
+                    if found < best[row, k - 1]:
+                        for rank in range(k):
+                            kept = best[row, rank]
+                            best[row, rank], found = min(kept, found), max(kept, found)
+                limit_bits[0, lane] = best[row, k - 1] >> 32
+    return best & _PLACE
+
+
+@njit(cache=True)
+def _span(count: int) -> int:
+    span = 1
+    while span < count:
+        span *= 2
+    return span
 
 
 @njit(nogil=True, cache=True, error_model="numpy")

@@ -5,35 +5,38 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from reliax.methods.neighbour_kernel import BLOCK, STRIDE, mean_distances, nearest_rows
+from reliax.methods.neighbour_kernel import BLOCK, home_blocks, mean_distances, nearest_rows, to_points
 
 NEIGHBOURS = 10
-_ROWS_PER_TASK = 4_096
+_ROWS_PER_TASK = 16_384
+_LEADING_SHARE = 0.8
 
 
 class Neighbours:
     """An index of (n, fields) centred amounts and (n, categories) codes.
 
-    The rows are rotated to their principal axes and cut into blocks by median splits. A search
+    The rows are rotated to their principal axes and cut into blocks by repeated splits. A search
     skips each block whose bounding box, or whose sum over the first axes, is already too far.
     """
 
     def __init__(self, amounts: np.ndarray, codes: np.ndarray) -> None:
-        fields = amounts.shape[1]
-        axes = max(STRIDE, -(-fields // STRIDE) * STRIDE)
-        self._rotation = np.zeros((fields, axes))
-        self._rotation[:, :fields] = np.linalg.eigh(amounts.T @ amounts).eigenvectors[:, ::-1]
-        points = np.hstack([amounts @ self._rotation, codes]).astype(np.float32)
-        order = _tree_order(points, axes, np.arange(len(points)))
-        self._order = order
-        self._amounts = np.ascontiguousarray(amounts[order], np.float64)
-        self._codes = np.ascontiguousarray(codes[order], np.int32)
+        amounts, codes = _contiguous(amounts, codes)
+        variances, directions = np.linalg.eigh(amounts.T @ amounts)
+        # Even with no amounts there is one axis, on which the last block's padding is put out of reach.
+        self._rotation = directions[:, ::-1].copy() if len(variances) else np.zeros((0, 1))
+        self._axes = self._rotation.shape[1]
+        self._leading = 1 + int(np.sum(np.cumsum(variances[::-1]) < _LEADING_SHARE * variances.sum()))
+        points = to_points(amounts, codes, self._rotation)
+        count = -(-len(points) // BLOCK)
+        self._split_axes, self._split_values = np.zeros(count, np.intp), np.zeros(count, np.float32)
+        self._order = self._split(points, np.arange(len(points)), 0)
+        self._amounts, self._codes = amounts[self._order], codes[self._order]
 
         padding = -len(points) % BLOCK
-        blocks = np.pad(points[order], ((0, padding), (0, 0)), "edge").reshape(-1, BLOCK, points.shape[1])
-        self._lower, self._upper = blocks.min(axis=1).T.copy(), blocks.max(axis=1).T.copy()
+        blocks = np.pad(points[self._order], ((0, padding), (0, 0)), "edge").reshape(count, BLOCK, -1)
+        self._boxes = np.stack([blocks.min(axis=1), blocks.max(axis=1)], axis=-1)
         blocks[-1, BLOCK - padding :, 0] = np.inf
-        self._blocks = blocks.transpose(0, 2, 1).copy()
+        self._blocks = _aligned(blocks.transpose(0, 2, 1).reshape(-1, BLOCK))
 
     def distances(self, amounts: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return self._search(amounts, codes, skip=0)
@@ -50,12 +53,14 @@ class Neighbours:
 
         def search_from(start: int) -> None:
             rows = slice(start, start + _ROWS_PER_TASK)
-            inputs = (
-                np.ascontiguousarray(amounts[rows], np.float64),
-                np.ascontiguousarray(codes[rows], np.int32),
+            inputs = _contiguous(amounts[rows], codes[rows])
+            points = to_points(*inputs, self._rotation)
+            homes = home_blocks(points, self._split_axes, self._split_values)
+            order = np.argsort(homes)
+            nearest = np.empty((len(order), k), np.int64)
+            nearest[order] = nearest_rows(
+                points[order], homes[order], self._leading, self._axes, self._blocks, self._boxes, k
             )
-            nearest = np.empty((len(inputs[0]), k), np.int32)
-            nearest_rows(*inputs, self._rotation, self._blocks, self._lower, self._upper, nearest)
             mean_distances(*inputs, self._amounts, self._codes, nearest, skip, means[rows])
 
         if len(means) <= _ROWS_PER_TASK:
@@ -66,15 +71,30 @@ class Neighbours:
                 list(threads.map(search_from, range(0, len(means), _ROWS_PER_TASK)))
         return means
 
+    def _split(self, points: np.ndarray, rows: np.ndarray, first_block: int) -> np.ndarray:
+        """Order the rows by repeated splits along the axis or category that parts them most."""
+        if len(rows) <= BLOCK:
+            return rows
+        sample, axes = points[rows[:: -(-len(rows) // 256)]], self._axes
+        unlike = (sample[:, axes:] != np.roll(sample[:, axes:], len(sample) // 2, axis=0)).mean(axis=0)
+        widest = np.argmax(np.concatenate([sample[:, :axes].var(axis=0), unlike]))
+        # The left side takes a power of two of whole blocks, which the kernel's visiting order assumes.
+        left_blocks = 1 << ((len(rows) - 1) // BLOCK).bit_length() - 1
+        left, right_block = left_blocks * BLOCK, first_block + left_blocks
+        rows = rows[np.argpartition(points[rows, widest], left)]
+        self._split_axes[right_block], self._split_values[right_block] = widest, points[rows[left], widest]
+        return np.concatenate(
+            [self._split(points, rows[:left], first_block), self._split(points, rows[left:], right_block)]
+        )
 
-def _tree_order(points: np.ndarray, axes: int, rows: np.ndarray) -> np.ndarray:
-    """Order the rows by repeated splits along whichever axis or category parts them most."""
-    if len(rows) <= BLOCK:
-        return rows
-    sample = points[rows[:: -(-len(rows) // 256)]]
-    unlike = (sample[:, axes:] != np.roll(sample[:, axes:], len(sample) // 2, axis=0)).mean(axis=0)
-    widest = np.argmax(np.concatenate([sample[:, :axes].var(axis=0), unlike]))
-    # The left side takes a power of two of whole blocks, which the kernel's visiting order assumes.
-    left = BLOCK << ((len(rows) - 1) // BLOCK).bit_length() - 1
-    rows = rows[np.argpartition(points[rows, widest], left - 1)]
-    return np.concatenate([_tree_order(points, axes, rows[:left]), _tree_order(points, axes, rows[left:])])
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A copy that starts on a cache line, so that no vector straddles two."""
+    space = np.empty(array.nbytes + 64, np.uint8)
+    copy = space[-space.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[:] = array
+    return copy
+
+
+def _contiguous(amounts: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.ascontiguousarray(amounts, np.float64), np.ascontiguousarray(codes, np.int32)

@@ -35,10 +35,12 @@ _STORED_SCHEMA = pa.schema([(name, kind) for name, (_, kind) in _STORED.items()]
 
 def latest_revisions(connection: sa.Connection, monitor: str, ids: pa.ChunkedArray) -> pa.Table:
     """What is stored for those of `ids` that have a record, voided or not."""
+    if not len(ids):
+        return _STORED_SCHEMA.empty_table()
     stored_id, span = records.c.decision_id, pc.min_max(ids).as_py()
     # Ids mostly rise, and then one probe of the index shows that all of these are new.
     nearby = sa.select(records.c.position).where(stored_id >= span["min"], stored_id <= span["max"])
-    if not len(ids) or connection.execute(nearby.limit(1)).first() is None:
+    if connection.execute(nearby.limit(1)).first() is None:
         return _STORED_SCHEMA.empty_table()
     query = sa.select(*(column for column, _ in _STORED.values())).select_from(JOINED)
     query = query.where(of_monitor(monitor), one_of(connection, stored_id, ids.to_pylist()))

@@ -122,3 +122,12 @@ def test_p_values_stay_valid_where_new_categories_are_common():
     measured = check.measure(inputs.take(np.arange(2_000, 6_000)))
     assert measured.unseen.mean() > 0.1
     assert np.mean(check.p_values(measured.distance) < 0.05) == pytest.approx(0.05, abs=0.02)
+
+
+def test_rows_that_tie_only_in_float32_are_chosen_alike_in_any_batch():
+    random = np.random.default_rng(8)
+    reference = random.integers(0, 3, (2_000, 4)) + 1e-9 * random.normal(size=(2_000, 4))
+    new, no_codes = random.integers(0, 3, (300, 4)) + 0.5, np.zeros((2_000, 0), int)
+    neighbours = Neighbours(reference, no_codes)
+    alone = [neighbours.distances(row[None], no_codes[:1])[0] for row in new]
+    assert neighbours.distances(new, no_codes[:300]).tolist() == alone

@@ -82,3 +82,9 @@ def test_silence_gets_one_alert_slow_reminders_and_word_of_recovery(lender):
     assert scalar("SELECT count(*) FROM evidence") == 20
     assert alerts()[2:] == [("no_data", "recovered")]
     assert lender.status().data == "scored"
+
+
+def test_a_day_with_no_valid_row_is_refused(lender):
+    lender.calibrate(100)
+    lender.send([row | {"pd": "high"} for row in lender.applicants(5, day(0))])
+    assert lender.score(day(0)).state == "refused"
