@@ -1,3 +1,114 @@
+from dataclasses import asdict
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from reliax.cli.options import AsJson, By, Day, MonitorFile, Reason, parse_day
+from reliax.cli.terminal import console, print_json
+from reliax.config import load_monitor
+from reliax.errors import ReliaxError
+
+if TYPE_CHECKING:
+    from reliax.jobs.verify.report import Report
+
 commands = typer.Typer()
+
+
+@commands.command()
+def verify(
+    file: Annotated[Path | None, typer.Argument(metavar="[MONITOR.yaml]", help="The monitor file.")] = None,
+    pack: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Check an exported pack instead, with no warehouse.")
+    ] = None,
+    head: Annotated[
+        str | None,
+        typer.Option(metavar="SEQUENCE:HASH", help="A head of the chain that was kept elsewhere."),
+    ] = None,
+    replay: Annotated[bool, typer.Option("--replay", help="Also score every batch again.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check the evidence against its hash chain. Exits 0 only if it is intact."""
+    if (file is None) == (pack is None):
+        raise ReliaxError("give either a monitor file or --pack DIR")
+    if pack and replay:
+        raise ReliaxError("--replay needs the warehouse, since a pack holds no bundle's content")
+    from reliax.jobs.verify.chain import Head
+    from reliax.jobs.verify.pack import verify_pack
+    from reliax.jobs.verify.stored import verify
+
+    kept = None if head is None else Head.parse(head)
+    report = verify_pack(pack, kept) if pack else verify(load_monitor(str(file)), kept, replay)
+    if as_json:
+        print_json(asdict(report) | {"checked": dict(report.checked), "intact": report.intact})
+    else:
+        _print_report(report)
+    if not report.intact:
+        raise typer.Exit(1)
+
+
+@commands.command()
+def erase(
+    file: MonitorFile,
+    decision_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The applicant's decisions.")],
+    by: By,
+    reason: Reason,
+) -> None:
+    """Remove decisions' stored inputs for good, in every revision and in quarantine."""
+    from reliax.jobs.erasure import erase
+
+    removed = erase(load_monitor(file), decision_ids, by, reason)
+    if removed.records or removed.quarantined:
+        console.print(
+            f"Inputs erased. Records: {removed.records:,}. Quarantined rows: {removed.quarantined:,}."
+        )
+    else:
+        console.print("Those inputs were already removed.")
+    console.print("The records stay, with their ids, scores and routes, and so do outcomes and bundles.")
+
+
+@commands.command()
+def export(
+    file: MonitorFile,
+    day: Day,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    until: Annotated[
+        date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The last day, included.")
+    ] = None,
+    kind: Annotated[
+        Literal["parquet", "csv"], typer.Option("--format", help="The tables' format.")
+    ] = "parquet",
+    with_inputs: Annotated[bool, typer.Option("--with-inputs", help="Include applicants' inputs.")] = False,
+) -> None:
+    """Write a period's evidence as a pack that can be verified away from the warehouse."""
+    from shlex import quote
+
+    from reliax.jobs.export import export
+
+    manifest = export(load_monitor(file), day, until or day, out, kind, with_inputs)
+    inputs = "with applicants' inputs" if with_inputs else "without inputs"
+    console.print(
+        f"Wrote {manifest.records:,} records from {day} to {manifest.last_day}, {inputs}, to {out}."
+    )
+    console.print(f"Check it with: reliax verify --pack {quote(str(out))} --head {manifest.head}")
+
+
+def _print_report(report: "Report") -> None:
+    if report.intact:
+        console.print(f"{report.monitor}: the evidence is intact.", style="bold")
+    else:
+        console.print(
+            f"{report.monitor}: the evidence is NOT intact. Findings: {report.found:,}.", style="bold"
+        )
+    for finding in report.findings:
+        console.print(f"  {finding.place}: {finding.problem}")
+    if unlisted := report.found - len(report.findings):
+        console.print(f"  and {unlisted:,} more")
+    console.print("Checked")
+    for what, count in ({"records": 0} | +report.checked).items():
+        console.print(f"  {what:<24} {count:>12,}")
+    if report.intact:
+        console.print(f"Head {report.head}")
+    for note in report.notes:
+        console.print(f"Note: {note}")

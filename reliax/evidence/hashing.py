@@ -1,7 +1,7 @@
 """Commitments to inputs, and hashes of records. docs/hash-chain.md fixes these byte layouts."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
 
 import numpy as np
@@ -26,7 +26,7 @@ def input_columns(columns: Sequence[str]) -> list[str]:
 
 def salted(rows: pa.Table) -> pa.Table:
     """The rows' inputs as they are stored: a fresh `salt`, then the input columns."""
-    salts = _fixed_width(os.urandom(SALT_BYTES * len(rows)), SALT_BYTES, len(rows))
+    salts = fixed_width(os.urandom(SALT_BYTES * len(rows)), SALT_BYTES, len(rows))
     return rows.select(input_columns(rows.column_names)).add_column(0, "salt", salts)
 
 
@@ -35,11 +35,14 @@ def commitments(inputs: pa.Table) -> bytes:
     columns = inputs.columns[1:]
     numbers = [column for column in columns if pa.types.is_floating(column.type)]
     texts = [column for column in columns if not pa.types.is_floating(column.type)]
+    return _hash_rows([salt_rows(inputs), _big_endian(numbers, len(inputs))], texts)
+
+
+def salt_rows(inputs: pa.Table) -> np.ndarray:
+    """(n, 16) bytes, which mean nothing where the salt is null."""
     salts = inputs["salt"].combine_chunks()
-    salt_bytes = np.frombuffer(
-        salts.buffers()[1], np.uint8, len(salts) * SALT_BYTES, salts.offset * SALT_BYTES
-    )
-    return _hash_rows([salt_bytes.reshape(-1, SALT_BYTES), _big_endian(numbers, len(inputs))], texts)
+    content = np.frombuffer(salts.buffers()[1], np.uint8, len(salts) * SALT_BYTES, salts.offset * SALT_BYTES)
+    return content.reshape(-1, SALT_BYTES)
 
 
 def verdict_digest(verdict: Verdict) -> bytes:
@@ -52,14 +55,22 @@ def verdict_digest(verdict: Verdict) -> bytes:
     return sha256(canonical(present).encode()).digest()
 
 
-def record_hashes(records: pa.Table, verdict_digests: np.ndarray, row_commitments: bytes) -> bytes:
+def verdict_digests(verdicts: Iterable[Verdict]) -> np.ndarray:
+    return digest_rows(b"".join(map(verdict_digest, verdicts)))
+
+
+def record_hashes(records: pa.Table, digests: np.ndarray, row_commitments: bytes) -> bytes:
     """For each record, SHA-256 over its verdict's digest (n, 32), its commitment and its own fields."""
     numbers = [
         records[name] for name in ("revision", "decided_us", "score", "distance", "input_p_value", "priority")
     ]
-    committed = np.frombuffer(row_commitments, np.uint8).reshape(-1, DIGEST_BYTES)
-    fixed = [verdict_digests, committed, _big_endian(numbers, len(records))]
+    fixed = [digests, digest_rows(row_commitments), _big_endian(numbers, len(records))]
     return _hash_rows(fixed, [records["decision_id"], records["reason_codes"]])
+
+
+def digest_rows(digests: bytes) -> np.ndarray:
+    """Digests that lie end to end, as (n, 32) bytes."""
+    return np.frombuffer(digests, np.uint8).reshape(-1, DIGEST_BYTES)
 
 
 def raw_commitment(salt: str, raw_values: str) -> str:
@@ -75,9 +86,11 @@ def _big_endian(columns: Sequence[pa.ChunkedArray], rows: int) -> np.ndarray:
     """(rows, 8 × columns) bytes: integers in two's complement, doubles in IEEE 754."""
     words = np.empty((len(columns), rows), np.int64)
     for place, column in enumerate(columns):
-        values = column.to_numpy()
-        # Adding zero turns -0.0 into 0.0, as SQLite does when it stores one.
-        words[place] = (values + 0.0).view(np.int64) if pa.types.is_floating(column.type) else values
+        if pa.types.is_floating(column.type):
+            # Adding zero turns -0.0 into 0.0, as SQLite does when it stores one.
+            np.add(column.to_numpy(), 0.0, out=words[place].view(np.float64))
+        else:
+            words[place] = column.fill_null(0).to_numpy()
         if column.null_count:
             words[place, column.is_null().to_numpy()] = _NULL_NUMBER
     return np.ascontiguousarray(words.T, ">i8").view(np.uint8)
@@ -85,11 +98,11 @@ def _big_endian(columns: Sequence[pa.ChunkedArray], rows: int) -> np.ndarray:
 
 def _hash_rows(fixed: Sequence[np.ndarray], texts: Sequence[pa.ChunkedArray]) -> bytes:
     packed = np.hstack(fixed)
-    heads = _fixed_width(packed, packed.shape[1], len(packed)).cast(pa.binary())
+    heads = fixed_width(packed, packed.shape[1], len(packed)).cast(pa.binary())
     parts = [heads, *(text.cast(pa.binary()).fill_null(_NULL_TEXT) for text in texts)]
     messages = pc.binary_join_element_wise(*parts, pa.scalar(_BOUNDARY)) if texts else heads
     return b"".join([sha256(message).digest() for message in messages.to_pylist()])
 
 
-def _fixed_width(content: bytes | np.ndarray, width: int, rows: int) -> pa.Array:
+def fixed_width(content: bytes | np.ndarray, width: int, rows: int) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(width), rows, [None, pa.py_buffer(content)])

@@ -102,4 +102,5 @@ def _erase(connection: sa.Connection, monitor: str, ids: Sequence[str], by: str,
         erasure.blank_inputs(connection, monitor, batch, np.array(found))
         for batch, found in positions.items()
     )
+    erasure.blank_rejected_outcomes(connection, monitor, ids)
     return Removed(records, erasure.blank_quarantined(connection, monitor, ids))

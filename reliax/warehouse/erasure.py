@@ -14,6 +14,7 @@ from reliax.warehouse.inputs import pack_inputs, unpack_inputs
 from reliax.warehouse.records import JOINED, of_monitor
 from reliax.warehouse.schema.evidence import batches, inputs, quarantine, records, verdicts
 from reliax.warehouse.schema.governance import audit_log
+from reliax.warehouse.schema.outcomes import rejected_outcomes
 
 _READER_WAIT_MILLISECONDS = 10_000
 
@@ -79,6 +80,13 @@ def blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions:
 
 def blank_quarantined(connection: sa.Connection, monitor: str, ids: Collection[str]) -> int:
     return _blank(connection, monitor, one_of(connection, quarantine.c.decision_id, list(ids)))
+
+
+def blank_rejected_outcomes(connection: sa.Connection, monitor: str, ids: Sequence[str]) -> None:
+    rejected = rejected_outcomes.update().filter_by(monitor=monitor)
+    connection.execute(
+        rejected.where(one_of(connection, rejected_outcomes.c.decision_id, ids)).values(raw_values=None)
+    )
 
 
 def blank_quarantined_through(

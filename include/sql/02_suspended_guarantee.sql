@@ -1,0 +1,6 @@
+-- Which decisions were made while the guarantee was suspended, or waived?
+-- Parameter: monitor. `reason` gives a suspension's cause. A waived decision was routed as usual.
+SELECT decision_id, decided_at, guarantee, waived, route, reason, drift, bundle_id, batch
+FROM evidence
+WHERE monitor = :monitor AND (guarantee = 'suspended' OR waived)
+ORDER BY batch, position;

@@ -1,0 +1,194 @@
+"""Writes a period's evidence as a pack that can be verified away from the warehouse."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import sqlalchemy as sa
+
+from reliax.config import Monitor
+from reliax.digests import canonical
+from reliax.errors import ReliaxError, WarehouseError
+from reliax.evidence import hashing
+from reliax.jobs.verify import stored
+from reliax.jobs.verify.chain import Log
+from reliax.jobs.verify.pack import batch_columns, records_due
+from reliax.jobs.verify.quarantine import checked_quarantine
+from reliax.jobs.verify.records import Piece
+from reliax.jobs.verify.registry import REGISTRIES
+from reliax.jobs.verify.report import Report
+from reliax.progress import progress
+from reliax.reports import pack
+from reliax.warehouse import inspection
+from reliax.warehouse.audit import Entry
+from reliax.warehouse.inspection import Row
+from reliax.warehouse.schema.evidence import quarantine
+from reliax.warehouse.schema.governance import audit_log
+
+_ROWS_PER_WRITE = 5_000
+
+
+def export(
+    monitor: Monitor,
+    first: date,
+    last: date,
+    out: Path,
+    kind: pack.Format = "parquet",
+    with_inputs: bool = False,
+) -> pack.Manifest:
+    """What is exported is verified on the way. The folder appears whole or not at all."""
+    if last < first:
+        raise ReliaxError(f"--until {last} is before --date {first}")
+    report = Report(monitor.name)
+    with _new_folder(out) as folder, inspection.inspecting() as connection:
+        log = stored.check_log(connection, None, report)
+        stored.check_registries(connection, log, report)
+        stored.require_something_stored(report)
+        _require_intact(monitor, report)
+        writer = _PackWriter(connection, log, report, folder, first, last, with_inputs)
+        writer.write_log_and_registries()
+        writer.write_batches()
+        _require_intact(monitor, report)
+        for path in sorted(folder.glob("*.parquet")) if kind == "csv" else ():
+            pack.convert_to_csv(path)
+        manifest = pack.Manifest(
+            monitor=monitor.name,
+            first_day=first,
+            last_day=last,
+            exported_at=datetime.now(UTC),
+            head=str(report.head),
+            format=kind,
+            records=writer.records,
+            with_inputs=with_inputs,
+            numeric_inputs=writer.numeric_inputs,
+            sha256={path.name: pack.checksum(path) for path in sorted(folder.iterdir())},
+        )
+        (folder / pack.MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
+    return manifest
+
+
+def _require_intact(monitor: Monitor, report: Report) -> None:
+    if not report.intact:
+        first = report.findings[0]
+        raise WarehouseError(
+            f"nothing was exported, since the evidence is not intact ({first.place}: {first.problem}). "
+            f"For all findings, run: {monitor.command('verify')}"
+        )
+
+
+@contextmanager
+def _new_folder(out: Path) -> Iterator[Path]:
+    try:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise ReliaxError(f"{out} already exists; name a new or empty folder")
+        out = out.resolve()
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as beside:
+            # It names decisions, so it starts private to its owner.
+            (folder := Path(beside, "pack")).mkdir(0o700)
+            yield folder
+            # This fails, rather than overwrite, if something has been put there since.
+            folder.rename(out)
+    except OSError as error:
+        raise ReliaxError(f"cannot write {out}: {error.strerror or error}") from None
+
+
+@dataclass
+class _PackWriter:
+    connection: sa.Connection
+    log: Log
+    report: Report
+    folder: Path
+    first: date
+    last: date
+    with_inputs: bool
+    records: int = 0
+    numeric_inputs: dict[int, list[str]] = field(default_factory=dict)
+
+    def write_log_and_registries(self) -> None:
+        monitor = self.report.monitor
+        with self._open("audit_log", pack.AUDIT_LOG) as file:
+            _write_rows(file, inspection.rows(self.connection, audit_log, monitor=monitor))
+        for table in (registry.table for registry in REGISTRIES.values()):
+            # A bundle's content holds its calibration rows, so only its description goes out.
+            names = [column.name for column in table.c if not isinstance(column.type, sa.LargeBinary)]
+            rows = json.loads(
+                canonical(list(inspection.rows(self.connection, table, *names, monitor=monitor)))
+            )
+            (self.folder / f"{table.name}.json").write_text(json.dumps(rows, indent=2) + "\n")
+
+    def write_batches(self) -> None:
+        with (
+            self._open("evidence", pack.EVIDENCE) as evidence,
+            self._open("seals", pack.SEALS) as seals,
+            self._open("quarantine", pack.quarantine_schema(self.with_inputs)) as held,
+            progress("Exporting", len(self.log.batches)) as advance,
+        ):
+            for score in stored.stored_entries(self.connection, self.report.monitor, "score"):
+                due = records_due(score, self.first, self.last)
+                if due:
+                    self._write_records(score, evidence, seals)
+                if due is not None:
+                    rows = inspection.rows(
+                        self.connection, quarantine, monitor=score.monitor, batch=int(score.subject)
+                    )
+                    checked = checked_quarantine(score, rows, self.log.removals, self.report)
+                    _write_rows(held, (row for row in checked if inspection.DAMAGED not in row.values()))
+                advance(1)
+
+    def _write_records(self, score: Entry, evidence: pq.ParquetWriter, seals: pq.ParquetWriter) -> None:
+        batch, inputs = int(score.subject), None
+        with ExitStack() as files:
+            for piece in self._pieces(score):
+                days = piece.verdicts.days[piece.places]
+                wanted = (days >= np.datetime64(self.first)) & (days <= np.datetime64(self.last))
+                key = {"batch": pa.repeat(batch, len(days)), "position": piece.records["position"]}
+                hashes = {"record_hash": pack.to_hex(piece.hashes), "exported": wanted}
+                seals.write_table(pa.table(key | hashes, schema=pack.SEALS))
+                evidence.write_table(
+                    pa.table(key | self._evidence(score, piece), schema=pack.EVIDENCE).filter(wanted)
+                )
+                self.records += int(wanted.sum())
+                if self.with_inputs:
+                    rows = pa.table(key | _with_salts_in_hex(piece.inputs))
+                    inputs = inputs or files.enter_context(self._open(pack.inputs_name(batch), rows.schema))
+                    inputs.write_table(rows.filter(wanted))
+                    self.numeric_inputs[batch] = [f.name for f in rows.schema if pa.types.is_floating(f.type)]
+
+    def _pieces(self, score: Entry) -> Iterator[Piece]:
+        with self.report.examining(f"batch {score.subject}"):
+            yield from stored.checked_pieces(self.connection, score, self.log, self.report)
+
+    def _evidence(self, score: Entry, piece: Piece) -> dict[str, object]:
+        shared = piece.verdicts.table.take(piece.places)
+        return {
+            "decided_at": piece.records["decided_us"].cast(pack.EVIDENCE.field("decided_at").type),
+            **{name: piece.records[name] for name in pack.OWN_COLUMNS},
+            **{name: shared[name] for name in shared.column_names},
+            **{name: pa.repeat(value, len(shared)) for name, value in batch_columns(score, self.log).items()},
+            "commitment": pack.to_hex(piece.commitments),
+        }
+
+    def _open(self, name: str, schema: pa.Schema) -> pq.ParquetWriter:
+        return pq.ParquetWriter(self.folder / f"{name}.parquet", schema, compression="zstd")
+
+
+def _with_salts_in_hex(inputs: pa.Table) -> dict[str, object]:
+    salts = pack.to_hex(hashing.salt_rows(inputs))
+    columns = dict(zip(inputs.column_names, inputs.columns, strict=True))
+    return columns | {"salt": pc.if_else(inputs["salt"].is_valid(), salts, None)}
+
+
+def _write_rows(file: pq.ParquetWriter, rows: Iterable[Row]) -> None:
+    rows = iter(rows)
+    while some := list(islice(rows, _ROWS_PER_WRITE)):
+        file.write_table(pa.Table.from_pylist(some, file.schema))

@@ -1,0 +1,1 @@
+"""Checks the evidence against its chain, in the warehouse or in an exported pack."""
