@@ -1,5 +1,9 @@
 """CSV files in which users' text stays text when a spreadsheet opens them."""
 
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -24,6 +28,16 @@ def write_csv(rows: pa.Table | pa.RecordBatchReader, path: Path) -> None:
         for batch in reader:
             columns = [_defused(column) if _is_text(column.type) else column for column in batch.columns]
             writer.write_batch(pa.record_batch(columns, schema=schema))
+
+
+def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """The same for a few rows of Python values. Making an Arrow table of them would import pandas."""
+    stream, formula = io.StringIO(), re.compile(_FORMULA)
+    csv.writer(stream).writerows(
+        [f"'{cell}" if isinstance(cell, str) and formula.match(cell) else cell for cell in row]
+        for row in (headings, *rows)
+    )
+    return stream.getvalue()
 
 
 def _is_text(kind: pa.DataType) -> bool:

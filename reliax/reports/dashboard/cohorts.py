@@ -1,0 +1,109 @@
+"""Arrival and coverage of outcomes, by the week in which the decisions were made."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from reliax.reports.dashboard import events, figures
+from reliax.reports.dashboard.plot import THIRD, WIDE, Axis, Plot, day_axis, round_axis, stretches
+from reliax.reports.dashboard.routes import MARGIN
+from reliax.warehouse.dashboard import Rows
+
+_Z_95 = 1.959963984540054
+
+
+@dataclass(frozen=True)
+class Week:
+    first: date
+    last: date
+    due: int
+    arrived: int
+    with_set: int
+    covered: int
+    target: float | None  # that of the policies which routed it
+
+    @property
+    def middle(self) -> float:
+        return (self.first.toordinal() + self.last.toordinal() + 1) / 2
+
+    @property
+    def name(self) -> str:
+        return f"Decided {figures.day(self.first)} to {figures.day(self.last)}"
+
+
+def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
+    """At 95%. An exact interval would need SciPy, which is slow to import."""
+    share, pull = hits / trials, _Z_95**2 / trials
+    spread = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max((share + pull / 2 - spread) / (1 + pull), 0), min((share + pull / 2 + spread) / (1 + pull), 1)
+
+
+def weeks_of(cohorts: Rows, targets: Mapping[str, float]) -> dict[date, Week]:
+    """One horizon's cohorts, oldest first, in weeks that end with the last of them."""
+    sums: dict[date, Counter[str]] = defaultdict(Counter)
+    for cohort in cohorts:
+        end = cohort.decision_date + timedelta((cohorts[-1].decision_date - cohort.decision_date).days % 7)
+        sums[end].update({name: getattr(cohort, name) for name in ("due", "arrived", "with_set", "covered")})
+        sums[end]["promised"] += cohort.with_set * targets[cohort.policy_id]
+    return {
+        end: Week(
+            first=max(end - timedelta(6), cohorts[0].decision_date),
+            last=end,
+            due=total["due"],
+            arrived=total["arrived"],
+            with_set=total["with_set"],
+            covered=total["covered"],
+            target=total["promised"] / total["with_set"] if total["with_set"] else None,
+        )
+        for end, total in sums.items()
+        if total["due"]
+    }
+
+
+def draw_arrival(weeks: Mapping[date, Week], first: date, last: date, completeness: float) -> Plot:
+    plot = Plot(
+        "The share of due outcomes that have arrived, by week of decision",
+        day_axis(first, last, most_ticks=4),
+        round_axis(0, 1, figures.exact_percent, steps=2),
+        width=THIRD,
+        height=120,
+        right=12,
+    )
+    for week in weeks.values():
+        span, share = (week.first.toordinal() + 0.2, week.last.toordinal() + 0.8), week.arrived / week.due
+        tip = f"{week.name}: {week.arrived:,} of {week.due:,}"
+        plot.boxes([(*span, 0, share)], "stable", tip)
+        plot.boxes([(*span, share, 1)], "major" if share < completeness else "before", tip)
+    return plot
+
+
+def draw_coverage(
+    weeks: Mapping[date, Week], calendar: Axis, completeness: float, marked: Sequence[events.Event]
+) -> Plot | None:
+    known = {end: week for end, week in weeks.items() if week.with_set}
+    if not known:
+        return None
+    intervals = {end: wilson_interval(week.covered, week.with_set) for end, week in known.items()}
+    targets = [(week.middle, week.target or 0) for week in known.values()]
+    lowest = min(*(low for low, _ in intervals.values()), *(target - 0.02 for _, target in targets))
+    plot = Plot(
+        "Coverage by week of decision, with 95% intervals, against its target",
+        calendar,
+        round_axis(max(lowest, 0), 1, figures.exact_percent),
+        width=WIDE,
+        right=MARGIN,
+        top=30,
+    )
+    plot.line([(calendar.low, targets[0][1]), *targets, (calendar.high, targets[-1][1])], "target")
+    plot.name_at_right([(targets[-1][1], f"Target {figures.exact_percent(targets[-1][1])}", "target")])
+    for ends in stretches(known, longest_gap=7):
+        plot.band([(known[end].middle, *intervals[end]) for end in ends], "observed")
+        plot.line([(known[end].middle, known[end].covered / known[end].with_set) for end in ends], "observed")
+    for week in known.values():
+        share = week.covered / week.with_set
+        tip = f"{week.name}: {figures.percent(share)} of {figures.counted(week.with_set, 'outcome')}"
+        plot.dot(week.middle, share, "observed" + " hollow" * (week.arrived < completeness * week.due), tip)
+    events.mark(plot, marked)
+    return plot

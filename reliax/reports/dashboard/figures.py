@@ -1,0 +1,46 @@
+"""How numbers and dates are written on the page."""
+
+from datetime import date
+
+UNKNOWN = "–"
+
+
+def count(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
+
+
+def percent(share: float | None) -> str:
+    """Rounding never turns some into none, or nearly all into all."""
+    if share is None:
+        return UNKNOWN
+    if 0 < share < 0.0005:
+        return "<0.1%"
+    return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
+
+
+def exact_percent(share: float) -> str:
+    """For settings and ticks, which are round numbers."""
+    return f"{share * 100:g}%"
+
+
+def decimal(value: float | None, places: int = 2) -> str:
+    return UNKNOWN if value is None else f"{value:z.{places}f}".replace("-", "−")
+
+
+def compact(value: float) -> str:
+    for size, letter in ((1e6, "M"), (1e3, "k")):
+        if value >= size:
+            return f"{value / size:g}{letter}"
+    return f"{value:g}"
+
+
+def day(value: date | None) -> str:
+    return UNKNOWN if value is None else f"{value.day} {value:%b %Y}"
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
