@@ -46,13 +46,18 @@ def drift_alarm(monitor: Monitor, bundle: Bundle, story: DriftStory) -> Alert:
         summary=f"Decisions{version} began to differ from the reference on {story.began}, and the test "
         f"alarmed on {story.alarmed}. {_what_the_test_saw(bundle, story)}",
         details=_fields_that_moved(bundle, story),
-        effect=f"A waiver runs until {story.waived_until}: routes are as usual, and no guarantee is claimed. "
-        "After it, every decision is routed BLOCK."
-        if story.waived_until
-        else f"From {story.alarmed}, every decision{version} is routed BLOCK: a person decides without the "
-        "model's answer. That lasts until one of these steps is taken.",
+        effect=_effect(story, version),
         options=_options(monitor, bundle, story),
     )
+
+
+def _effect(story: DriftStory, version: str) -> str:
+    blocked = f"every decision{version} is routed BLOCK: a person decides without the model's answer"
+    if story.waived_until is None:
+        return f"From {story.alarmed}, {blocked}. That lasts until one of these steps is taken."
+    if story.day > story.waived_until:
+        return f"The waiver ended on {story.waived_until}, so {blocked}."
+    return f"Up to {story.waived_until} a waiver keeps the usual routes, with no guarantee. Then {blocked}."
 
 
 def _what_the_test_saw(bundle: Bundle, story: DriftStory) -> str:
@@ -86,7 +91,7 @@ def _options(monitor: Monitor, bundle: Bundle, story: DriftStory) -> tuple[Optio
     batches = [str(batch) for batch in story.batches]
     which = f"batch {batches[0]}" if len(batches) == 1 else f"each bad batch of {named(batches)}"
     waive = f"{bundle.id} --until {story.day + _SUGGESTED_WAIVER} {signed}"
-    options = [
+    return (
         Option(
             f"If the feed is wrong, void {which} and score the resend",
             monitor.command("void", f"{batches[0]} {signed}"),
@@ -100,5 +105,4 @@ def _options(monitor: Monitor, bundle: Bundle, story: DriftStory) -> tuple[Optio
             "If these are the applicants from now on, fit a new bundle",
             monitor.command("recalibrate", f"--date {story.day}"),
         ),
-    ]
-    return tuple(options)
+    )

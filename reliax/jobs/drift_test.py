@@ -56,7 +56,7 @@ def replay(connection: sa.Connection, monitor: Monitor, standing: Standing, bund
     return alarmed
 
 
-def _states(tails: drift.Tails, steps: Sequence[sa.Row[Any]]) -> Iterator[drift.DriftState]:
+def _states(tails: drift.Tails, steps: Sequence[sa.Row[*tuple[Any, ...]]]) -> Iterator[drift.DriftState]:
     state = drift.start(tails)
     for step in steps:
         yield (state := drift.advance(tails, state, np.array(step.counts), step.tolerance))
@@ -83,7 +83,7 @@ def _record(
 
 def _since_change(
     connection: sa.Connection, monitor: Monitor, standing: Standing, bundle: Bundle
-) -> list[sa.Row[Any]]:
+) -> list[sa.Row[*tuple[Any, ...]]]:
     """The steps from where the movement that first alarmed began. Later batches do not move that place."""
     tails = bundle.drift.tails
     steps = drift_steps.counted_steps(connection, monitor.name, bundle.id, standing.voided)
@@ -94,24 +94,27 @@ def _since_change(
 
 
 def _tell(connection: sa.Connection, monitor: Monitor, standing: Standing, bundle: Bundle, day: date) -> None:
+    alarmed = date.fromisoformat(standing.suspensions[bundle.id][DRIFT_ALARM].figures["date"])
+    waiver = standing.waived_until(bundle.id)
+    waived_until = waiver if waiver and waiver >= alarmed else None
+    # The end of a waiver changes every route, so it is a change of state.
+    state = f"ALARM after {waived_until}" if waived_until and day > waived_until else "ALARM"
     topic = drift_topic(bundle.id)
-    kind = outbox.due(connection, monitor, topic, "ALARM", day)
-    if kind is None:
+    if not outbox.due(connection, monitor, topic, state, day):
         return
     since = _since_change(connection, monitor, standing, bundle)
-    # A reminder describes the last week alone, which shows whether the movement goes on.
-    shown = [step for step in since if kind == "raised" or (day - step.run_date).days < 7]
+    # Later word describes the last week alone, which shows whether the movement goes on.
+    shown = [step for step in since if day == alarmed or (day - step.run_date).days < 7]
     days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [s.batch for s in shown])
     counts = np.sum([step.counts for step in shown], axis=0)
-    waived_until = standing.waived_until(bundle.id)
     story = DriftStory(
         day=day,
         began=min(step.run_date for step in since),
-        alarmed=date.fromisoformat(standing.suspensions[bundle.id][DRIFT_ALARM].figures["date"]),
+        alarmed=alarmed,
         batches=[step.batch for step in since],
         shown_from=min(step.run_date for step in shown),
         change=drift.locate_change(bundle.drift.tails, counts[None], monitor.policy.drift_tolerance),
         bin_counts=[np.sum(field, axis=0) for field in zip(*days, strict=True)],
-        waived_until=waived_until if waived_until and waived_until >= day else None,
+        waived_until=waived_until,
     )
-    outbox.raise_alert(connection, monitor, topic, "ALARM", day, drift_alarm(monitor, bundle, story))
+    outbox.raise_alert(connection, monitor, topic, state, day, drift_alarm(monitor, bundle, story))

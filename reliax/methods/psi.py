@@ -72,12 +72,19 @@ def psi(reference: np.ndarray, current: np.ndarray) -> float:
 
 
 def judge_stability(reference: np.ndarray, current: np.ndarray, comparisons: int) -> Stability:
-    """With no movement, PSI is about (1/n + 1/m) × χ². `comparisons` is the fields times the looks."""
-    from scipy.special import chdtri
+    """With no movement, PSI is about (1/n + 1/m) × χ². `comparisons` is the fields times the looks.
 
-    freedom = max(int(np.count_nonzero(reference + current)) - 1, 1)
-    limit = (1 / reference.sum() + 1 / current.sum()) * chdtri(freedom, RISK / comparisons)
-    return Stability(psi(reference, current), float(limit), int(current.sum()))
+    A nearly empty bin inflates PSI, which then passes that limit up to ten times too often. It does not
+    inflate the likelihood-ratio statistic G, so the limit is raised until G must pass the quantile too.
+    """
+    from scipy.special import chdtri, rel_entr
+
+    index, both = psi(reference, current), reference + current
+    g = 2 * sum(rel_entr(side, both * (side.sum() / both.sum())).sum() for side in (reference, current))
+    scale = max(1 / reference.sum() + 1 / current.sum(), index / g if g > 1 else 0)
+    # Half of the risk is kept back, because so far out even G follows χ² only roughly.
+    quantile = chdtri(max(int(np.count_nonzero(both)) - 1, 1), RISK / 2 / comparisons)
+    return Stability(index, float(scale * quantile), int(current.sum()))
 
 
 def weeks_to_pool(rows: Sequence[int]) -> int:

@@ -13,14 +13,14 @@ def add_step(connection: sa.Connection, monitor: str, bundle_id: str, **step: ob
     connection.execute(drift_steps.insert(), {"monitor": monitor, "bundle_id": bundle_id, **step})
 
 
-def latest_step(connection: sa.Connection, monitor: str, bundle_id: str) -> sa.Row[Any] | None:
+def latest_step(connection: sa.Connection, monitor: str, bundle_id: str) -> sa.Row[*tuple[Any, ...]] | None:
     query = drift_steps.select().filter_by(monitor=monitor, bundle_id=bundle_id)
     return connection.execute(query.order_by(drift_steps.c.step_id.desc()).limit(1)).first()
 
 
 def counted_steps(
     connection: sa.Connection, monitor: str, bundle_id: str, voided: Collection[int]
-) -> list[sa.Row[Any]]:
+) -> list[sa.Row[*tuple[Any, ...]]]:
     """The batches in the test as it stands: those since its last restart that were not voided."""
     steps = drift_steps.c
     ours = steps.monitor == monitor, steps.bundle_id == bundle_id

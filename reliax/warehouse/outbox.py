@@ -113,11 +113,11 @@ def mark_delivered(
     connection.execute(overtaken.where(alerts.c.alert_id < stored.alert_id).values(status="superseded"))
 
 
-def _oldest_pending_first(monitor: str) -> sa.Select[Any]:
+def _oldest_pending_first(monitor: str) -> sa.Select[*tuple[Any, ...]]:
     return alerts.select().filter_by(monitor=monitor, status="pending").order_by(alerts.c.alert_id)
 
 
-def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[Any] | None:
+def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[*tuple[Any, ...]] | None:
     query = sa.select(alerts.c.kind, alerts.c.state, alerts.c.alert_date).filter_by(
         monitor=monitor, topic=topic
     )
@@ -136,7 +136,7 @@ def _add(
     )
 
 
-def _stored(row: sa.Row[Any]) -> StoredAlert:
+def _stored(row: sa.Row[*tuple[Any, ...]]) -> StoredAlert:
     body = row.body | {
         "details": tuple(row.body["details"]),
         "options": tuple(Option(**option) for option in row.body["options"]),

@@ -15,14 +15,14 @@ Row = dict[str, Any]
 
 def daily_bin_counts(
     connection: sa.Connection, monitor: str, first: date, last: date, voided: Collection[int]
-) -> Sequence[sa.Row[Any]]:
+) -> Sequence[sa.Row[*tuple[Any, ...]]]:
     query = bin_counts.select().filter_by(monitor=monitor).where(bin_counts.c.batch.not_in(voided))
     return connection.execute(query.where(bin_counts.c.decision_date.between(first, last))).all()
 
 
 def decisions_by(
     connection: sa.Connection, monitor: str, first: date, last: date, voided: Collection[int], *names: str
-) -> Sequence[sa.Row[Any]]:
+) -> Sequence[sa.Row[*tuple[Any, ...]]]:
     """Live decisions of those days, counted by these columns of `verdicts` or by `batch`."""
     keys = [batches.c.batch if name == "batch" else verdicts.c[name] for name in names]
     total = sa.cast(sa.func.sum(verdicts.c.decisions), sa.BigInteger).label("decisions")
