@@ -25,6 +25,7 @@ def calibrate(
     ],
 ) -> None:
     """Fit the first bundle and make it active."""
+    from reliax.evidence.wording import rule_in_words
     from reliax.jobs.calibrate import calibrate
 
     monitor = load_monitor(file)
@@ -48,7 +49,7 @@ def calibrate(
             lines["Guarantee"] = (
                 f"none: the file has no outcomes{column}. The input check and drift still run."
             )
-        print_pairs(lines)
+        print_pairs(lines | {"Rule": rule_in_words(assessor)})
 
 
 @commands.command()

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from reliax.bundle.claims import fit_claims
+from reliax.bundle.claims import fit_bundle_claims
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError
@@ -20,9 +20,7 @@ def load_assessor(connection: sa.Connection, monitor: Monitor, bundle_id: str) -
 
 
 def fit_assessor(monitor: Monitor, bundle: Bundle) -> Assessor:
-    return Assessor(
-        bundle, monitor.policy, fit_claims(bundle.labelled, monitor.policy) if bundle.labelled else None
-    )
+    return Assessor(bundle, monitor.policy, fit_bundle_claims(bundle, monitor.policy))
 
 
 def store_assessor(connection: sa.Connection, monitor: str, assessor: Assessor) -> None:

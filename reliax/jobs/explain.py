@@ -10,8 +10,10 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
+from reliax.evidence.assessing import Assessor
 from reliax.evidence.wording import in_words
-from reliax.warehouse import records
+from reliax.warehouse import records, reviews
+from reliax.warehouse.bundles import load_bundle, load_claims
 from reliax.warehouse.database import reading
 from reliax.warehouse.inputs import load_inputs
 from reliax.warehouse.registry import load_policy
@@ -25,12 +27,20 @@ class Account:
 
 
 def explain(monitor: Monitor, decision_id: str) -> list[Account]:
-    """Each revision of the decision, then each of its quarantined rows."""
+    """Each revision of the decision, then its quarantined rows, then its reviews."""
     with reading() as connection:
         accounts = list(_revisions(connection, monitor, decision_id))
         for row in records.quarantined(connection, monitor.name, decision_id):
             lines = {"Reason": row.reason, "Source": f"{row.source_file}, row {row.source_row}"}
             accounts.append(Account(f"A row for {decision_id} was quarantined in batch {row.batch}", lines))
+        for review in reviews.history(connection, monitor.name, [decision_id]):
+            lines = {
+                "Answer": f"{review.answer}, by {review.reviewer}",
+                "Audit log": f"Entry {review.sequence}",
+            }
+            accounts.append(
+                Account(f"A person decided {decision_id}, as it was in batch {review.batch}", lines)
+            )
     if not accounts:
         raise ReliaxError(f"{monitor.name} has no record of a decision {decision_id!r}")
     return accounts
@@ -42,7 +52,11 @@ def _revisions(connection: sa.Connection, monitor: Monitor, decision_id: str) ->
         decided = (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=record.decided_us)).astimezone(
             monitor.timezone
         )
-        lines = in_words(record._asdict(), load_policy(connection, monitor.name, record.policy_id))
+        policy, assessor = load_policy(connection, monitor.name, record.policy_id), None
+        if record.bundle_id:
+            claims = load_claims(connection, monitor.name, record.bundle_id, record.policy_id)
+            assessor = Assessor(load_bundle(connection, monitor.name, record.bundle_id), policy, claims)
+        lines = in_words(record._asdict(), policy, assessor)
         lines |= {"Bundle": record.bundle_id or "None.", "Inputs": _inputs(connection, record)}
         if record.reason_codes:
             lines["Lender's codes"] = record.reason_codes

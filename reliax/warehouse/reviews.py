@@ -51,7 +51,7 @@ def add(
         {"position": position} | {name: row[name] for name in (*_SUBJECT, "answer", "reviewer")}
         for position, row in enumerate(decided)
     ]
-    subject = rows[0]["reference"] if len(rows) == 1 else f"{len(rows)} decisions"
+    subject = decided[0]["reference"] if len(rows) == 1 else f"{len(rows)} decisions"
     details = {"rows": len(rows), "sha256": _digest(rows)}
     entry = audit.append(connection, monitor, "review", subject, actor=by, reason=reason, details=details)
     table = pa.Table.from_pylist(rows).append_column("monitor", pa.repeat(monitor, len(rows)))

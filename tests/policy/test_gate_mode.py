@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from reliax.cli import build_app
 from reliax.errors import ReliaxError
+from reliax.jobs.explain import explain
 from reliax.jobs.governance import void
 from reliax.jobs.review import Review, read_reviews, record_reviews
 from reliax.warehouse import reviews
@@ -109,6 +110,8 @@ def test_a_review_is_recorded_once_and_changed_only_on_purpose(gate):
         final = query("SELECT answer, reviewer FROM released WHERE decision_id = :id", id=name)
         assert final == [("decline", "risk-lead")]
     assert scalar("SELECT COUNT(*) FROM reviews") == 3
+    said = [account.lines["Answer"] for account in explain(gate.monitor, waiting)[1:]]
+    assert said == ["approve, by underwriter", "decline, by risk-lead"]
 
 
 def test_voiding_a_batch_withdraws_its_reviews_and_an_old_file_cannot_decide_the_resend(gate, tmp_path):
