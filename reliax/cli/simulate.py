@@ -1,3 +1,113 @@
+from dataclasses import asdict
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from reliax.cli.options import AsJson, MonitorFile
+from reliax.cli.terminal import console, errors, print_json, print_table
+from reliax.config import load_monitor
+from reliax.errors import ReliaxError
+
+if TYPE_CHECKING:
+    from reliax.jobs.simulate import Study
+    from reliax.methods.economics import Book
+
 commands = typer.Typer()
+
+
+@commands.command()
+def simulate(
+    file: MonitorFile,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Decisions with outcomes. Default: the bundle's own.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the chart, as .png or .svg.")
+    ] = None,
+    margin: Annotated[float | None, typer.Option(help="What a repaid loan earns.")] = None,
+    loss: Annotated[float | None, typer.Option(help="What a default costs.")] = None,
+    coverage: Annotated[list[float] | None, typer.Option(help="A target for `set`. Repeatable.")] = None,
+    max_default_rate: Annotated[
+        list[float] | None, typer.Option(help="A target for `cutoff`. Repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what each rule and target would do to this book, before one is chosen."""
+    monitor = load_monitor(file)
+    if out and out.suffix.lower() not in (".png", ".svg"):
+        raise ReliaxError(f"--out {out} must end in .png or .svg")
+    from reliax.jobs.simulate import Choices, simulate
+
+    studies = simulate(monitor, data, Choices(margin, loss, coverage or (), max_default_rate or ()))
+    if as_json:
+        print_json([asdict(study) for study in studies])
+    for study in [] if as_json else studies:
+        _print_study(study)
+    if out:
+        from reliax.reports.simulation import save_chart, simulation_chart
+
+        save_chart(simulation_chart({_heading(study): study.simulation for study in studies}), out)
+
+
+@commands.command()
+def reproduce(
+    folder: Annotated[Path, typer.Argument(help="The folder with taiwan.csv and german.data.")],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the charts go.")] = Path("reproduction"),
+    main_only: Annotated[bool, typer.Option("--main-only", help="Skip damage, shift and cut-off.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Rerun the published experiments, and print our figures beside theirs."""
+    from reliax.reports.simulation import save_chart
+    from reliax.reproduce import charts, protocols, published
+
+    results = protocols.reproduce(folder, main_only)
+    compared = list(published.compare(results.figures))
+    if as_json:
+        print_json([asdict(comparison) for comparison in compared])
+    else:
+        for section, rows in groupby(compared, lambda comparison: comparison.section):
+            cells = ((c.figure, c.published, c.ours, "" if c.agrees else "miss") for c in rows)
+            print_table((section, "Published", "Ours", ""), cells)
+        console.print(f"{sum(c.agrees for c in compared)} of {len(compared)} agree within two spreads.")
+    save_chart(charts.reliability_diagram(results), out / "reliability.png")
+    save_chart(charts.drift_chart(results), out / "drift.png")
+    errors.print(f"The reliability diagram and the drift chart are in {out}.")
+
+
+def _heading(study: "Study") -> str:
+    version = f"Model version {study.model_version}: " if study.model_version else ""
+    return f"{version}{study.rows:,} decisions with outcomes, of which {study.default_rate:.1%} went bad"
+
+
+def _print_study(study: "Study") -> None:
+    effects = study.simulation.effects
+    rows = [["lender alone", *_cells(study.simulation.lender_alone)]]
+    for effect in effects:
+        rows += [[effect.name, *_cells(effect.book)], ["  confidence", *_cells(effect.confidence_cut)]]
+    console.print(_heading(study), style="bold")
+    print_table(
+        ("Per 1,000", "Approve", "Review", "Decline", "Bad\napprove", "Wrong\nreject", "Margin"), rows
+    )
+    console.print("* is the monitor's policy. `confidence` reviews as many, nearest the lender's cut.")
+    for effect in effects:
+        if not effect.book.approved:
+            console.print(f"{effect.name} proves no approval, so it would approve nothing automatically.")
+        if effect.rule == "set" and effect.defaulters_coverage is not None:
+            console.print(
+                f"{effect.name} held {effect.coverage:.1%} of outcomes, and "
+                f"{effect.defaulters_coverage:.1%} of defaults."
+            )
+    for note in study.notes:
+        console.print(note)
+
+
+def _cells(book: "Book") -> list[str]:
+    counts = (book.approved, book.reviewed, book.declined)
+    return [
+        *(f"{count:,.0f}" for count in counts),
+        f"{book.bad_approvals:.1f}",
+        f"{book.wrong_rejections:.1f}",
+        "" if book.margin is None else f"{book.margin:,.0f}",
+    ]

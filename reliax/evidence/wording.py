@@ -45,7 +45,7 @@ _INPUTS = {
 }
 
 
-def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | None" = None) -> dict[str, str]:
+def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | None") -> dict[str, str]:
     """Headed sentences for a row of the `evidence` view. `assessor` is its bundle under its policy."""
     answer = f" ({record['answer']})" if record["answer"] else ""
     words = {

@@ -1,0 +1,101 @@
+"""What policies would do to labelled rows that they were not fitted on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reliax.bundle.claims import fit_claims
+from reliax.bundle.content import Grouping, Labelled
+from reliax.config import Policy
+from reliax.evidence.rules import APPROVE, DECLINE, UNSETTLED, apply_rule
+from reliax.methods.economics import Book, nearest_the_cut, tally_book
+from reliax.methods.venn_abers import fit_brackets
+
+FOLDS = 10
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The decisions that policies are tried on, as (n,) arrays."""
+
+    scores: np.ndarray
+    labels: np.ndarray
+    grouping: Grouping | None  # by the column that `per_group` names
+    lender: np.ndarray | None  # indexes into `ANSWERS`
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One policy's effect, beside a confidence cut that sends as many decisions to a person."""
+
+    rule: str
+    target: float | None  # the coverage, or the most that approvals may default
+    current: bool
+    book: Book
+    confidence_cut: Book
+    coverage: float
+    defaulters_coverage: float | None
+
+    @property
+    def name(self) -> str:
+        return self.rule + (f" {self.target * 100:g}%" if self.target else "") + " *" * self.current
+
+
+@dataclass(frozen=True)
+class Simulation:
+    lender_alone: Book
+    effects: tuple[Effect, ...]
+
+
+def simulate_policies(
+    current: Policy, policies: Sequence[Policy], labelled: Labelled, trial: Trial, cross_fit: bool
+) -> Simulation:
+    """With `cross_fit`, `trial` is the labelled rows themselves, and each is judged by a fit on others."""
+    answers, sets = np.zeros((2, len(policies), len(trial.scores)), np.int8)
+    for fitted, rows in _folds(labelled) if cross_fit else [(labelled, np.arange(len(trial.scores)))]:
+        lender = None if trial.lender is None else trial.lender[rows]
+        for place, policy in enumerate(policies):
+            claims = fit_claims(fitted, policy)
+            groups = trial.grouping.codes[rows] if trial.grouping else np.full(len(rows), -1)
+            ruling = apply_rule(policy, fitted, claims, trial.scores[rows], groups)
+            answers[place, rows], sets[place, rows] = ruling.automatic(lender), ruling.sets.codes
+
+    def book(given: np.ndarray) -> Book:
+        return tally_book(given == APPROVE, given == DECLINE, trial.labels, current.margin, current.loss)
+
+    if trial.lender is None:
+        cut = current.break_even or 0.5
+        alone = np.where(trial.scores < cut, APPROVE, DECLINE)
+    else:
+        cut, alone = float(np.quantile(trial.scores, np.mean(trial.lender == APPROVE))), trial.lender
+    doubt, bad = nearest_the_cut(trial.scores, cut), trial.labels == 1
+    effects = []
+    for policy, given, codes in zip(policies, answers, sets, strict=True):
+        covered = (codes >> trial.labels) & 1
+        effects.append(
+            Effect(
+                rule=policy.rule,
+                target={"set": policy.coverage, "cutoff": policy.max_default_rate}.get(policy.rule),
+                current=policy == current,
+                book=book(given),
+                confidence_cut=book(np.where(doubt < np.sum(given == UNSETTLED), UNSETTLED, alone)),
+                coverage=float(covered.mean()),
+                defaulters_coverage=float(covered[bad].mean()) if bad.any() else None,
+            )
+        )
+    return Simulation(book(alone), tuple(effects))
+
+
+def _folds(labelled: Labelled) -> Iterator[tuple[Labelled, np.ndarray]]:
+    """What the rules read of the labelled rows, refitted without each fold in turn; and that fold."""
+    folds = np.random.default_rng(0).permutation(len(labelled.scores)) % FOLDS
+    for fold in np.unique(folds):
+        kept = folds != fold
+        scores, labels = labelled.scores[kept], labelled.labels[kept]
+        groupings = tuple(replace(each, codes=each.codes[kept]) for each in labelled.groupings)
+        brackets = fit_brackets(scores, labels)
+        yield (
+            replace(labelled, scores=scores, labels=labels, groupings=groupings, brackets=brackets),
+            np.flatnonzero(~kept),
+        )

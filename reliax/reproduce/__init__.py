@@ -1,0 +1,1 @@
+"""Reruns the published experiments on public data, with the code that scores a lender's decisions."""
