@@ -34,7 +34,7 @@ def fields_moved(monitor: Monitor, day: date, moved: Sequence[FieldCheck]) -> Al
         severity="warning",
         title=f"{moved[0].status.capitalize()} movement in {named([field.field for field in moved], 3)}",
         summary=f"From {min(field.first_date for field in moved)} to {day}, these differ from the reference "
-        "by more than chance allows. The drift test has not alarmed.",
+        "by more than chance allows. No drift alarm is in force.",
         details=tuple(worst_few([field.movement for field in moved])),
         effect="PSI changes no route and suspends nothing.",
         next_step="Check these columns in the export. If they are right and it lasts, recalibrate.",

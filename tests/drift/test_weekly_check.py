@@ -4,10 +4,15 @@ from collections import Counter
 
 import pytest
 
+from reliax.bundle.fitting import fit_bundle
+from reliax.feeds.decisions import read_calibration
 from reliax.jobs import governance
 from reliax.jobs.calibrate import calibrate
 from reliax.jobs.deliver import deliver
 from reliax.jobs.drift import check_week
+from reliax.warehouse import audit
+from reliax.warehouse.bundles import store_bundle
+from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, Lender, day, query, run_cli, scalar, write_csv
 
 
@@ -175,6 +180,23 @@ def test_each_model_version_is_compared_with_its_own_reference(each_database, tm
     assert check_week(lender.monitor, day(6)).moved == []
     found = query("SELECT model_version, decisions FROM psi_checks WHERE field = 'debt'")
     assert sorted(map(tuple, found)) == [("v1", 300), ("v2", 300)]
+
+
+def test_a_promotion_in_midweek_splits_the_week_between_the_bundles(lender, tmp_path):
+    lender.calibrate()
+    old = lender.status().bundle
+    live_with(lender, day(0), 300, product="loan")
+    file = write_csv(tmp_path / "later.csv", lender.applicants(1_000, day(1)))
+    new = fit_bundle(lender.monitor, read_calibration(lender.monitor, file))
+    with writing("cards") as connection:
+        store_bundle(connection, "cards", new)
+        audit.append(connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old})
+    lender.live(day(2), 250)
+    assert check_week(lender.monitor, day(6)).decisions == 550
+    found = query("SELECT bundle_id, decisions, status FROM psi_checks WHERE field = 'product'")
+    assert set(map(tuple, found)) == {(old, 300, "major"), (new.id, 250, "stable")}
+    # The bundle whose field moved is no longer active.
+    assert said("psi") == []
 
 
 def test_the_command_prints_the_week_and_exits_0_on_an_alarm(lender):
