@@ -12,6 +12,8 @@ from reliax.methods.conformal import conformal_rank
 
 RISK = 0.05
 WINDOW_DAYS = 365
+# A label this long past due counts as final, so no record of restatements delays a breach by more.
+SETTLED_DAYS = 30
 _ODDS_RATIOS = np.array([1.1, 1.3, 1.7, 3.0])
 
 
@@ -26,6 +28,24 @@ class Evidence:
     @property
     def proven(self) -> np.ndarray:
         return self.strength >= 0
+
+
+@dataclass(frozen=True)
+class Restating:
+    """How a feed has behaved: the share of its labels that were bad and taken back, and how late."""
+
+    share: float = 0.0
+    days: int = 0
+
+    def widen(
+        self, limits: np.ndarray, days_due: np.ndarray, leverage: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        """(cohorts, k): in a cohort that may yet be restated, each such label may be a false event.
+
+        `leverage` is the labels that could pass for a rate's event, for each of its trials.
+        """
+        unsettled = days_due[:, None] <= min(self.days, SETTLED_DAYS)
+        return np.minimum(limits + unsettled * self.share * leverage, 1.0)
 
 
 def share_risk(tests: int) -> np.ndarray:
@@ -66,8 +86,8 @@ def weigh(
 ) -> Evidence:
     """The strongest evidence from any run of cohorts that ends at or after the one numbered `ending_from`.
 
-    `events` and `trials` are (cohorts, k), oldest first, from at most `WINDOW_DAYS` days. `horizon` is the
-    guarantee's. The evidence rises with `events`, so an event that is not reported yet can only lower it.
+    `events`, `trials` and `limits` are (cohorts, k), oldest first, from at most `WINDOW_DAYS` days. `horizon`
+    is the guarantee's. The evidence rises with `events`, so one that is not reported yet can only lower it.
     """
     # Every day that a year of checks can see, at this horizon or an earlier one, has an equal stake.
     stake = 1 / (2 * WINDOW_DAYS + horizon) / len(_ODDS_RATIOS)

@@ -15,8 +15,14 @@ class Statements:
     value: np.ndarray
 
 
-def sift(sent: Statements, stored: Statements, loads: np.ndarray, own_loads: np.ndarray) -> np.ndarray:
-    """What each sent statement is. `loads` brought the stored ones, and `own_loads` read this same file."""
+@dataclass(frozen=True)
+class Sifted:
+    fates: np.ndarray  # of each sent statement
+    replaced: np.ndarray  # the places of the stored statements that new ones restate
+
+
+def sift(sent: Statements, stored: Statements, loads: np.ndarray, own_loads: np.ndarray) -> Sifted:
+    """`loads` brought the stored statements, and `own_loads` are those that read this same file."""
     values = max(sent.value.max(initial=0), stored.value.max(initial=0)) + 1
     said, first, place = np.unique(sent.key * values + sent.value, return_index=True, return_inverse=True)
     keys, held = said // values, stored.key * values + stored.value
@@ -36,7 +42,8 @@ def sift(sent: Statements, stored: Statements, loads: np.ndarray, own_loads: np.
         [KNOWN, STALE, CONTRADICTED],
         NEW,
     )
-    return np.where(first[place] == np.arange(len(place)), fates[place], KNOWN)
+    replaced = latest[np.isin(stored.key[latest], keys[fates == NEW])]
+    return Sifted(np.where(first[place] == np.arange(len(place)), fates[place], KNOWN), replaced)
 
 
 def _times(keys: np.ndarray, counted: np.ndarray) -> np.ndarray:

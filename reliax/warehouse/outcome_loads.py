@@ -2,15 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from reliax.methods.breach import SETTLED_DAYS, Restating
 from reliax.warehouse.bulk import insert_table, one_of
 from reliax.warehouse.schema.outcomes import outcome_loads, outcomes, rejected_outcomes
+
+# How far back a feed's habit of restating is measured.
+_HABIT_DAYS = 90
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class RowCounts:
     already_stored: int = 0
     blank: int = 0
     rejected: int = 0
+    withdrawn: int = 0  # those of the stored that took back a bad label
 
     @property
     def rows_read(self) -> int:
@@ -58,6 +63,31 @@ def begin_load(
 def finish_load(connection: sa.Connection, load_id: int, counts: RowCounts) -> None:
     values = asdict(counts) | {"rows_read": counts.rows_read}
     connection.execute(outcome_loads.update().filter_by(load_id=load_id).values(values))
+
+
+def note_withdrawn(connection: sa.Connection, load_id: int, earlier_load: int) -> None:
+    oldest = outcome_loads.c.oldest_withdrawn
+    update = (
+        outcome_loads.update().filter_by(load_id=load_id).where(oldest.is_(None) | (oldest > earlier_load))
+    )
+    connection.execute(update.values(oldest_withdrawn=earlier_load))
+
+
+def restating(connection: sa.Connection, monitor: str, day: date) -> Restating:
+    """The bad labels that recent loads took back, as a share of the labels that are old enough."""
+    loads, original = outcome_loads.c, outcome_loads.alias()
+    query = sa.select(loads.run_date, loads.stored, loads.withdrawn, original.c.run_date.label("first_sent"))
+    query = query.outerjoin_from(outcome_loads, original, original.c.load_id == loads.oldest_withdrawn)
+    lately = loads.monitor == monitor, loads.run_date.between(day - timedelta(_HABIT_DAYS), day)
+    rows = connection.execute(query.where(*lately)).all()
+    # A label that was restated within the run that loaded it misled no check.
+    late = [row for row in rows if row.first_sent and row.first_sent < row.run_date]
+    if not late:
+        return Restating()
+    days = min(max((row.run_date - row.first_sent).days for row in late), SETTLED_DAYS)
+    withdrawn = sum(row.withdrawn for row in late)
+    aged = sum(row.stored - row.withdrawn for row in rows if (day - row.run_date).days >= days)
+    return Restating(withdrawn / max(aged, withdrawn), days)
 
 
 def add_outcomes(connection: sa.Connection, monitor: str, load_id: int, first: int, rows: pa.Table) -> None:

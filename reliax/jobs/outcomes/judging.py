@@ -15,6 +15,7 @@ from reliax.jobs.outcomes.window import Window
 from reliax.jobs.outcomes.yardstick import EVERYONE, Group, Tally, Yardstick
 from reliax.methods import breach
 from reliax.methods.labels import UNKNOWN
+from reliax.warehouse.outcome_loads import restating
 from reliax.warehouse.outcomes import Histories, load_histories, outcomes_feed
 
 _EVENTS = {"miss_rate": "missed", "default_rate": "defaulted", "repay_rate": "repaid"}
@@ -60,6 +61,7 @@ class Judge:
     def __init__(self, connection: sa.Connection, monitor: Monitor, as_of: date) -> None:
         self._connection, self._monitor, self._as_of = connection, monitor, as_of
         self._feed = outcomes_feed(monitor)
+        self._restating = restating(connection, monitor.name, as_of)
         self._calibration: dict[str, Histories] = {}
 
     def reference(self, window: Window) -> Tally | None:
@@ -86,15 +88,15 @@ class Judge:
         if final or (reference is None and self._implies_final(window)):
             claims = promises(yardstick)
             risks = breach.share_risk(len(claims))
-            found += _test(window, yardstick.reference, claims, risks, skipped, skipped, binding=True)
+            found += self._test(window, yardstick.reference, claims, risks, skipped, skipped, binding=True)
         if reference is not None:
             claims = expectations(yardstick, final)
-            risks = breach.share_risk(len(claims)) / len(self._feed.horizons)
+            risks = breach.share_risk(len(claims))
             # Counted back from the newest outcome, since silence is no recovery.
             newest = window.days[np.flatnonzero(window.of(EVERYONE, "arrived")).max(initial=0)]
             lately = newest - timedelta(self._monitor.policy.grace_days + _WARNING_DAYS)
             recent = max(bisect_left(window.days, lately), skipped)
-            found += _test(window, reference, claims, risks, skipped, recent, binding=False)
+            found += self._test(window, reference, claims, risks, skipped, recent, binding=False)
         return found
 
     def _implies_final(self, window: Window) -> bool:
@@ -103,57 +105,71 @@ class Judge:
         as_severe = not self._feed.days_past_due or arrears[window.horizon] >= arrears.get(final, np.inf)
         return window.horizon < final and as_severe
 
+    def _test(
+        self,
+        window: Window,
+        reference: Tally,
+        claims: Sequence[Claim],
+        risks: np.ndarray,
+        skipped: int,
+        ending_from: int,
+        binding: bool,
+    ) -> list[Finding]:
+        if ending_from >= len(window.days):
+            return []
+        yardstick, days = window.yardstick, window.days[skipped:]
+        rows = np.array([reference.by_group[claim.group]["tested"] for claim in claims])
+        seen = np.array([reference.by_group[claim.group][_EVENTS[claim.measure]] for claim in claims])
+        limits = _limits(yardstick, claims, seen, rows, risks, binding)
 
-def _test(
-    window: Window,
-    reference: Tally,
-    claims: Sequence[Claim],
-    risks: np.ndarray,
-    skipped: int,
-    ending_from: int,
-    binding: bool,
-) -> list[Finding]:
-    if ending_from >= len(window.days):
-        return []
-    yardstick, days = window.yardstick, window.days[skipped:]
-    rows = np.array([reference.by_group[claim.group]["tested"] for claim in claims])
-    seen = np.array([reference.by_group[claim.group][_EVENTS[claim.measure]] for claim in claims])
-    # Tied scores leave a threshold fewer misses than its rank allows, but its noise is that of the rank.
-    allowed = [
-        breach.allowed_misses(int(count), yardstick.claims.coverage)
-        if binding and claim.measure == "miss_rate"
-        else 0
-        for claim, count in zip(claims, rows, strict=True)
-    ]
-    promised = np.array([claim.promised or 0.0 for claim in claims])
-    limits = breach.rate_limits(np.maximum(seen, allowed), rows, promised, risks)
-
-    events = np.array([window.of(claim.group, _EVENTS[claim.measure])[skipped:] for claim in claims]).T
-    trials = np.array([window.of(claim.group, "tested")[skipped:] for claim in claims]).T
-    evidence = breach.weigh(events, trials, limits, risks, yardstick.labelled.horizon, ending_from - skipped)
-    findings = []
-    for place, claim in enumerate(claims):
-        proven = bool(evidence.proven[place])
-        run = slice(evidence.first[place], evidence.last[place] + 1) if proven else slice(None)
-        decisions = int(trials[run, place].sum())
-        findings.append(
-            Finding(
-                bundle_id=yardstick.bundle_id,
-                policy_id=yardstick.policy_id,
-                horizon_days=window.horizon,
-                population=str(window.key["population"]),
-                measure=claim.measure,
-                kind=claim.group[0],
-                group_name=claim.group[1],
-                binding=binding,
-                decisions=decisions,
-                rate=int(events[run, place].sum()) / decisions if decisions else None,
-                promised=claim.promised,
-                reference=float(seen[place] / rows[place]) if rows[place] else None,
-                rate_limit=float(limits[place]),
-                evidence=float(evidence.strength[place]),
-                began=days[run][0] if proven else None,
-                verdict=("breach" if binding else "warning") if proven else "not_disproved",
-            )
+        events = np.array([window.of(claim.group, _EVENTS[claim.measure])[skipped:] for claim in claims]).T
+        trials = np.array([window.of(claim.group, "tested")[skipped:] for claim in claims]).T
+        days_due = np.array([(self._as_of - day).days - window.horizon for day in days])
+        # A wrong label can bring a loan into a class from outside it.
+        of_class = np.array([claim.group[0] == "class" for claim in claims])
+        leverage = np.where(of_class, reference.by_group[EVERYONE]["tested"] / np.maximum(rows, 1), 1.0)
+        widened = self._restating.widen(limits, days_due, leverage)
+        evidence = breach.weigh(
+            events, trials, widened, risks, yardstick.labelled.horizon, ending_from - skipped
         )
-    return findings
+        findings = []
+        for place, claim in enumerate(claims):
+            proven = bool(evidence.proven[place])
+            run = slice(evidence.first[place], evidence.last[place] + 1) if proven else slice(None)
+            decisions = int(trials[run, place].sum())
+            findings.append(
+                Finding(
+                    bundle_id=yardstick.bundle_id,
+                    policy_id=yardstick.policy_id,
+                    horizon_days=window.horizon,
+                    population=str(window.key["population"]),
+                    measure=claim.measure,
+                    kind=claim.group[0],
+                    group_name=claim.group[1],
+                    binding=binding,
+                    decisions=decisions,
+                    rate=int(events[run, place].sum()) / decisions if decisions else None,
+                    promised=claim.promised,
+                    reference=float(seen[place] / rows[place]) if rows[place] else None,
+                    rate_limit=float(limits[place]),
+                    evidence=float(evidence.strength[place]),
+                    began=days[run][0] if proven else None,
+                    verdict=("breach" if binding else "warning") if proven else "not_disproved",
+                )
+            )
+        return findings
+
+
+def _limits(
+    yardstick: Yardstick,
+    claims: Sequence[Claim],
+    seen: np.ndarray,
+    rows: np.ndarray,
+    risks: np.ndarray,
+    binding: bool,
+) -> np.ndarray:
+    # Tied scores leave a threshold fewer misses than its rank allows, but its noise is that of the rank.
+    ranked = np.array([binding and claim.measure == "miss_rate" for claim in claims])
+    allowed = np.array([breach.allowed_misses(count, yardstick.claims.coverage) for count in rows.tolist()])
+    promised = np.array([claim.promised or 0.0 for claim in claims])
+    return breach.rate_limits(np.maximum(seen, ranked * allowed), rows, promised, risks)

@@ -156,12 +156,19 @@ def _take_piece(
     ids = piece["decision_id"].unique()
     stored = stored_reports(connection, monitor, ids)
     loads = stored["load_id"].to_numpy()
-    fates = sift(_statements(piece, ids), _statements(stored, ids), loads, np.array(own_loads, np.int64))
+    sent, held = _statements(piece, ids), _statements(stored, ids)
+    sifted = sift(sent, held, loads, np.array(own_loads, np.int64))
+    fates, replaced = sifted.fates, sifted.replaced
+    # Both are in order of key. The lowest bit only says that the loan is closed.
+    restating = sent.value[(fates == NEW) & np.isin(sent.key, held.key)]
+    withdrawn = replaced[held.value[replaced] // 2 > restating // 2]
+    if len(withdrawn):
+        outcome_loads.note_withdrawn(connection, load_id, int(loads[withdrawn].min()))
 
     new = piece.filter(fates == NEW).drop_columns("source_row")
     outcome_loads.add_outcomes(connection, monitor.name, load_id, position, new)
     cohorts.note_outcomes(connection, monitor.name, new["decision_id"].unique())
-    counts = RowCounts(stored=len(new), already_stored=int(np.count_nonzero(fates == KNOWN)))
+    counts = RowCounts(len(new), already_stored=int(np.sum(fates == KNOWN)), withdrawn=len(withdrawn))
     for fate, reason in _REASONS.items():
         if len(rows := piece.filter(fates == fate)):
             raw = [canonical(row) for row in rows.drop_columns("source_row").to_pylist()]

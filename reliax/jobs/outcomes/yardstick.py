@@ -60,7 +60,7 @@ class Yardstick:
             for grouping in labelled.groupings
         }
         like = labels != UNKNOWN if labelled.booked is None else (labels != UNKNOWN) & labelled.booked
-        sets = self.claims.sets(pa.table(attributes), labelled.scores).codes
+        sets = self.claims.sets(pa.table(attributes | {"score": labelled.scores}), labelled.scores).codes
         labels = np.where(like, labels, UNKNOWN)
         loans = Loans(sets, np.zeros(len(sets), int), like, like, labels, horizon == labelled.horizon)
         return self.tally(loans, labelled.scores, attributes)

@@ -20,10 +20,13 @@ outcome_loads = table(
     column("already_stored", sa.BigInteger, "Those that the warehouse held before, and repeats."),
     column("blank", sa.BigInteger, "Those whose outcome is not known yet."),
     column("rejected", sa.BigInteger, "Those that went to `rejected_outcomes`."),
+    column("withdrawn", sa.BigInteger, "The stored rows that took back a bad label or lowered arrears."),
+    column("oldest_withdrawn", sa.BigInteger, "The earliest load that one of them restated.", null=True),
     column("loaded_at", Instant, "When it was loaded."),
     sa.Index(None, "monitor", "version"),
     sa.Index(None, "monitor", "content"),
     sa.Index(None, "monitor", "source_file"),
+    sa.Index(None, "monitor", "run_date"),
 )
 
 outcomes = table(
