@@ -1,5 +1,7 @@
 """The `reliax` command. A command imports its job when it runs, so that `--help` stays quick."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -40,6 +42,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    # Imports and bulk writes make millions of objects with few cycles, and collecting them costs seconds.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     display.set(progress_bar)
     try:
         build_app()(prog_name="reliax")

@@ -1,82 +1,79 @@
-"""Parsed decisions, handed back in order of id. What does not fit in memory spills to disk."""
+"""Parsed decisions, handed back in order of id by a merge sort that needs little memory."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from datetime import date
-from tempfile import TemporaryDirectory
-from types import TracebackType
-from typing import Self
+from itertools import zip_longest
 
-import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.config import Monitor
-from reliax.errors import ReliaxError
 from reliax.feeds.decisions import decisions_schema, read_decisions
 from reliax.feeds.sources import Source
+from reliax.scratch import Scratch, Slot
 
-_MEMORY_LIMIT = "700MB"
-_CELLS_PER_CHUNK = 4_000_000
+_CELLS_PER_CHUNK = 2_000_000
+_PAGES_PER_CHUNK = 16
+
+
+@dataclass(frozen=True)
+class _Page:
+    """Some of one day's rows, in order of id."""
+
+    first_id: str
+    slot: Slot
 
 
 class Spool:
     """Keeps each file that it has read, so that scoring a range of days reads a file once."""
 
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor, self._schema = monitor, decisions_schema(monitor)
-        self._folder = TemporaryDirectory(prefix="reliax-")
-        settings = {
-            "temp_directory": self._folder.name,
-            "memory_limit": _MEMORY_LIMIT,
-            "autoinstall_known_extensions": False,
-        }
-        self._database = duckdb.connect(config=settings)  # type: ignore[arg-type]
-        # DuckDB folds the case of names, so columns go by number.
-        self._names = {name: f"c{place}" for place, name in enumerate(self._schema.names)}
-        self._numbers: dict[Source, int] = {}
-        self._next_number = 0
-        self._query("CREATE TABLE spooled AS SELECT 0 AS source, * FROM chunk", self._schema.empty_table())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._database.close()
-        self._folder.cleanup()
-        if isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException):
-            raise ReliaxError(
-                f"sorting the batch needs more room in TMPDIR: {str(error).splitlines()[0]}"
-            ) from None
+    def __init__(self, monitor: Monitor, scratch: Scratch) -> None:
+        self._monitor, self._scratch, self._schema = monitor, scratch, decisions_schema(monitor)
+        self._chunk_rows = chunk_rows(self._schema)
+        self._pages: dict[Source, dict[date | None, list[_Page]]] = {}
 
     def add(self, source: Source) -> None:
-        """A file that raises leaves no rows that `in_order` can return."""
-        if source in self._numbers and source.version is not None:
+        """A source that raises is not kept."""
+        if source in self._pages and source.version is not None:
             return
-        self._next_number += 1
+        pages: dict[date | None, list[_Page]] = defaultdict(list)
+        page_rows = self._chunk_rows // _PAGES_PER_CHUNK
         for chunk in read_decisions(self._monitor, source):
-            self._query(f"INSERT INTO spooled SELECT {self._next_number}, * FROM chunk", chunk)
-        self._numbers[source] = self._next_number
+            rows, start = _sorted(chunk, "day"), 0
+            for group in pc.value_counts(rows["day"]).to_pylist():
+                of_day, start = rows.slice(start, group["counts"]), start + group["counts"]
+                for page in of_day.combine_chunks().to_batches(page_rows):
+                    slot = self._scratch.put(memoryview(page.serialize()))
+                    pages[group["values"]].append(_Page(page["decision_id"][0].as_py() or "", slot))
+        self._pages[source] = pages
 
     def in_order(self, wanted: Collection[tuple[Source, date | None]]) -> Iterator[pa.Table]:
         """Those days' rows of those sources, in chunks that never part two rows with the same id."""
-        numbers, days = [self._numbers[source] for source, _ in wanted], [day for _, day in wanted]
-        self._database.register(
-            "wanted", pa.table({"source": pa.array(numbers, pa.int32()), "day": pa.array(days, pa.date32())})
-        )
-        day, *order = (self._names[name] for name in ("day", "decision_id", "source_file", "source_row"))
-        result = self._database.sql(
-            f"SELECT * EXCLUDE source FROM spooled s SEMI JOIN wanted w"
-            f" ON s.source = w.source AND s.{day} IS NOT DISTINCT FROM w.day ORDER BY {', '.join(order)}"
-        )
-        pieces = result.to_arrow_reader(chunk_rows(self._schema))
-        return whole_ids(
-            pa.table(piece.columns, names=self._schema.names).cast(self._schema) for piece in pieces
-        )
+        pages = (page for source, day in wanted for page in self._pages[source][day])
+        return whole_ids(self._merged(sorted(pages, key=lambda page: page.first_id)))
 
-    def _query(self, statement: str, chunk: pa.Table) -> None:
-        self._database.register("chunk", chunk.rename_columns(list(self._names.values())))
-        self._database.execute(statement)
-        self._database.unregister("chunk")
+    def _merged(self, pages: list[_Page]) -> Iterator[pa.Table]:
+        """Pieces of one size, so that where they end depends on the ids and not on the files."""
+        size, held, loaded = self._chunk_rows, [], 0
+        for page, following in zip_longest(pages, pages[1:]):
+            held.append(pa.ipc.read_record_batch(pa.py_buffer(self._scratch.get(page.slot)), self._schema))
+            loaded += len(held[-1])
+            if following and loaded < size:
+                continue
+            rows = _sorted(pa.Table.from_batches(held))
+            ready = len(rows)
+            if following:
+                # No page still to come holds an id before its own first.
+                ready = (
+                    _count(pc.less_equal(rows["decision_id"].fill_null(""), following.first_id))
+                    // size
+                    * size
+                )
+            yield from (rows.slice(start, size) for start in range(0, ready, size))
+            held, loaded = rows[ready:].to_batches(), 0
 
 
 def chunk_rows(schema: pa.Schema) -> int:
@@ -88,7 +85,7 @@ def whole_ids(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
     held: pa.Table | None = None
     for piece in pieces:
         if held is not None:
-            carried = pc.sum(pc.equal(piece["decision_id"], held["decision_id"][-1]), min_count=0).as_py()
+            carried = _count(pc.equal(piece["decision_id"], held["decision_id"][-1]))
             held, piece = pa.concat_tables([held, piece[:carried]]), piece[carried:]
             if not len(piece):
                 continue
@@ -96,3 +93,12 @@ def whole_ids(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
         held = piece
     if held is not None:
         yield held
+
+
+def _sorted(rows: pa.Table, *leading: str) -> pa.Table:
+    order = pc.sort_indices(rows, [(name, "ascending", "at_start") for name in (*leading, "decision_id")])
+    return rows if np.array_equal(order, np.arange(len(rows))) else rows.take(order)
+
+
+def _count(flags: pa.ChunkedArray) -> int:
+    return pc.sum(flags, min_count=0).as_py()

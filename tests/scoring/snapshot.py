@@ -4,7 +4,7 @@ _TABLES = ("audit_log", "batches", "quarantine", "alerts", "bundles", "policies"
 
 
 def snapshot(everything=False):
-    """What must be the same after the same batches. `everything` adds the tables with salts and clock times."""
+    """What must be the same after the same batches. `everything` adds those with salts and times."""
     found = {
         "evidence": query("SELECT * FROM evidence ORDER BY monitor, batch, position"),
         "drift": query(

@@ -1,7 +1,6 @@
 """One day's run, from the feed to the sealed batch."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import takewhile
@@ -11,20 +10,20 @@ import sqlalchemy as sa
 from reliax.alerts import feed as feed_alerts
 from reliax.alerts.content import recovery
 from reliax.config import Monitor
-from reliax.errors import FeedError, ReliaxError
+from reliax.errors import ReliaxError
 from reliax.feeds.sources import StillWriting
 from reliax.feeds.spool import Spool
 from reliax.jobs.score.basis import Basis, Stale, load_basis
-from reliax.jobs.score.measuring import measure_chunk
-from reliax.jobs.score.parts import LocalStage, Stage
+from reliax.jobs.score.gathering import measure_plan
+from reliax.jobs.score.parts import LocalStage
 from reliax.jobs.score.planning import Plan, plan_day
 from reliax.jobs.score.refusing import Broken, check_mostly_sound, refuse
-from reliax.jobs.score.screening import VoidedDay, find_not_resent
 from reliax.jobs.score.sealing import Sealed, seal
+from reliax.jobs.score.shards import find_staged
 from reliax.progress import progress
-from reliax.warehouse import intake, outbox, records
-from reliax.warehouse.database import reading, writing
-from reliax.warehouse.intake import Delivery
+from reliax.scratch import Scratch
+from reliax.warehouse import intake, outbox, staging
+from reliax.warehouse.database import writing
 
 _ATTEMPTS = 20
 
@@ -43,7 +42,8 @@ def score_days(monitor: Monitor, first: date, last: date) -> Iterator[DayResult]
     """A refused day is a result too, so that it does not hold back the days after it."""
     if last < first:
         raise ReliaxError(f"--until {last} is before --date {first}")
-    with Spool(monitor) as spool:
+    with Scratch() as scratch:
+        spool = Spool(monitor, scratch)
         for offset in range((last - first).days + 1):
             yield _score_day(monitor, first + timedelta(offset), spool)
 
@@ -51,13 +51,17 @@ def score_days(monitor: Monitor, first: date, last: date) -> Iterator[DayResult]
 def _score_day(monitor: Monitor, day: date, spool: Spool) -> DayResult:
     passed_over: set[date] = set()
     faults: list[str] = []
-    for _ in range(_ATTEMPTS):
+    for attempt in range(_ATTEMPTS):
         basis, plan = load_basis(monitor), plan_day(monitor, day, passed_over)
         try:
-            with _measured(monitor, basis, plan, spool) as stage:
+            with LocalStage() as local:
+                # Workers may have measured the batch already. If that goes wrong, it is done here.
+                shared = find_staged(monitor, basis, plan) if attempt == 0 else None
+                stage = shared or _measure(monitor, basis, plan, spool, local)
                 check_mostly_sound(plan, stage.tallies)
                 with writing(monitor.name) as connection:
-                    sealed = seal(connection, monitor, basis, day, stage)
+                    sealed = seal(connection, monitor, shared.basis if shared else basis, day, stage)
+                    staging.clear(connection, monitor.name, day)
                     intake.mark(connection, plan.taking, "taken", sealed.batch)
                     return _close_day(connection, monitor, basis, plan, sealed, faults)
         except Broken as broken:
@@ -69,42 +73,12 @@ def _score_day(monitor: Monitor, day: date, spool: Spool) -> DayResult:
     raise ReliaxError(f"the feed or the bundle kept changing while {day} was scored; run it again")
 
 
-@contextmanager
-def _measured(monitor: Monitor, basis: Basis, plan: Plan, spool: Spool) -> Iterator[Stage]:
-    with LocalStage() as stage:
-        if plan.taking:
-            _read(plan, spool)
-            wanted = [(plan.survey.sources[delivery.source_file], delivery.day) for delivery in plan.taking]
-            voided = _voided_days(monitor, basis, plan)
-            not_resent = find_not_resent(monitor.name, spool.in_order(wanted), voided) if voided else set()
-            with progress(
-                f"Measuring {plan.day}", sum(delivery.row_count for delivery in plan.taking)
-            ) as advance:
-                for chunk in spool.in_order(wanted):
-                    stage.add(*measure_chunk(monitor, basis, chunk, not_resent))
-                    advance(len(chunk))
-        yield stage
-
-
-def _read(plan: Plan, spool: Spool) -> None:
-    faults: dict[Delivery, str] = {}
-    for name in sorted({delivery.source_file for delivery in plan.taking}):
-        try:
-            with progress("Reading"):
-                spool.add(plan.survey.sources[name])
-        except StillWriting:
-            raise
-        except FeedError as error:
-            faults |= {delivery: str(error) for delivery in plan.taking if delivery.source_file == name}
-    if faults:
-        raise Broken(faults)
-
-
-def _voided_days(monitor: Monitor, basis: Basis, plan: Plan) -> dict[VoidedDay, int]:
-    days = {delivery.day for delivery in plan.taking}
-    with reading() as connection:
-        voided = records.decisions_by_day(connection, monitor.name, basis.voided)
-    return {key: rows for key, rows in voided.items() if key[1] in days}
+def _measure(monitor: Monitor, basis: Basis, plan: Plan, spool: Spool, stage: LocalStage) -> LocalStage:
+    with progress(f"Measuring {plan.day}", plan.rows) as advance:
+        for _, tally, part in measure_plan(monitor, basis, plan, spool):
+            stage.add(tally, part)
+            advance(sum(count.rows for count in tally.rows))
+    return stage
 
 
 def _close_day(

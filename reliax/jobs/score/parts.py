@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
-from tempfile import SpooledTemporaryFile
-from typing import Protocol, Self
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from reliax import archive
-from reliax.errors import ReliaxError
-
-_KEPT_IN_MEMORY = 2**27
+from reliax.scratch import Scratch, Slot
 
 
 @dataclass(frozen=True)
@@ -64,27 +61,17 @@ class Stage(Protocol):
     def parts(self) -> Iterator[Part]: ...
 
 
-class LocalStage:
-    """The stage of a batch that one process measures. A large one waits in a nameless temporary file."""
+class LocalStage(Scratch):
+    """The stage of a batch that one process measures."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.tallies: list[Tally] = []
-        self._sizes: list[int] = []
-        self._file = SpooledTemporaryFile(_KEPT_IN_MEMORY)  # noqa: SIM115
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._file.close()
+        self._slots: list[Slot] = []
 
     def add(self, tally: Tally, part: Part) -> None:
         self.tallies.append(tally)
-        try:
-            self._sizes.append(self._file.write(archive.dump(part)))
-        except OSError as error:
-            raise ReliaxError(f"staging the batch needs more room in TMPDIR: {error.strerror}") from None
+        self._slots.append(self.put(archive.dump(part)))
 
     def parts(self) -> Iterator[Part]:
-        self._file.seek(0)
-        return (archive.load(Part, self._file.read(size)) for size in self._sizes)
+        return (archive.load(Part, self.get(slot)) for slot in self._slots)

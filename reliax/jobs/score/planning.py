@@ -33,6 +33,10 @@ class Plan:
     taken_before: Counter[date | None]  # rows, by day
     never_asked: list[date]  # earlier days, since the first run, whose rows wait for a run of their own
 
+    @property
+    def rows(self) -> int:
+        return sum(delivery.row_count for delivery in self.taking)
+
 
 def plan_day(monitor: Monitor, day: date, passed_over: Collection[date] = ()) -> Plan:
     survey = survey_feed(monitor, day)

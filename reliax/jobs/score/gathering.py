@@ -1,0 +1,67 @@
+"""Reads the rows that a plan takes, and measures them chunk by chunk."""
+
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+
+from reliax.config import Monitor
+from reliax.errors import FeedError
+from reliax.feeds.sources import StillWriting
+from reliax.feeds.spool import Spool
+from reliax.jobs.score.basis import Basis
+from reliax.jobs.score.measuring import measure_chunk
+from reliax.jobs.score.parts import Part, Tally
+from reliax.jobs.score.planning import Plan
+from reliax.jobs.score.refusing import Broken
+from reliax.jobs.score.screening import VoidedDay, find_not_resent
+from reliax.progress import progress
+from reliax.warehouse import records
+from reliax.warehouse.database import reading
+from reliax.warehouse.intake import Delivery
+
+# One chunk's hashing, which holds the interpreter, then overlaps another's distances, which do not.
+_CHUNKS_AT_ONCE = 2
+
+
+def measure_plan(
+    monitor: Monitor, basis: Basis, plan: Plan, spool: Spool, shard: int = 0, shards: int = 1
+) -> Iterator[tuple[int, Tally, Part]]:
+    """Every `shards`-th chunk from number `shard`, in order, with its number."""
+    _read(plan, spool)
+    wanted = [(plan.survey.sources[delivery.source_file], delivery.day) for delivery in plan.taking]
+    voided = _voided_days(monitor, basis, plan)
+    not_resent = find_not_resent(monitor.name, spool.in_order(wanted), voided) if voided else set()
+    running: deque[tuple[int, Future[tuple[Tally, Part]]]] = deque()
+    with ThreadPoolExecutor(_CHUNKS_AT_ONCE) as threads:
+        for number, chunk in islice(enumerate(spool.in_order(wanted)), shard, None, shards):
+            if number == shard:
+                # The first goes alone, so that no two threads import the same library at once.
+                yield number, *measure_chunk(monitor, basis, chunk, not_resent)
+                continue
+            running.append((number, threads.submit(measure_chunk, monitor, basis, chunk, not_resent)))
+            if len(running) > _CHUNKS_AT_ONCE:
+                oldest, measured = running.popleft()
+                yield oldest, *measured.result()
+        yield from ((number, *measured.result()) for number, measured in running)
+
+
+def _read(plan: Plan, spool: Spool) -> None:
+    faults: dict[Delivery, str] = {}
+    for name in sorted({delivery.source_file for delivery in plan.taking}):
+        try:
+            with progress("Reading"):
+                spool.add(plan.survey.sources[name])
+        except StillWriting:
+            raise
+        except FeedError as error:
+            faults |= {delivery: str(error) for delivery in plan.taking if delivery.source_file == name}
+    if faults:
+        raise Broken(faults)
+
+
+def _voided_days(monitor: Monitor, basis: Basis, plan: Plan) -> dict[VoidedDay, int]:
+    days = {delivery.day for delivery in plan.taking}
+    with reading() as connection:
+        voided = records.decisions_by_day(connection, monitor.name, basis.voided)
+    return {key: rows for key, rows in voided.items() if key[1] in days}

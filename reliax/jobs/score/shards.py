@@ -1,0 +1,89 @@
+"""A large day, measured by several workers that share only the warehouse and the feed.
+
+Each reads the day and stages its share of the chunks. The day's run then seals what they left, or,
+if a part is missing or anything has changed, measures the day itself. The evidence is the same.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import pairwise
+
+from reliax import archive
+from reliax.config import Monitor
+from reliax.digests import canonical, digest
+from reliax.feeds.sources import StillWriting
+from reliax.feeds.spool import Spool
+from reliax.jobs.score.basis import Basis, Stale, load_basis
+from reliax.jobs.score.gathering import measure_plan
+from reliax.jobs.score.parts import Part, Tally
+from reliax.jobs.score.planning import Plan, plan_day
+from reliax.jobs.score.refusing import Broken
+from reliax.scratch import Scratch
+from reliax.warehouse import staging
+from reliax.warehouse.database import reading, writing
+
+
+@dataclass(frozen=True)
+class SharedStage:
+    monitor: str
+    plan: str
+    basis: Basis  # as of when the first worker began
+    tallies: list[Tally]
+
+    def parts(self) -> Iterator[Part]:
+        for part in range(len(self.tallies)):
+            with reading() as connection:
+                content = staging.content(connection, self.monitor, self.plan, part)
+            if content is None:
+                raise Stale
+            yield archive.load(Part, content)
+
+
+def count_shards(monitor: Monitor, day: date, rows_per_shard: int, at_most: int) -> int:
+    """0 for a day that one process should measure."""
+    shards = min(-(-plan_day(monitor, day).rows // rows_per_shard), at_most)
+    return shards if shards > 1 else 0
+
+
+def stage_shard(monitor: Monitor, day: date, shard: int, shards: int) -> int:
+    """Returns the parts staged. A faulty file is left for the day's run to report."""
+    basis, plan, staged = load_basis(monitor), plan_day(monitor, day), 0
+    key = _key(monitor, basis, plan)
+    with Scratch() as scratch, suppress(Broken, StillWriting):
+        for number, tally, part in measure_plan(monitor, basis, plan, Spool(monitor, scratch), shard, shards):
+            packed = {"tally": archive.dump(tally), "content": archive.dump(part)}
+            if part.measured:
+                ids = part.measured.records["decision_id"]
+                packed |= {"first_id": ids[0].as_py(), "last_id": ids[-1].as_py()}
+            with writing(monitor.name) as connection:
+                staging.put(
+                    connection, monitor.name, key, number, run_date=day, sequence=basis.sequence, **packed
+                )
+            staged += 1
+    return staged
+
+
+def find_staged(monitor: Monitor, basis: Basis, plan: Plan) -> SharedStage | None:
+    """The workers' parts, if together they hold every row of the plan."""
+    key = _key(monitor, basis, plan)
+    with reading() as connection:
+        parts = staging.outline(connection, monitor.name, key)
+    tallies = [archive.load(Tally, part.tally) for part in parts]
+    rows = sum(count.rows for tally in tallies for count in tally.rows)
+    # A table can change between two workers' reads, and they would then cut it differently.
+    overlap = any(a.last_id >= b.first_id for a, b in pairwise(part for part in parts if part.first_id))
+    if not parts or overlap or rows != plan.rows or parts[-1].part != len(parts) - 1:
+        return None
+    return SharedStage(
+        monitor.name, key, replace(basis, sequence=min(part.sequence for part in parts)), tallies
+    )
+
+
+def _key(monitor: Monitor, basis: Basis, plan: Plan) -> str:
+    rows = [
+        (d.source_file, plan.survey.sources[d.source_file].version, d.day, d.row_count) for d in plan.taking
+    ]
+    bundles = [assessor.bundle.id for assessor in basis.assessors.values()]
+    return digest(canonical([monitor.model_dump_json(), bundles, sorted(basis.voided), rows]))
