@@ -9,9 +9,12 @@ import typer
 
 def parse_day(text: str) -> date:
     try:
-        return date.fromisoformat(text)
+        day = date.fromisoformat(text)
     except ValueError:
         raise typer.BadParameter(f"{text!r} is not a date such as 2026-03-31") from None
+    if not 1900 <= day.year < 3000:
+        raise typer.BadParameter(f"{text} is not between the years 1900 and 2999")
+    return day
 
 
 def _not_blank(text: str) -> str:
