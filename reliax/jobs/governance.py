@@ -15,7 +15,7 @@ from reliax.jobs.conditions import require_bundle
 from reliax.warehouse import audit, drift_steps, intake, outbox, records
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.bundles import load_bundle
-from reliax.warehouse.database import reading, writing
+from reliax.warehouse.database import writing
 from reliax.warehouse.registry import policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing, load_standing
 
@@ -68,27 +68,26 @@ def staleness(monitor: Monitor, standing: Standing, proposal: Entry) -> str | No
 
 
 def reject(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None) -> str:
-    said = f"{by} rejected candidate {bundle_id}. The active bundle stays."
-    return _withdraw(monitor, bundle_id, "reject", by, reason, said)
+    with writing(monitor.name) as connection:
+        return _withdraw(connection, monitor, bundle_id, "reject", by, reason)
 
 
 def lapse(monitor: Monitor, bundle_id: str, reason: str) -> str:
     """Withdraws a candidate that nobody answered for, or that went stale."""
-    return _withdraw(
-        monitor, bundle_id, "lapse", audit.SYSTEM, reason, f"Candidate {bundle_id} lapsed: {reason}."
-    )
+    with writing(monitor.name) as connection:
+        return _withdraw(connection, monitor, bundle_id, "lapse", audit.SYSTEM, reason)
 
 
 def lapse_if_stale(monitor: Monitor, day: date) -> str | None:
     """Lapses the waiting candidate if it is stale, or has waited too long by the clock or by `day`."""
-    with reading() as connection:
+    with writing(monitor.name) as connection:
         standing = load_standing(connection, monitor.name)
-    if (proposal := standing.pending) is None:
-        return None
-    reason, limit = staleness(monitor, standing, proposal), monitor.schedule.approval_days
-    if reason is None and (day - date.fromisoformat(proposal.figures["date"])).days > limit:
-        reason = f"nobody answered within {limit} days"
-    return lapse(monitor, proposal.subject, reason) if reason else None
+        if (proposal := standing.pending) is None:
+            return None
+        reason, limit = staleness(monitor, standing, proposal), monitor.schedule.approval_days
+        if reason is None and (day - date.fromisoformat(proposal.figures["date"])).days > limit:
+            reason = f"nobody answered within {limit} days"
+        return reason and _withdraw(connection, monitor, proposal.subject, "lapse", audit.SYSTEM, reason)
 
 
 def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | None = None) -> str:
@@ -191,20 +190,21 @@ def void(monitor: Monitor, batch: int | date, by: str, reason: str) -> str:
     return said
 
 
-def _withdraw(monitor: Monitor, bundle_id: str, action: str, by: str, reason: str | None, said: str) -> str:
-    with writing(monitor.name) as connection:
-        standing = load_standing(connection, monitor.name)
-        withdrawn = {entry.subject for entry in audit.entries(connection, monitor.name, "reject", "lapse")}
-        if bundle_id in withdrawn and not (standing.pending and standing.pending.subject == bundle_id):
-            return f"Candidate {bundle_id} is no longer waiting."
-        _waiting(monitor, standing, bundle_id)
-        audit.append(connection, monitor.name, action, bundle_id, actor=by, reason=reason)
-        _resolve(
-            connection,
-            monitor,
-            [candidate_topic(bundle_id)],
-            recovery("The candidate was not promoted", said),
-        )
+def _withdraw(
+    connection: sa.Connection, monitor: Monitor, bundle_id: str, action: str, by: str, reason: str | None
+) -> str:
+    standing = load_standing(connection, monitor.name)
+    withdrawn = {entry.subject for entry in audit.entries(connection, monitor.name, "reject", "lapse")}
+    if bundle_id in withdrawn and not (standing.pending and standing.pending.subject == bundle_id):
+        return f"Candidate {bundle_id} is no longer waiting."
+    _waiting(monitor, standing, bundle_id)
+    audit.append(connection, monitor.name, action, bundle_id, actor=by, reason=reason)
+    said = f"{by} rejected candidate {bundle_id}. The active bundle stays."
+    if action == "lapse":
+        said = f"Candidate {bundle_id} lapsed: {reason}."
+    _resolve(
+        connection, monitor, [candidate_topic(bundle_id)], recovery("The candidate was not promoted", said)
+    )
     return said
 
 

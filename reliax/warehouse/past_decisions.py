@@ -13,6 +13,7 @@ from reliax.feeds.times import INSTANT
 from reliax.warehouse.bulk import fetch_table
 from reliax.warehouse.inputs import inputs_by_run
 from reliax.warehouse.schema.evidence import batches, records, verdicts
+from reliax.warehouse.schema.outcomes import outcome_checks, outcome_claims
 
 # Knuth's multiplicative hash spreads a sample evenly over a batch, whatever its order means.
 _SPREAD, _WHOLE = 2_654_435_761, 2**32
@@ -107,6 +108,15 @@ def with_inputs(
                 )
             pieces.append(rows.filter(run["salt"].is_valid()))
     return pa.concat_tables(pieces).combine_chunks()
+
+
+def warning_began(connection: sa.Connection, monitor: str, bundle_id: str) -> date | None:
+    """The first day that the strongest warning of the latest outcome check implicates."""
+    latest = sa.select(sa.func.max(outcome_checks.c.check_date)).filter_by(monitor=monitor).scalar_subquery()
+    query = sa.select(outcome_claims.c.began).filter_by(
+        monitor=monitor, check_date=latest, bundle_id=bundle_id, verdict="warning"
+    )
+    return connection.scalar(query.order_by(outcome_claims.c.evidence.desc()).limit(1))
 
 
 def _within(scope: Scope) -> sa.ColumnElement[bool]:

@@ -32,9 +32,9 @@ class Book(Lender):
         self.deliver(rows)
         return rows
 
-    def deliver(self, rows):
-        outcomes = [{"id": row["id"], "days": 90, "bad": row["bad"]} for row in rows]
-        write_csv(self.folder / "outcomes" / f"{rows[0]['id']}.csv", outcomes)
+    def deliver(self, rows, horizon=90):
+        outcomes = [{"id": row["id"], "days": horizon, "bad": row["bad"]} for row in rows]
+        write_csv(self.folder / "outcomes" / f"{horizon}-{rows[0]['id']}.csv", outcomes)
         load_outcomes(self.monitor, day(1_000))
 
     def recalibrate(self, on=MATURE, rows=None):
@@ -47,10 +47,10 @@ class Book(Lender):
         assert result.proposed, result.message
         return result.candidate
 
-    def breach(self, began):
-        """Suspends the active bundle, as the outcome check does."""
+    def breach(self, began, name=None):
+        """Suspends the named or the active bundle, as the outcome check does."""
         details = {"cause": "outcome_breach", "date": MATURE, "began": began}
-        name = self.status().bundle
+        name = name or self.status().bundle
         with writing(self.monitor.name) as connection:
             audit.append(connection, self.monitor.name, "suspend", name, details=details)
 

@@ -59,7 +59,7 @@ def test_a_replaced_models_decisions_are_never_fitted_on_again(book):
 
 def test_the_incumbent_is_a_rival_only_where_the_file_has_its_scores(book):
     book.calibrate()
-    rows = book.lend(0, 1, 2)
+    rows = book.lend(0, 1, 2, count=1_400)
     same = book.recalibrate(rows=rows)
     assert shown(same)["Coverage, later rows"][0].endswith("%")
     governance.reject(book.monitor, same.candidate, "risk-lead")

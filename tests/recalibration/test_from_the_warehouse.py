@@ -6,7 +6,9 @@ import pytest
 
 from reliax.jobs import governance
 from reliax.jobs.erasure import erase
+from reliax.jobs.outcomes import check_outcomes
 from reliax.jobs.recalibrate import cohorts
+from reliax.jobs.verify.stored import verify
 from tests.lender import Lender, day, query, run_cli, scalar
 from tests.recalibration.book import MATURE, Book, failed, shown, stored_rows
 
@@ -33,6 +35,8 @@ def test_after_the_odds_double_the_promoted_bundle_brings_coverage_back(tmp_path
     old = book.calibrate(4_000).bundle.id
     book.lend(0, 1, count=2_000)
     assert coverage(book.lend(2, 3, 4, count=2_000, odds=2)) < 0.93
+    check_outcomes(book.monitor, MATURE)
+    assert book.status().guarantee == "suspended"
 
     result = book.recalibrate()
     assert fitted_days(book, result) == stamps(2, 3, 4)
@@ -43,6 +47,24 @@ def test_after_the_odds_double_the_promoted_bundle_brings_coverage_back(tmp_path
     assert (book.status().guarantee, book.status().drift) == ("active", "OK")
     by_bundle = dict(query("SELECT bundle_id, count(*) FROM evidence WHERE guarantee = 'active' GROUP BY 1"))
     assert by_bundle == {old: 10_000, result.candidate: 6_000}
+    assert verify(book.monitor, replay=True).findings == []
+
+
+def test_a_change_in_the_odds_that_nothing_has_dated_is_found(book):
+    book.calibrate()
+    book.lend(0, 1, 2, count=1_000)
+    book.lend(3, 4, 5, odds=2)
+    assert fitted_days(book, book.recalibrate()) == stamps(3, 4, 5)
+
+
+def test_no_candidate_is_fitted_on_the_cohorts_before_an_early_warning(book):
+    book.calibrate(2_000)
+    book.deliver(book.calibration, horizon=30)
+    book.deliver(book.lend(0, 1, 2), horizon=30)
+    book.deliver(book.live(day(60), 3_000, odds=1.6), horizon=30)
+    check_outcomes(book.monitor, MATURE)
+    assert book.status().guarantee == "active"
+    assert f"0 mature outcomes since the change began on {day(60)}" in book.recalibrate().message
 
 
 def test_a_candidate_is_proposed_once_with_its_figures(book, each_database):

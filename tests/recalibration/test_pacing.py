@@ -31,6 +31,14 @@ def test_a_suspended_bundle_waits_only_a_week(book, candidate):
     assert book.recalibrate(day(107)).proposed
 
 
+def test_a_breach_of_the_replaced_bundle_hurries_a_successor_that_predates_it(book, candidate):
+    replaced = book.status().bundle
+    book.lend(3, 4, 5, odds=2)
+    governance.approve(book.monitor, candidate, "risk-lead")
+    book.breach(began=day(3), name=replaced)
+    assert book.recalibrate(day(107)).proposed
+
+
 def test_a_candidate_lapses_by_the_runs_date(book, candidate):
     assert book.recalibrate(day(114)).candidate == candidate
     result = book.recalibrate(day(115))

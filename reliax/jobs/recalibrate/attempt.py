@@ -67,8 +67,8 @@ def from_file(
     attempt = Attempt(history, gates, data.name, same_model)
     if history.change_began and pc.any(pc.less(found.rows["day"], history.change_began)).as_py():
         caution = (
-            f"The file holds decisions from before the change of {history.change_began} that suspended the "
-            "guarantee. Approve it only if they stand for today's model and applicants."
+            f"The file holds decisions from before the change of {history.change_began}. "
+            "Approve it only if they stand for today's model and applicants."
         )
         attempt = replace(attempt, cautions=(caution,))
     # A new model version replaces nothing, so it is shown beside the newest bundle.

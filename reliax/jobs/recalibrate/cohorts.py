@@ -1,7 +1,7 @@
 """The decisions that a candidate may be fitted and tested on: recent, mature and complete."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, timedelta
 
 import numpy as np
@@ -32,7 +32,8 @@ class Cohorts:
     since: date | None
     changed: bool  # `since` is the day that a change began
     # Booked loans that were left out: `earlier`, `immature`, `incomplete` (of which `arrived`), `erased`.
-    left_out: Counter[str] = field(default_factory=Counter)
+    left_out: Counter[str]
+    sampled: bool = False
 
     @property
     def counted(self) -> np.ndarray:
@@ -54,9 +55,11 @@ def from_warehouse(
     left_out = Counter(immature=sum(count.booked for count in days if count.day > last_mature))
     days = [count for count in days if count.day <= last_mature]
     periods: list[pa.Table] = []
+    sampled = False
     while not periods or (days and len(periods) < MAX_PERIODS and not _enough(monitor, periods)):
         length, share = _latest_period(monitor, days)
         sample = sample_decisions(connection, scope, days[len(days) - length :], share)
+        sampled |= share < 1
         del days[len(days) - length :]
         if monitor.outcomes:
             labels = labels_for(connection, monitor, sample["decision_id"], sample["day"], horizon, day)
@@ -77,7 +80,9 @@ def from_warehouse(
         connection, sample, pa.schema(needed), [audited(name) for name in dict.fromkeys(monitor.audit)]
     )
     left_out["erased"] = int(_booked(sample).sum() - _booked(rows).sum())
-    return Cohorts(rows.sort_by("decision_id"), monitor.outcomes is not None, since, changed, left_out)
+    return Cohorts(
+        rows.sort_by("decision_id"), monitor.outcomes is not None, since, changed, left_out, sampled
+    )
 
 
 def from_file(monitor: Monitor, rows: pa.Table, since: date | None, day: date) -> Cohorts:

@@ -51,7 +51,7 @@ def _amounts(monitor: Monitor, cohorts: Cohorts, needed: int) -> Iterator[Gate]:
         words += f" since the change began on {cohorts.since}"
     elif cohorts.since:
         words += f" since {cohorts.since}"
-    words += f"; {needed:,} are needed."
+    words += f"{', in a sample of the latest days' if cohorts.sampled else ''}; {needed:,} are needed."
     if count < needed:
         words = f"Too few {'outcomes' if cohorts.labelled else 'decisions'}: {words}"
     if earlier := left_out["earlier"]:

@@ -10,10 +10,11 @@ from reliax.config import Monitor
 from reliax.warehouse import audit
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.bundles import load_bundle
+from reliax.warehouse.past_decisions import warning_began
 from reliax.warehouse.registry import policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, Standing
 
-# The least days between tries for a bundle that is suspended or about to expire, and after a failed gate.
+# The least days between tries: for a suspended, outdated or expiring bundle, and after a failed gate.
 URGENT_DAYS, RETRY_DAYS = 7, 30
 
 
@@ -22,7 +23,7 @@ class History:
     version: str | None
     incumbent: Bundle | None
     suspended: bool
-    change_began: date | None  # the latest change that a suspension in force has proven
+    change_began: date | None  # the latest change that a suspension, or else an early warning, has proven
     same_model: tuple[str, ...]  # the bundles whose records have the incumbent's model's scores
     episodes: tuple[tuple[date, date], ...]  # the first and last day of each alarm that was cleared
     last_try: Entry | None  # the `propose` or `refuse` whose data must not simply be used again
@@ -45,7 +46,8 @@ class History:
             wait = min(wait, RETRY_DAYS)
         age = monitor.policy.bundle_max_age_days
         notice = URGENT_DAYS + monitor.schedule.approval_days
-        if self.suspended or (age and (day - self.incumbent.period_end.date()).days > age - notice):
+        end = self.incumbent.period_end.astimezone(monitor.timezone).date()
+        if self.suspended or (self.change_began or end) > end or (age and (day - end).days > age - notice):
             wait = min(wait, URGENT_DAYS)
         tried = date.fromisoformat(self.last_try.figures["date"])
         if (day - tried).days >= wait:
@@ -72,10 +74,14 @@ def load_history(
         for name in same_model
         for suspension in standing.suspensions[name].values()
     ]
+    suspended = bool(active and standing.suspensions[active])
+    if active and not suspended and (warned := warning_began(connection, monitor.name, active)):
+        # A bundle fitted on the mature cohorts before it would silence the warning, and be no better.
+        began.append(warned)
     return History(
         version=version,
         incumbent=load_bundle(connection, monitor.name, active) if active else None,
-        suspended=bool(active and standing.suspensions[active]),
+        suspended=suspended,
         change_began=max(began, default=None),
         same_model=same_model,
         episodes=_cleared_alarms([entry for entry in log if entry.subject in same_model]),

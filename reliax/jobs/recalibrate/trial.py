@@ -104,6 +104,8 @@ def _calibration(labelled: Labelled, rival: Labelled | None, after: Outcomes) ->
         f"{test.expected:.3f}, and at most {test.allowed:.3f} passes. They expect {ours.mean():.1%} to go "
         f"bad and {after.labels.mean():.1%} did; a gap of {test.allowed_gap * 100:.1f} points passes."
     )
+    if rival:
+        words += " Neither limit is stricter than the incumbent's own figure."
     return Gate("calibration", test.passed, words, asdict(test))
 
 
