@@ -1,145 +1,182 @@
 """The dashboard's first screen: a monitor's status in words, with what to do about it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
 
 from reliax.alerts.content import Option
 from reliax.config import Monitor
 from reliax.evidence.wording import REASONS
+from reliax.jobs.governance import staleness
 from reliax.jobs.status import BundleStatus, Status
 from reliax.reports.dashboard import figures
 from reliax.reports.dashboard.summary import Headline, Tile, Tone
 from reliax.warehouse.dashboard import RouteTotal
-from reliax.warehouse.standing import Standing
+from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing
 
 _UNGUARANTEED = ("retrospective", "thin_group", "score_unreached")
 _SIGNED = "--by NAME --reason TEXT"
+_FIELDS_NAMED = 3
+_CAUSES = {
+    DRIFT_ALARM: "The drift test alarmed on {day}: applicants have been different since {began}.",
+    OUTCOME_BREACH: "On {day}, outcomes proved that the promise was not kept for decisions since {began}.",
+}
 
 
-def headline(monitor: Monitor, status: Status, standing: Standing, totals: Sequence[RouteTotal]) -> Headline:
-    if not status.bundles:
-        why = "No bundle has been fitted, so nothing is claimed and no decision can be scored."
-        step = Option("Fit one on past decisions that the model did not train on.", str(status.next_step))
-        return Headline("unknown", "Not calibrated", "There is no guarantee yet", (why,), (step,))
+@dataclass(frozen=True)
+class Situation:
+    monitor: Monitor
+    status: Status
+    standing: Standing
+    totals: Sequence[RouteTotal]  # oldest first; only the last day's are read
 
-    reasons = [_why(status, bundle) for bundle in status.bundles]
-    latest = [total for total in totals if total.day == totals[-1].day]
-    silence, unclaimed = _silence(monitor, status), _left_out(latest, "no_bundle")
-    tone: Tone
-    if status.guarantee == "suspended":
-        tone, state, title = "bad", "Suspended", "The guarantee is suspended"
-        reasons.append(_effect_of_suspension(status))
-    elif status.guarantee == "none":
-        waived = any(bundle.waived_until for bundle in status.bundles)
-        tone, state = "caution", "Waived" if waived else "None claimed"
-        title = "The guarantee is waived" if waived else "No guarantee is claimed"
-    elif silence:
-        tone, state, title = "caution", "No recent data", "The guarantee stands, but there is no recent data"
-    elif unclaimed:
-        tone, state, title = "bad", "Partly suspended", "The guarantee is in force for some decisions only"
-    elif not any(bundle.decisions_tested for bundle in status.bundles):
-        tone, state, title = (
-            "unknown",
-            "Not tested yet",
-            "The guarantee is in force, but not yet tested on data",
-        )
-    else:
-        tone, state, title = "good", "In force", "The guarantee is in force"
-    if len({bundle.guarantee for bundle in status.bundles}) > 1:
-        title += " for some model versions"
-    if status.guarantee == "active":
-        reasons += filter(None, (_left_out(latest, reason) for reason in _UNGUARANTEED))
-    reasons += filter(None, (unclaimed, silence))
-    steps = _steps(monitor, status, standing, silent=bool(silence), unclaimed=bool(unclaimed))
-    return Headline(tone, state, title, tuple(reasons), tuple(steps))
+    def headline(self) -> Headline:
+        status = self.status
+        if not status.bundles:
+            why = "No bundle has been fitted, so nothing is claimed and no decision can be scored."
+            step = Option("Fit one on past decisions that the model did not train on.", str(status.next_step))
+            return Headline("unknown", "Not calibrated", "There is no guarantee yet", (why,), (step,))
 
+        tone, state, title = self._verdict()
+        if len({bundle.guarantee for bundle in status.bundles}) > 1:
+            title += " for some model versions"
+        reasons: list[str | None] = [self._why(bundle) for bundle in status.bundles]
+        if status.guarantee == "suspended":
+            reasons.append(self._effect_of_suspension())
+        if status.guarantee == "active":
+            reasons += map(self._left_out, _UNGUARANTEED)
+        reasons += self._left_out("no_bundle"), self._silence()
+        return Headline(tone, state, title, tuple(filter(None, reasons)), tuple(self._steps()))
 
-def drift_tile(monitor: Monitor, status: Status) -> Tile:
-    tested = sum(bundle.decisions_tested for bundle in status.bundles)
-    if status.drift == "ALARM":
-        return Tile("ALARM", "Applicants differ materially from the reference.", "bad")
-    if status.drift == "WATCH":
-        return Tile("WATCH", "Applicants have moved, but not provably beyond the tolerance.", "caution")
-    if not tested:
-        return Tile("No data", "The test has seen no decisions since it started.", "unknown")
-    if _silence(monitor, status):
-        return Tile("No data", "No recent decisions have been tested.", "unknown")
-    return Tile("OK", f"No proven movement in {figures.counted(tested, 'decision')}.", "good")
-
-
-def _why(status: Status, bundle: BundleStatus) -> str:
-    why = figures.sentence(bundle.why) if not bundle.waived_until else f"{bundle.why}."
-    if bundle.guarantee == "active":
-        why += " That describes the procedure, and is not a probability for any one case."
-    if bundle.waived_until:
-        why += " Decisions are routed as usual, and each record says that no guarantee is claimed."
-    return f"Model version {bundle.model_version}: {why}" if len(status.bundles) > 1 else why
-
-
-def _effect_of_suspension(status: Status) -> str:
-    which = "that version's decisions are" if len(status.bundles) > 1 else "every decision is"
-    effect = (
-        "a person decides without the model's answer"
-        if status.mode == "gate"
-        else "in observe mode that is only recorded, and the lender's own decisions go ahead"
-    )
-    return f"Until it is restored, {which} routed BLOCK: {effect}. BLOCK is not a decline."
-
-
-def _silence(monitor: Monitor, status: Status) -> str | None:
-    """A stopped feed or scheduler leaves the last good state standing, so it has to be said."""
-    if status.last_day is None:
-        return None
-    last_day, age = figures.day(status.last_day), (monitor.today() - status.last_day).days
-    if age > monitor.alerts.no_data_days:
-        return f"The last run was for {last_day}, {age:,} days ago. Nothing is known of decisions since."
-    if status.data == "refused":
-        return f"The decisions of {last_day} were refused as a broken batch, so they were not checked."
-    return f"No decisions have arrived for {last_day}." if status.data == "no_data" else None
-
-
-def _left_out(latest: Sequence[RouteTotal], reason: str) -> str | None:
-    """An active bundle does not cover every decision."""
-    left_out = sum(total.decisions for total in latest if total.reason == reason)
-    if not left_out:
-        return None
-    return (
-        f"On {figures.day(latest[0].day)}, {left_out:,} of {sum(total.decisions for total in latest):,} "
-        f"decisions had no guarantee, each because {REASONS[reason]}."
-    )
-
-
-def _steps(
-    monitor: Monitor, status: Status, standing: Standing, silent: bool, unclaimed: bool
-) -> Iterator[Option]:
-    day = status.last_day or monitor.today()
-    from_file = monitor.command("recalibrate", f"--date {day} --data FILE")
-    if status.pending_bundle:
-        yield Option(
-            "A candidate has passed the gates. Compare it below, then approve it.", str(status.next_step)
-        )
-    elif status.guarantee == "suspended":
-        again = monitor.command("recalibrate", f"--date {day}")
-        yield Option("If the change is real, recalibrate once enough outcomes have matured.", again)
-        if status.drift == "ALARM":
-            yield Option(
-                "If a feed was faulty, void its batch and score the resend.",
-                monitor.command("void", f"BATCH {_SIGNED}"),
+    def drift_tile(self, moved: Sequence[str] = ()) -> Tile:
+        """`moved` names the fields that the last weekly check found, worst first."""
+        drift, tested = self.status.drift, sum(bundle.decisions_tested for bundle in self.status.bundles)
+        most = f" Most of all: {', '.join(moved[:_FIELDS_NAMED])}." if moved else ""
+        if drift == "ALARM":
+            return Tile("ALARM", f"Applicants have moved materially.{most}", "bad")
+        if drift == "WATCH":
+            return Tile(
+                "WATCH", f"Applicants have moved, but not provably beyond the tolerance.{most}", "caution"
             )
-        if any(standing.suspensions[bundle.bundle] for bundle in status.bundles):
-            yield Option(
-                "If you expected it, as with a campaign, waive the guarantee for a time.",
-                monitor.command("waive", f"--until YYYY-MM-DD {_SIGNED}"),
-            )
-    elif any(bundle.guarantee == "none" and not bundle.waived_until for bundle in status.bundles):
-        if monitor.outcomes:
-            yield Option("Fit a bundle on more decisions whose outcomes are known.", from_file)
+        if not tested:
+            return Tile("No data", "The test has seen no decisions since it started.", "unknown")
+        if self._silence():
+            return Tile("No data", "The latest decisions have not been tested.", "unknown")
+        return Tile("OK", f"No proven movement in {figures.counted(tested, 'decision')}.", "good")
+
+    def _verdict(self) -> tuple[Tone, str, str]:
+        bundles = self.status.bundles
+        if self.status.guarantee == "suspended":
+            return "bad", "Suspended", "The guarantee is suspended"
+        if self._left_out("no_bundle"):
+            return "bad", "Partly suspended", "The guarantee is suspended for a model version with no bundle"
+        if any(bundle.waived_until for bundle in bundles):
+            return "caution", "Waived", "The guarantee is waived"
+        if self.status.guarantee == "none":
+            return "caution", "None claimed", "No guarantee is claimed"
+        if self._silence():
+            return "caution", "No recent data", "The guarantee stands, but there is no recent data"
+        if not any(bundle.decisions_tested for bundle in bundles):
+            return "unknown", "Not tested yet", "The guarantee is in force, but has met no new decisions yet"
+        return "good", "In force", "The guarantee is in force"
+
+    def _why(self, bundle: BundleStatus) -> str:
+        causes = [
+            _CAUSES[cause].format(day=_day(entry.figures["date"]), began=_day(entry.figures["began"]))
+            for cause, entry in self.standing.suspensions[bundle.bundle].items()
+        ]
+        if bundle.waived_until:
+            effect = "Decisions are routed as usual, and each record says that no guarantee is claimed."
+            lasting = ["When the waiver ends, the suspension returns."] if causes else []
+            lines = [f"{bundle.why}.", effect, *causes, *lasting]
+        elif bundle.guarantee == "active":
+            lines = [
+                "Each decision gets a set of the outcomes, repay or default, that cannot be ruled out.",
+                figures.sentence(bundle.why),
+                "That is not a probability for any one case.",
+            ]
+        elif not bundle.labelled_rows and bundle.guarantee == "none":
+            lines = ["The bundle was fitted without outcomes. The input check and the drift test still run."]
         else:
-            yield Option("Add an `outcomes` feed to the monitor file, then fit a bundle on it.", from_file)
-    if unclaimed and not status.pending_bundle:
-        yield Option("Fit a bundle for the new model version.", from_file)
-    if status.last_day is None:
-        yield Option("Score the first day.", monitor.command("score", "--date YYYY-MM-DD"))
-    elif silent:
-        yield Option(
-            f"Check the decisions feed, and that the DAG {monitor.name}_score runs.", monitor.command("check")
+            lines = causes or [figures.sentence(bundle.why)]
+        whose = [f"Model version {bundle.model_version}:"] if len(self.status.bundles) > 1 else []
+        return " ".join(whose + lines)
+
+    def _effect_of_suspension(self) -> str:
+        which = "a suspended version's decisions are" if len(self.status.bundles) > 1 else "every decision is"
+        effect = (
+            "A person decides each without the model's answer."
+            if self.status.mode == "gate"
+            else "In observe mode that is only recorded: the lender's own decisions go ahead."
         )
+        return f"Meanwhile {which} routed BLOCK, which is not a decline. {effect}"
+
+    def _silence(self) -> str | None:
+        """A stopped feed or scheduler leaves the last good state standing, so it has to be said."""
+        if self.status.last_day is None:
+            return None
+        last_day, age = figures.day(self.status.last_day), (self.monitor.today() - self.status.last_day).days
+        if age > self.monitor.alerts.no_data_days:
+            return f"The last run was for {last_day}, {age:,} days ago. Nothing is known of decisions since."
+        if self.status.data == "refused":
+            return f"The decisions of {last_day} were refused as a broken batch, so they were not checked."
+        return f"No decisions have arrived for {last_day}." if self.status.data == "no_data" else None
+
+    def _left_out(self, reason: str) -> str | None:
+        """An active bundle need not cover every decision."""
+        latest = [total for total in self.totals if total.day == self.totals[-1].day]
+        left_out = sum(total.decisions for total in latest if total.reason == reason)
+        if not left_out:
+            return None
+        return (
+            f"On {figures.day(latest[0].day)}, {left_out:,} of {sum(total.decisions for total in latest):,} "
+            f"decisions had no guarantee, each because {REASONS[reason]}."
+        )
+
+    def _steps(self) -> Iterator[Option]:
+        command, pending = self.monitor.command, self.standing.pending
+        day = self.status.last_day or self.monitor.today()
+        if pending is None:
+            yield from self._ways_to_a_guarantee(day)
+        elif stale := staleness(self.monitor, self.standing, pending):
+            yield Option(
+                f"The waiting candidate is stale: {stale}. Fit another.",
+                command("recalibrate", f"--date {day}"),
+            )
+        else:
+            yield Option(
+                "A candidate has passed the gates. Compare it below, then approve it.",
+                str(self.status.next_step),
+            )
+        if self.status.last_day is None:
+            yield Option("Score the first day.", command("score", "--date YYYY-MM-DD"))
+        elif self._silence():
+            yield Option("Check the decisions feed, and that the daily scoring runs.", command("check"))
+
+    def _ways_to_a_guarantee(self, day: date) -> Iterator[Option]:
+        command, bundles = self.monitor.command, self.status.bundles
+        causes = {cause for bundle in bundles for cause in self.standing.suspensions[bundle.bundle]}
+        from_file = command("recalibrate", f"--date {day} --data FILE")
+        if causes or self.status.guarantee == "suspended":
+            when = "If the change is real, recalibrate" if causes else "Recalibrate"
+            when += (
+                " once enough outcomes have matured." if self.monitor.outcomes else " on recent decisions."
+            )
+            yield Option(
+                when, command("recalibrate", f"--date {day}") if self.monitor.outcomes else from_file
+            )
+        if DRIFT_ALARM in causes:
+            void = command("void", f"--date YYYY-MM-DD {_SIGNED}")
+            yield Option("If a feed was faulty, void that day's batch and score the resend.", void)
+        if causes and self.status.guarantee == "suspended":
+            waive = command("waive", f"--until YYYY-MM-DD {_SIGNED}")
+            yield Option("If you expected it, as with a campaign, waive the guarantee for a time.", waive)
+        if any(bundle.guarantee == "none" and not bundle.waived_until for bundle in bundles):
+            first = "Fit" if self.monitor.outcomes else "Add `outcomes` to the monitor file, then fit"
+            yield Option(f"{first} a bundle on enough decisions whose outcomes are known.", from_file)
+        if self._left_out("no_bundle"):
+            yield Option("Fit a bundle for the new model version.", from_file)
+
+
+def _day(iso: str) -> str:
+    return figures.day(date.fromisoformat(iso))

@@ -1,7 +1,6 @@
 """The dashboard, as a file or as a page for Airflow. It reads aggregates and changes nothing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from pathlib import Path
 
@@ -9,15 +8,14 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
-from reliax.jobs.headline import drift_tile, headline
-from reliax.jobs.status import Status, read_status
+from reliax.jobs.headline import Situation
+from reliax.jobs.status import read_status
 from reliax.reports.dashboard import events, routes
 from reliax.reports.dashboard.drift import draw_drift
 from reliax.reports.dashboard.outcomes import read_outcomes
 from reliax.reports.dashboard.page import render
 from reliax.reports.dashboard.plot import day_axis
 from reliax.reports.dashboard.stability import draw_estimates, read_stability
-from reliax.reports.dashboard.summary import Headline, Tile
 from reliax.warehouse import audit, dashboard
 from reliax.warehouse.database import reading
 from reliax.warehouse.overrides import count_overrides
@@ -26,13 +24,6 @@ from reliax.warehouse.standing import load_standing
 
 _ALERTS_SHOWN = 12
 _WORST_FIRST = ("bad", "caution", "unknown", "good")
-
-
-@dataclass(frozen=True)
-class _Listed:
-    status: Status
-    headline: Headline
-    drift: Tile
 
 
 def write_report(monitor: Monitor, out: Path) -> None:
@@ -55,57 +46,50 @@ def render_report(monitor: Monitor, listed: bool = False) -> str:
 
 
 def render_monitors(monitors: Iterable[Monitor]) -> str:
-    rows = []
     with reading() as connection:
-        for monitor in monitors:
-            status, standing = read_status(connection, monitor), load_standing(connection, monitor.name)
-            totals = dashboard.routes_by_day(
-                connection, monitor.name, _a_week_before(status.last_day or monitor.today())
-            )
-            rows.append(
-                _Listed(status, headline(monitor, status, standing, totals), drift_tile(monitor, status))
-            )
-    rows.sort(key=lambda row: (_WORST_FIRST.index(row.headline.tone), row.status.monitor))
-    return render("monitors.html", rows=rows)
+        situations = [_situation(connection, monitor, whole_history=False) for monitor in monitors]
+    situations.sort(key=lambda found: (_WORST_FIRST.index(found.headline().tone), found.monitor.name))
+    return render("monitors.html", situations=situations)
 
 
-def _a_week_before(last_day: date) -> date:
+def _situation(connection: sa.Connection, monitor: Monitor, whole_history: bool) -> Situation:
+    status = read_status(connection, monitor)
+    first = date.min if whole_history else _week_start(status.last_day or monitor.today())
+    totals = dashboard.routes_by_day(connection, monitor.name, first)
+    return Situation(monitor, status, load_standing(connection, monitor.name), totals)
+
+
+def _week_start(last_day: date) -> date:
     return last_day - timedelta(routes.RECENT_DAYS - 1)
 
 
 def _read(connection: sa.Connection, monitor: Monitor) -> dict[str, object]:
-    name = monitor.name
-    status, standing = read_status(connection, monitor), load_standing(connection, name)
-    active = list(standing.active.values())
-    totals = dashboard.routes_by_day(connection, name)
-    last_day = status.last_day or monitor.today()
+    name, situation = monitor.name, _situation(connection, monitor, whole_history=True)
+    status, standing, totals = situation.status, situation.standing, situation.totals
+    active, last_day = list(standing.active.values()), status.last_day or monitor.today()
     calendar = day_axis(totals[0].day if totals else last_day, last_day)
-    recently = _a_week_before(last_day)
 
     happened = events.events_in(audit.entries(connection, name, *events.ACTIONS))
     steps, weeks = dashboard.drift_history(connection, name), dashboard.weekly_history(connection, name)
-    alerts = dashboard.latest_alerts(connection, name, _ALERTS_SHOWN)
+    stability = read_stability(connection, name)
     return {
         "monitor": monitor,
         "status": status,
-        "headline": headline(monitor, status, standing, totals),
-        "tiles": {
-            "drift": drift_tile(monitor, status),
-            "review": routes.review_tile(totals, status.last_day),
-        },
+        "headline": situation.headline(),
+        "drift_tile": situation.drift_tile(stability.moved if stability else ()),
+        "review_tile": routes.review_tile(totals, status.last_day),
         "routes": routes.draw_routes(totals, calendar, last_day, happened) if totals else None,
-        "quarantined": dashboard.quarantined_since(connection, name, recently),
-        "overrides": count_overrides(connection, name, first=recently),
+        "quarantined": dashboard.quarantined_since(connection, name, _week_start(last_day)),
+        "overrides": count_overrides(connection, name, first=_week_start(last_day)),
         "drift": draw_drift(steps, calendar, happened) if steps else None,
         "events": happened,
         "weeks": weeks,
-        "stability": read_stability(connection, name),
+        "stability": stability,
         "estimates": draw_estimates(weeks, monitor.policy.coverage),
         "outcomes": read_outcomes(connection, monitor, active, calendar, happened),
         "active": active,
         "bundles": [describe_bundle(connection, name, bundle) for bundle in active],
         "candidate": standing.pending,
-        "refusal": dashboard.latest_refusal(connection, name, active),
-        "alerts": alerts,
-        "open_alerts": [alert for alert in alerts if alert.open and alert.severity != "info"],
+        "refusal": dashboard.latest_refusal(connection, name, standing.active),
+        "alerts": dashboard.latest_alerts(connection, name, _ALERTS_SHOWN),
     }

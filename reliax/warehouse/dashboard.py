@@ -1,6 +1,6 @@
 """What the dashboard reads. All of it is aggregates, so the time does not grow with the decisions."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -28,7 +28,7 @@ class RouteTotal:
     decisions: int
 
 
-def routes_by_day(connection: sa.Connection, monitor: str, first: date = date.min) -> list[RouteTotal]:
+def routes_by_day(connection: sa.Connection, monitor: str, first: date) -> list[RouteTotal]:
     """Oldest first, without voided batches."""
     totals, current = route_totals.c, _current_batches.c
     keys = totals.decision_date, totals.route, totals.reason, totals.guarantee
@@ -92,13 +92,14 @@ def cohort_history(connection: sa.Connection, monitor: str) -> Rows:
     return connection.execute(query.order_by(outcome_cohorts.c.decision_date)).all()
 
 
-def latest_refusal(connection: sa.Connection, monitor: str, bundles: Collection[str]) -> sa.Row[Any] | None:
-    """The gate's last refusal of a successor to one of these bundles, or of a new version's first."""
+def latest_refusal(
+    connection: sa.Connection, monitor: str, active: Mapping[str | None, str]
+) -> sa.Row[Any] | None:
+    """The gate's last refusal that no promotion has overtaken."""
     refusals = recalibration_refusals.c
     query = recalibration_refusals.select().filter_by(monitor=monitor)
-    query = query.where(refusals.replaces.in_(bundles) | refusals.replaces.is_(None))
-    latest_first = refusals.last_date.desc(), refusals.first_date.desc()
-    return connection.execute(query.order_by(*latest_first).limit(1)).first()
+    found = connection.execute(query.order_by(refusals.last_date.desc(), refusals.first_date.desc())).all()
+    return next((row for row in found if row.replaces == active.get(row.model_version)), None)
 
 
 def latest_alerts(connection: sa.Connection, monitor: str, limit: int) -> Rows:
@@ -110,4 +111,6 @@ def latest_alerts(connection: sa.Connection, monitor: str, limit: int) -> Rows:
     news = news.order_by(said.alert_id.desc()).limit(limit).correlate(None)
     query = sa.select(said.kind, said.severity, said.alert_date, said.title, said.body, is_open.label("open"))
     query = query.where(ours, is_open | said.alert_id.in_(news))
-    return connection.execute(query.order_by(said.alert_id.desc())).all()
+    found = connection.execute(query.order_by(said.alert_id.desc()))
+    # One promotion ends several topics in the same words.
+    return list({(row.alert_date, row.title, row.body["summary"], row.open): row for row in found}.values())

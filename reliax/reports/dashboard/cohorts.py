@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from reliax.reports.dashboard import events, figures
-from reliax.reports.dashboard.plot import THIRD, WIDE, Axis, Plot, day_axis, round_axis, stretches
+from reliax.reports.dashboard.plot import THIRD, WIDE, Axis, Label, Plot, day_axis, round_axis, stretches
 from reliax.reports.dashboard.routes import MARGIN
 from reliax.warehouse.dashboard import Rows
 
 _Z_95 = 1.959963984540054
+_ROOM_FOR_A_NOTE = 140
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
     return max((share + pull / 2 - spread) / (1 + pull), 0), min((share + pull / 2 + spread) / (1 + pull), 1)
 
 
-def weeks_of(cohorts: Rows, targets: Mapping[str, float]) -> dict[date, Week]:
+def weeks_of(history: Rows, horizon: int, targets: Mapping[str, float]) -> dict[date, Week]:
     """One horizon's cohorts, oldest first, in weeks that end with the last of them."""
+    cohorts = [cohort for cohort in history if cohort.horizon_days == horizon]
     sums: dict[date, Counter[str]] = defaultdict(Counter)
     for cohort in cohorts:
         end = cohort.decision_date + timedelta((cohorts[-1].decision_date - cohort.decision_date).days % 7)
@@ -62,20 +64,22 @@ def weeks_of(cohorts: Rows, targets: Mapping[str, float]) -> dict[date, Week]:
     }
 
 
-def draw_arrival(weeks: Mapping[date, Week], first: date, last: date, completeness: float) -> Plot:
+def draw_arrival(weeks: Mapping[date, Week], history: Rows) -> Plot | None:
+    if not weeks:
+        return None
     plot = Plot(
         "The share of due outcomes that have arrived, by week of decision",
-        day_axis(first, last, most_ticks=4),
+        day_axis(history[0].decision_date, history[-1].decision_date, most_ticks=4),
         round_axis(0, 1, figures.exact_percent, steps=2),
         width=THIRD,
-        height=120,
+        height=96,
         right=12,
     )
     for week in weeks.values():
-        span, share = (week.first.toordinal() + 0.2, week.last.toordinal() + 0.8), week.arrived / week.due
+        span, share = (week.first.toordinal(), week.last.toordinal() + 1), week.arrived / week.due
         tip = f"{week.name}: {week.arrived:,} of {week.due:,}"
         plot.boxes([(*span, 0, share)], "stable", tip)
-        plot.boxes([(*span, share, 1)], "major" if share < completeness else "before", tip)
+        plot.boxes([(*span, share, 1)], "major", tip)
     return plot
 
 
@@ -105,5 +109,8 @@ def draw_coverage(
         share = week.covered / week.with_set
         tip = f"{week.name}: {figures.percent(share)} of {figures.counted(week.with_set, 'outcome')}"
         plot.dot(week.middle, share, "observed" + " hollow" * (week.arrived < completeness * week.due), tip)
+    awaited = plot.across(max(weeks).toordinal() + 1), plot.across(calendar.high)
+    if awaited[1] - awaited[0] > _ROOM_FOR_A_NOTE:
+        plot.labels.append(Label(sum(awaited) / 2, plot.height - plot.bottom - 8, "Outcomes not due yet"))
     events.mark(plot, marked)
     return plot

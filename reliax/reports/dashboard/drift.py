@@ -25,14 +25,15 @@ def draw_drift(steps: Rows, calendar: Axis, marked: Sequence[events.Event]) -> P
         calendar,
         Axis(min(ticks), max(ticks), ticks),
         width=WIDE,
-        height=250,
+        height=220,
         right=MARGIN,
         top=30,
     )
     lines = [(math.log(WATCH_LINE), f"WATCH at {WATCH_LINE:g}", "watch")]
-    lines += [(math.log(ALARM_LINE), f"ALARM at {ALARM_LINE:g}", "material")]
-    for place, (height, _, style) in enumerate(lines):
+    lines += [(math.log(ALARM_LINE), f"ALARM at {ALARM_LINE:g}", "alarm")]
+    for height, _, style in lines:
         plot.rule(height, style)
+    for place, style in enumerate(("watch", "observed")):
         for run in _runs(steps):
             for days in stretches(run, _LONGEST_GAP_DAYS):
                 plot.line([(day.toordinal() + 0.5, run[day][place]) for day in days], style)

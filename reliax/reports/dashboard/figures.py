@@ -39,7 +39,8 @@ def compact(value: float) -> str:
 
 
 def day(value: date | None) -> str:
-    return UNKNOWN if value is None else f"{value.day} {value:%b %Y}"
+    """With spaces that do not break."""
+    return UNKNOWN if value is None else f"{value.day}\xa0{value:%b}\xa0{value.year}"
 
 
 def sentence(text: str) -> str:

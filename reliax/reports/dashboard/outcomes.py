@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,10 +26,13 @@ _VERDICTS: dict[str, tuple[Tone, str]] = {
     "overdue": ("caution", "Overdue"),
     "incomplete": ("unknown", "Incomplete"),
     "held": ("good", "Held"),
+    "cleared": ("unknown", "Breach cleared"),
     "no_reference": ("unknown", "No reference"),
     "no_claim": ("unknown", "Nothing claimed"),
     "not_due": ("unknown", "Not due yet"),
 }
+# The check is daily. One that has fallen further behind the scoring vouches for nothing.
+_STALE_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Horizon:
     check: sa.Row[Any]
     tone: Tone
     verdict: str
+    judged: sa.Row[Any] | None
     arrival: Plot | None
 
 
@@ -43,17 +48,14 @@ class Horizon:
 class Outcomes:
     coverage_tile: Tile
     arrival_tile: Tile
-    check_date: date | None = None
     horizons: Sequence[Horizon] = ()
     coverage: Plot | None = None
-    # Those of the label horizon and the newest bundle come first.
     groups: Sequence[validation.GroupTable] = ()
     findings: Rows = ()
     download: str = ""
-    reliability: Plot | None = None
-    reliability_bin: sa.Row[Any] | None = None
-    figures: Rows = ()
-    vintages: validation.Vintages = field(default_factory=lambda: validation.tabulate_vintages(()))
+    reliability: validation.Reliability | None = None
+    validated: Rows = ()
+    vintages: validation.Vintages | None = None
 
 
 def read_outcomes(
@@ -64,89 +66,98 @@ def read_outcomes(
     marked: Sequence[Event],
 ) -> Outcomes:
     day = warehouse.last_check(connection, monitor.name, tables.outcome_checks)
-    if monitor.outcomes is None:
-        return Outcomes(*[Tile("No data", "This monitor has no outcomes feed.", "unknown")] * 2)
-    if day is None:
-        return Outcomes(*[Tile("No data", "Outcomes have not been checked yet.", "unknown")] * 2)
+    if monitor.outcomes is None or day is None:
+        why = (
+            "Outcomes have not been checked yet."
+            if monitor.outcomes
+            else "This monitor has no outcomes feed."
+        )
+        return Outcomes(Tile("No data", why, "unknown"), Tile("No data", why, "unknown"))
 
-    def stored(table: sa.Table) -> Rows:
-        return warehouse.checked_on(connection, monitor.name, table, day)
-
-    checks, claims, groups = map(
-        stored, (tables.outcome_checks, tables.outcome_claims, tables.outcome_groups)
+    stored = partial(warehouse.checked_on, connection, monitor.name, day=day)
+    checks, claims, groups = (
+        stored(tables.outcome_checks),
+        stored(tables.outcome_claims),
+        stored(tables.outcome_groups),
     )
     history = warehouse.cohort_history(connection, monitor.name)
     policies = {cohort.policy_id for cohort in history}
     targets = {name: load_policy(connection, monitor.name, name).coverage for name in policies}
-    weeks = {
-        check.horizon_days: cohorts.weeks_of(
-            [c for c in history if c.horizon_days == check.horizon_days], targets
-        )
-        for check in checks
-    }
-    last_decided = {(cohort.bundle_id, cohort.policy_id): cohort.decision_date for cohort in history}
+    label_horizon = checks[-1].horizon_days
 
-    def newest_first(rows: Rows) -> list[Rows]:
-        by_scope = defaultdict(list)
-        for row in rows:
-            by_scope[validation.scope(row)].append(row)
-        order = sorted(by_scope, key=lambda key: (key[0], last_decided.get(key[1:], date.min)), reverse=True)
-        return [by_scope[key] for key in order]
-
-    label_horizon, completeness = checks[-1].horizon_days, monitor.policy.completeness
     group_tables = [
         validation.group_table(rows, claims, has_target=rows[0].horizon_days == label_horizon)
-        for rows in newest_first(groups)
+        for rows in _by_scope(groups, history)
         if any(row.arrived for row in rows)
     ]
-    diagrams = newest_first([row for row in stored(tables.validation_bands) if row.scale == "reliability"])
+    findings = [claim for claim in claims if claim.began and claim.bundle_id in active]
+    findings.sort(key=lambda claim: (claim.binding, claim.evidence), reverse=True)
+    weeks = {check.horizon_days: cohorts.weeks_of(history, check.horizon_days, targets) for check in checks}
     horizons = [
         Horizon(
             check,
             *_VERDICTS[check.verdict],
-            cohorts.draw_arrival(own, history[0].decision_date, history[-1].decision_date, completeness)
-            if (own := weeks[check.horizon_days])
-            else None,
+            judged=_judged(check.horizon_days, group_tables, findings),
+            arrival=cohorts.draw_arrival(weeks[check.horizon_days], history),
         )
         for check in checks
     ]
-    columns = tables.outcome_groups.c.keys()
+    diagrams = _by_scope(
+        [row for row in stored(tables.validation_bands) if row.scale == "reliability"], history
+    )
+    validated = _by_scope(stored(tables.validation_figures), history)
+    stale = calendar.high - 1 - day.toordinal() > _STALE_DAYS
     return Outcomes(
-        coverage_tile=_coverage_tile(horizons[-1], group_tables, active),
-        arrival_tile=_arrival_tile(checks),
-        check_date=day,
+        coverage_tile=_coverage_tile(horizons[-1], active, stale),
+        arrival_tile=_arrival_tile(checks, stale),
         horizons=horizons,
-        coverage=cohorts.draw_coverage(weeks[label_horizon], calendar, completeness, marked),
+        coverage=cohorts.draw_coverage(weeks[label_horizon], calendar, monitor.policy.completeness, marked),
         groups=group_tables,
-        findings=[
-            claim for claim in claims if claim.verdict != "not_disproved" and claim.bundle_id in active
-        ],
-        download=csv_address(columns, groups),
+        findings=findings,
+        download=csv_address(tables.outcome_groups.c.keys(), groups),
         reliability=validation.draw_reliability(diagrams[0]) if diagrams else None,
-        reliability_bin=diagrams[0][0] if diagrams else None,
-        figures=[rows[0] for rows in newest_first(stored(tables.validation_figures))],
+        validated=[rows[0] for rows in validated if rows[0].horizon_days == label_horizon],
         vintages=validation.tabulate_vintages(stored(tables.vintages)),
     )
 
 
-def _coverage_tile(horizon: Horizon, found: Sequence[validation.GroupTable], active: Collection[str]) -> Tile:
-    """An earlier bundle's coverage says nothing of the guarantee that is in force now."""
-    days = horizon.check.horizon_days
-    rows = [t.overall for t in found if t.overall.horizon_days == days and t.overall.bundle_id in active]
-    if not rows:
-        return Tile(
-            "Not known yet", f"The active bundle's decisions have no {days}-day outcomes yet.", "unknown"
-        )
-    row = rows[0]
+def _by_scope(rows: Rows, history: Rows) -> list[Rows]:
+    """Split by horizon, bundle and policy: the longest horizon first, and within it the newest decisions."""
+    last_decided = {validation.scope(cohort): cohort.decision_date for cohort in history}
+    found = defaultdict(list)
+    for row in rows:
+        found[validation.scope(row)].append(row)
+    order = sorted(found, key=lambda scope: (scope[0], last_decided.get(scope, date.min)), reverse=True)
+    return [found[scope] for scope in order]
+
+
+def _judged(horizon: int, found: Sequence[validation.GroupTable], findings: Rows) -> sa.Row[Any] | None:
+    """A check adds up every bundle, but its verdict is on that with the worst finding, or the newest."""
+    rows = {validation.scope(t.overall): t.overall for t in found if t.overall.horizon_days == horizon}
+    scopes = (*map(validation.scope, findings), *rows)
+    return next((rows[scope] for scope in scopes if scope in rows), None)
+
+
+def _coverage_tile(horizon: Horizon, active: Collection[str], stale: bool) -> Tile:
+    """A replaced bundle's coverage says nothing of the guarantee that is in force now."""
+    row, days = horizon.judged, horizon.check.horizon_days
+    if horizon.check.verdict == "no_claim":
+        return Tile("None", "The decisions that are due had no set.", "unknown")
+    if row is None or row.bundle_id not in active:
+        return Tile("Not yet", f"The active bundle's decisions have no {days}-day outcomes yet.", "unknown")
     note = (
-        f"{horizon.verdict}: {row.arrived:,} {row.population.removeprefix('all ')} at {days} days. "
-        f"The target, over many decisions, is {figures.exact_percent(row.target)}."
+        f"{horizon.verdict} at {days} days, on {row.arrived:,} {row.population.removeprefix('all ')}. "
+        f"The target is {figures.exact_percent(row.target)} over many decisions."
     )
-    return Tile(figures.percent(row.coverage), note, horizon.tone)
+    return Tile(
+        figures.percent(row.coverage), note, "unknown" if stale and horizon.tone == "good" else horizon.tone
+    )
 
 
-def _arrival_tile(checks: Rows) -> Tile:
+def _arrival_tile(checks: Rows, stale: bool) -> Tile:
     due, checked = sum(check.due for check in checks), figures.day(checks[0].check_date)
+    if stale:
+        return Tile("Not known", f"Outcomes were last checked on {checked}.", "caution")
     if not due:
         return Tile(
             "Not due yet", f"No decision was {checks[0].horizon_days} days old on {checked}.", "unknown"

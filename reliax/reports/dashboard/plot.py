@@ -136,11 +136,12 @@ class Plot:
 
     def boxes(self, boxes: Iterable[tuple[float, float, float, float]], style: str, tip: str = "") -> None:
         """Each is (from x, to x, from y, to y)."""
-        outline = "".join(
-            f"M{self.across(start)} {self.down(low)}H{self.across(end)}V{self.down(high)}H{self.across(start)}z"
+        corners = (
+            (self.across(start), self.across(end), self.down(low), self.down(high))
             for start, end, low, high in boxes
             if high > low
         )
+        outline = "".join(f"M{left} {low}H{right}V{high}H{left}z" for left, right, low, high in corners)
         if outline:
             self.shapes.append(Shape(outline, f"area {style}", tip))
 

@@ -15,7 +15,7 @@ from reliax.warehouse.dashboard import RouteTotal
 ROUTES = ("ALLOW", "REVIEW", "BLOCK")
 RECENT_DAYS = 7
 MARGIN = 104  # the charts that share the calendar share their right margin too
-_MOST_DAILY_BARS = 200
+_MOST_DAILY_BARS = 400
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def _shares(bars: Sequence[_Bar], calendar: Axis) -> Plot:
         Axis(calendar.low, calendar.high),
         round_axis(0, 1, figures.exact_percent, steps=2),
         width=WIDE,
-        height=184,
+        height=170,
         right=MARGIN,
         top=26,
         bottom=8,
@@ -125,6 +125,7 @@ def _shares(bars: Sequence[_Bar], calendar: Axis) -> Plot:
     plot.name_at_right(
         ((low + high) / 2, f"{route} {figures.percent(high - low)}", route.lower())
         for route, (low, high) in zip(ROUTES, stacks[-1], strict=True)
+        if high > low
     )
     return plot
 

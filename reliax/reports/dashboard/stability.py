@@ -49,7 +49,7 @@ class Field:
 @dataclass(frozen=True)
 class Stability:
     check_date: date
-    moved: int
+    moved: list[str]  # in the latest week, worst first
     judged: int
     ruler: Plot
     drawn: list[Field]
@@ -93,7 +93,9 @@ def read_stability(connection: sa.Connection, monitor: str) -> Stability | None:
         fields.append(Field(check, _strip(weeks[_column(check)], calendar), comparisons))
     return Stability(
         check_date=last,
-        moved=sum(check.status in MOVED for check in latest),
+        moved=[
+            check.field for check in sorted(latest, key=_now_moved, reverse=True) if check.status in MOVED
+        ],
         judged=sum(check.status in _CELLS for check in latest),
         ruler=Plot.ruler("Weeks", calendar, _STRIP_WIDTH),
         drawn=fields,

@@ -15,7 +15,7 @@ from reliax.warehouse.dashboard import Rows
 
 _GROUPS_OF_A_KIND = 12
 _WHISKER_WIDTH = 300
-_KINDS = {"all": "All", "class": "Outcome", "automatic": "Routed ALLOW", "zone": "Zone", "segment": "Segment"}
+_KINDS = {"all": "All", "class": "Outcome", "zone": "Zone", "segment": "Segment"}
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,14 @@ class GroupTable:
 
 
 @dataclass(frozen=True)
+class Reliability:
+    plot: Plot
+    first_bin: sa.Row[Any]  # says whose figures they are
+
+
+@dataclass(frozen=True)
 class Vintages:
-    plot: Plot | None
+    plot: Plot
     horizons: list[int]
     rates: dict[date, dict[int, float | None]]
 
@@ -78,41 +84,41 @@ def group_table(rows: Rows, claims: Rows, has_target: bool) -> GroupTable:
     return GroupTable(shown[0], Plot.ruler("Coverage", axis, _WHISKER_WIDTH), groups, len(rows) - len(shown))
 
 
-def draw_reliability(bins: Rows) -> Plot:
+def draw_reliability(bins: Rows) -> Reliability:
     reach = round_axis(
         0, max(max(row.mean_score, row.default_rate) for row in bins), figures.exact_percent, 5
     )
-    plot = Plot("The default rate against the mean score", reach, reach, height=290, bottom=42)
+    plot = Plot("The default rate against the mean score", reach, reach, height=270, bottom=42)
     plot.caption("The model's probability of default")
     plot.line([(0, 0), (reach.high, reach.high)], "target")
     for row in bins:
         plot.band([(row.mean_score, *wilson_interval(row.defaults, row.loans))], "observed")
         tip = f"Mean score {figures.percent(row.mean_score)}: {row.defaults:,} of {row.loans:,} went bad"
         plot.dot(row.mean_score, row.default_rate, "observed", tip)
-    return plot
+    return Reliability(plot, bins[0])
 
 
-def tabulate_vintages(rows: Rows) -> Vintages:
+def tabulate_vintages(rows: Rows) -> Vintages | None:
     rates: dict[date, dict[int, float | None]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: row.vintage):
         rates[row.vintage][row.horizon_days] = row.default_rate
     horizons = sorted({row.horizon_days for row in rows})
     reached = [row for row in rows if row.default_rate is not None]
-    return Vintages(_draw_vintages(reached, list(rates), horizons) if reached else None, horizons, rates)
+    return Vintages(_draw_vintages(reached, horizons), horizons, rates) if reached else None
 
 
-def _draw_vintages(reached: Rows, months: Sequence[date], horizons: Sequence[int]) -> Plot:
+def _draw_vintages(reached: Rows, horizons: Sequence[int]) -> Plot:
+    months = sorted({row.vintage for row in reached})
     ticks = {float(month.toordinal()): f"{month:%b %Y}" for month in months[:: -(1 + len(months) // 7)]}
     plot = Plot(
         "Each month's default rate at each horizon",
         Axis((months[0] - timedelta(15)).toordinal(), (months[-1] + timedelta(15)).toordinal(), ticks),
         round_axis(0, max(row.default_rate for row in reached) or 0.01, figures.exact_percent),
-        height=290,
-        right=64,
+        height=270,
+        right=48,
         bottom=42,
     )
     plot.caption("The month of the decisions")
-    names = []
     for horizon in horizons:
         rates = {row.vintage: row.default_rate for row in reached if row.horizon_days == horizon}
         style = "observed" if horizon == horizons[-1] else "earlier"
@@ -123,8 +129,8 @@ def _draw_vintages(reached: Rows, months: Sequence[date], horizons: Sequence[int
                 month.toordinal(), rate, style, f"{month:%b %Y}, {horizon} days: {figures.percent(rate)}"
             )
         if rates:
-            names.append((rates[max(rates)], f"{horizon} days", style))
-    plot.name_at_right(names)
+            across, down = plot.across(max(rates).toordinal()), plot.down(rates[max(rates)])
+            plot.labels.append(Label(across + 8, down + 4, f"{horizon} days", "start", f"name {style}"))
     return plot
 
 
