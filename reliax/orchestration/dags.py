@@ -51,7 +51,9 @@ def drift_dag(monitor: Monitor) -> DAG:
         scored = PythonSensor(
             python_callable=partial(tasks.week_is_scored, monitor),
             mode="reschedule",
-            poke_interval=timedelta(minutes=2),
+            poke_interval=timedelta(seconds=30),
+            exponential_backoff=True,
+            max_wait=timedelta(minutes=30),
             timeout=timedelta(hours=24),
             **_settings(monitor, "wait_for_scoring"),
         )

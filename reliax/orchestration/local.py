@@ -20,8 +20,6 @@ from reliax.orchestration.home import PYTHON, STATE, alone_in, prepare_home
 HOST = "127.0.0.1"
 ADMIN = "admin"
 
-# No triggerer: nothing is deferred. Without its flag the scheduler serves logs on every interface.
-_SERVICES = (("api-server",), ("scheduler", "--skip-serve-logs"), ("dag-processor",))
 _START_SECONDS = 900
 _STOP_SECONDS = 15
 
@@ -46,13 +44,13 @@ class LocalAirflow:
         if self._spawn("db", "migrate").wait():
             raise self._stopped("db")
         del self.processes["db"]
-        for service in _SERVICES:
-            self._spawn(*service)
-        deadline = time.monotonic() + _START_SECONDS
-        while not self._healthy():
-            if time.monotonic() > deadline:
-                raise ReliaxError(f"Airflow did not start in {_START_SECONDS} s; its logs are in {self.home}")
-            self.watch()
+        # The API server goes first, since tasks call it. There is no triggerer, since none is deferred.
+        self._spawn("api-server")
+        self._wait_for("metadatabase")
+        self._spawn("dag-processor")
+        # Without the flag, it serves task logs on every interface.
+        self._spawn("scheduler", "--skip-serve-logs")
+        self._wait_for("scheduler", "dag_processor")
 
     def watch(self) -> None:
         """Waits a moment, and raises if a service has stopped."""
@@ -103,7 +101,14 @@ class LocalAirflow:
     def _stopped(self, name: str) -> ReliaxError:
         return ReliaxError(f"Airflow's {name} process stopped; see {self.home / name}.log")
 
-    def _healthy(self) -> bool:
+    def _wait_for(self, *parts: str) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not self._healthy(parts):
+            if time.monotonic() > deadline:
+                raise ReliaxError(f"Airflow did not start in {_START_SECONDS} s; its logs are in {self.home}")
+            self.watch()
+
+    def _healthy(self, parts: Iterable[str]) -> bool:
         connection = HTTPConnection(HOST, self.port, timeout=10)
         try:
             connection.request("GET", "/api/v2/monitor/health")
@@ -112,7 +117,7 @@ class LocalAirflow:
             return False
         finally:
             connection.close()
-        return all(health[part]["status"] == "healthy" for part in ("scheduler", "dag_processor"))
+        return all(health[part]["status"] == "healthy" for part in parts)
 
 
 @contextmanager
@@ -141,6 +146,8 @@ def _settings(airflow: LocalAirflow, roles: dict[str, str]) -> dict[str, str]:
         "AIRFLOW__API__INSTANCE_NAME": "Reliax",
         # Its page loads scripts from a public server.
         "AIRFLOW__API__ENABLE_SWAGGER_UI": "False",
+        # Airflow's own is too short for its signature. A new one for each start also ends old logins.
+        "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{airflow.address}/execution/",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, roles.items())),
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(airflow.passwords),

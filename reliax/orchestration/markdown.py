@@ -13,13 +13,14 @@ def code(text: object) -> str:
     return f"{fence} {line} {fence}"
 
 
-def _cell(text: object) -> str:
+def plain(text: object) -> str:
+    """For a cell, or for the middle of a line."""
     # A bar ends a cell even inside a code span.
     line = str(text).replace("|", "¦")
     return line if _HARMLESS.fullmatch(line) else code(line)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [[_cell(cell) for cell in row] for row in (header, *rows)]
+    lines = [[plain(cell) for cell in row] for row in (header, *rows)]
     lines.insert(1, ["---"] * len(header))
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -4,7 +4,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING
 
 from reliax.config import Monitor
-from reliax.orchestration.markdown import code, table
+from reliax.orchestration.markdown import code, plain, table
 
 if TYPE_CHECKING:
     from reliax.warehouse.audit import Entry
@@ -81,7 +81,8 @@ def approval_request(monitor: Monitor, proposal: "Entry") -> str:
     gates = [
         (gate["name"], "passed" if gate["passed"] else "failed", gate["words"]) for gate in figures["gates"]
     ]
-    return f"""Candidate {code(candidate)} passed the gates.
+    cautions = "".join(f"\n\n**Take care:** {plain(caution)}" for caution in figures["cautions"])
+    return f"""Candidate {code(candidate)} passed the gates.{cautions}
 
 {table(("", "Active bundle", "Candidate"), rows)}
 

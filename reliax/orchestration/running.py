@@ -89,7 +89,7 @@ def _cause(error: object) -> str:
     if isinstance(error, AirflowSensorTimeout):
         return "The week's decisions were not scored in time. See the score DAG."
     if isinstance(error, BaseException):
-        return f"Airflow ended it with {type(error).__name__}."
+        return f"It ended with {type(error).__name__}. Its log in Airflow has more."
     return "Its process ended without a result, as when a worker is lost or runs out of memory."
 
 

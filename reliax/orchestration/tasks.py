@@ -72,8 +72,10 @@ def check_weeks(monitor: Monitor) -> dict[str, int]:
     with monitored(monitor):
         last_days = this_window(monitor).every(7)
         for day in last_days:
-            check_week(monitor, day)
-            log.info("Checked the seven days that end with %s.", day)
+            week = check_week(monitor, day)
+            log.info(
+                "The week to %s: %s; %s decisions; moved: %s", day, week.state, week.decisions, week.moved
+            )
     return {"weeks": len(last_days)}
 
 

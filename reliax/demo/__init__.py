@@ -1,0 +1,1 @@
+"""`reliax demo`: a simulated lender, run through the real DAGs."""

@@ -1,0 +1,126 @@
+"""The real DAGs, run by Airflow in one process."""
+
+from datetime import timedelta
+
+from tests.fake_slack import TOKEN, Answer
+from tests.lender import day, write_csv
+
+
+def scored_days(lender):
+    return [
+        row[0] for row in lender.query("SELECT run_date FROM batches WHERE monitor = :monitor ORDER BY batch")
+    ]
+
+
+def test_a_range_is_scored_once_however_often_it_runs(deployed):
+    deployed.calibrate()
+    for offset in range(3):
+        deployed.send(deployed.applicants(50, day(offset)))
+    first, second = (deployed.run("score", first_day=day(0), last_day=day(2)) for _ in range(2))
+    assert (first.state, second.state) == ("success", "success")
+    assert (first.results["score"]["stored"], second.results["score"]["stored"]) == (150, 0)
+    assert all(isinstance(count, int) for count in first.results["score"].values())
+    assert scored_days(deployed) == [str(day(offset)) for offset in range(3)]
+
+
+def test_a_run_with_no_date_scores_missed_days_in_order_then_yesterday_and_not_today(deployed):
+    deployed.calibrate()
+    today = deployed.monitor.today()
+    sent = [today - timedelta(back) for back in (9, 6, 5, 3, 1, 0)]
+    for on in sent:
+        deployed.send(deployed.applicants(30, on))
+    deployed.score(sent[1])
+    assert deployed.run("score").state == "success"
+    assert scored_days(deployed) == [str(on) for on in sent[1:5]]
+    assert f"This run is for {sent[4]} (the last day that is over)" in deployed.log()
+
+    deployed.configure(schedule={"start": sent[0]})
+    deployed.run("score")
+    assert scored_days(deployed)[4:] == [str(sent[0])]
+
+
+def test_a_refused_day_is_red_at_once_with_one_alert_and_the_next_day_is_scored(deployed):
+    deployed.calibrate()
+    deployed.send([row | {"pd": "high"} for row in deployed.applicants(30, day(0))])
+    deployed.send(deployed.applicants(30, day(1)))
+    run = deployed.run("score", first_day=day(0), last_day=day(1))
+    assert (run.state, run.tries["score"], run.states["deliver"]) == ("failed", 1, "success")
+    assert scored_days(deployed) == [str(day(1))]
+    (message,) = deployed.slack.texts
+    assert "refused" in message
+
+
+def test_a_lasting_failure_is_not_retried_alerts_once_and_recovers(deployed):
+    deployed.send(deployed.applicants(30, day(0)))
+    runs = [deployed.run("score", last_day=day(0)) for _ in range(2)]
+    assert [(run.state, run.tries["score"]) for run in runs] == [("failed", 1)] * 2
+    (message,) = deployed.slack.texts
+    assert f"{deployed.name}_score.score failed" in message
+    assert "reliax calibrate" in message
+
+    deployed.calibrate()
+    assert deployed.run("score", last_day=day(0)).state == "success"
+    assert len(deployed.slack.texts) == 2
+    assert "works again" in deployed.slack.texts[1]
+
+
+def test_while_slack_is_down_scoring_goes_on_and_the_alert_waits(deployed):
+    deployed.calibrate()
+    deployed.send(deployed.applicants(300, day(0), shift=3))
+    deployed.slack.fault = Answer(403)
+    run = deployed.run("score", last_day=day(0))
+    assert (run.state, run.states["score"], run.states["deliver"]) == ("failed", "success", "failed")
+    assert (run.tries["score"], run.tries["deliver"]) == (1, 4)
+    assert TOKEN not in deployed.log()
+
+    deployed.slack.fault = None
+    assert deployed.run("score", last_day=day(1)).state == "success"
+    (message,) = deployed.slack.texts
+    assert "ALARM" in message
+
+
+def test_retention_removes_old_inputs_each_day(deployed):
+    deployed.configure(retention_days=5)
+    deployed.calibrate()
+    deployed.live(day(0), 40)
+    deployed.send(deployed.applicants(30, day(10)))
+    run = deployed.run("score", last_day=day(10))
+    assert (run.state, run.results["apply_retention"]["records"]) == ("success", 40)
+
+
+def test_a_broken_file_makes_a_red_run_and_tells_slack(deployed):
+    from reliax.orchestration.dags import build_airflow_dags
+
+    (deployed.folder / "loans.yaml").write_text("name: loans")
+    run = deployed.airflow.runner.run(build_airflow_dags(deployed.folder)[-1].dag_id)
+    assert (run.state, run.tries["report"]) == ("failed", 1)
+    (message,) = deployed.slack.texts
+    assert "loans.yaml: `decisions` is required" in message
+
+
+def test_recalibration_is_announced_only_when_new_outcomes_land(deployed):
+    deployed.calibrate()
+    rows = [{"id": row["id"], "days": 30, "bad": row["bad"]} for row in deployed.live(day(0))]
+    write_csv(deployed.folder / "outcomes" / "first.csv", rows)
+    first, second = (deployed.run("outcomes", last_day=day(31)) for _ in range(2))
+    assert first.results["check_outcomes"] == {"day": str(day(31)), "new_outcomes": 200}
+    assert (first.states["announce"], second.states["announce"]) == ("success", "skipped")
+    assert (first.state, second.state) == ("success", "success")
+
+
+def test_with_too_few_outcomes_nobody_is_asked_and_the_run_is_green(deployed):
+    deployed.calibrate()
+    deployed.live(day(0))
+    run = deployed.run("recalibrate", last_day=day(100))
+    assert (run.state, run.states["approval"]) == ("success", "skipped")
+    assert run.results["fit_candidate"] == {"candidate": None, "proposed": False}
+
+
+def test_a_monitor_with_no_outcomes_skips_their_check(deployed):
+    deployed.configure(outcomes=None)
+    run = deployed.run("outcomes")
+    assert (run.state, run.states["check_outcomes"], run.states["announce"]) == (
+        "success",
+        "skipped",
+        "skipped",
+    )
