@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from reliax.config import Monitor
 from reliax.errors import ReliaxError, WarehouseError
 from reliax.evidence.removals import Removals
-from reliax.warehouse import audit, erasure
+from reliax.warehouse import audit, erasure, staging
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.database import reading, writing
 
@@ -28,6 +28,8 @@ def erase(monitor: Monitor, decision_ids: Sequence[str], by: str, reason: str) -
     """Every revision and quarantined row of these decisions. One unknown id stops them all."""
     with writing(monitor.name) as connection:
         removed = _erase(connection, monitor.name, decision_ids, by, reason)
+        # A batch that is not sealed yet may hold them too. Its run measures it again.
+        staging.clear(connection, monitor.name)
     with reading() as connection:
         if not erasure.empty_write_ahead_log(connection):
             raise WarehouseError(

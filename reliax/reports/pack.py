@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 from pydantic import BaseModel
 
+from reliax.feeds.chunks import MAX_ROW_BYTES
 from reliax.reports.spreadsheet import write_csv
 from reliax.warehouse.inspection import arrow_type
 from reliax.warehouse.schema.evidence import quarantine, records, verdicts
@@ -24,8 +25,8 @@ Format = Literal["parquet", "csv"]
 
 MANIFEST = "manifest.json"
 _READ_ROWS = 50_000
-# A row must fit in one block.
-_CSV_BLOCK_BYTES = 2**24
+# A row must fit in one block, and Arrow reads 32 blocks ahead.
+_CSV_BLOCK_BYTES = 4 * MAX_ROW_BYTES
 
 
 class Manifest(BaseModel):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from reliax.errors import WarehouseError
 from reliax.warehouse.bulk import one_of
 from reliax.warehouse.inputs import pack_inputs, unpack_inputs
 from reliax.warehouse.records import JOINED, of_monitor
@@ -19,14 +20,18 @@ from reliax.warehouse.schema.outcomes import rejected_outcomes
 _READER_WAIT_MILLISECONDS = 10_000
 
 
-def records_of(connection: sa.Connection, monitor: str, ids: Sequence[str]) -> Sequence[sa.Row[Any]]:
+def records_of(
+    connection: sa.Connection, monitor: str, ids: Sequence[str]
+) -> Sequence[sa.Row[*tuple[Any, ...]]]:
     """The decision_id, batch and position of every revision."""
     query = sa.select(records.c.decision_id, batches.c.batch, records.c.position).select_from(JOINED)
     query = query.where(of_monitor(monitor), one_of(connection, records.c.decision_id, ids))
     return connection.execute(query.order_by(batches.c.batch)).all()
 
 
-def quarantined_of(connection: sa.Connection, monitor: str, ids: Sequence[str]) -> Sequence[sa.Row[Any]]:
+def quarantined_of(
+    connection: sa.Connection, monitor: str, ids: Sequence[str]
+) -> Sequence[sa.Row[*tuple[Any, ...]]]:
     """The same for their quarantined rows."""
     held = quarantine.c
     query = sa.select(held.decision_id, held.batch, held.position)
@@ -67,7 +72,12 @@ def blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions:
     runs = np.searchsorted(starts, positions, "right") - 1
     for index in np.unique(runs):
         key = {"batch_id": batch_id, "first_position": starts[index]}
-        run = unpack_inputs(connection.execute(sa.select(inputs.c.content).filter_by(**key)).scalar_one())
+        try:
+            run = unpack_inputs(connection.execute(sa.select(inputs.c.content).filter_by(**key)).scalar_one())
+        except (pa.ArrowException, OSError):
+            raise WarehouseError(
+                f"the stored inputs of batch {batch} of {monitor} are damaged; run `reliax verify`"
+            ) from None
         wanted = np.zeros(len(run), bool)
         wanted[positions[runs == index] - starts[index]] = True
         if count := int((wanted & run["salt"].is_valid().to_numpy()).sum()):

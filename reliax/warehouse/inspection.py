@@ -80,7 +80,7 @@ def records_between(connection: sa.Connection, batch_id: int, start: int, stop: 
 
 def records_outside(
     connection: sa.Connection, batch_id: int, stored: int, limit: int
-) -> Iterator[sa.Row[Any]]:
+) -> Iterator[sa.Row[*tuple[Any, ...]]]:
     """The position and id of records that lie outside a batch of this size."""
     position = records.c.position
     for beyond in (position < 0, position >= stored, position.is_(None)):
@@ -101,7 +101,7 @@ def orphans(connection: sa.Connection) -> Iterator[tuple[str, object, int]]:
 
 def drift_step_after(
     connection: sa.Connection, monitor: str, bundle_id: str, step_id: int
-) -> sa.Row[Any] | None:
+) -> sa.Row[*tuple[Any, ...]] | None:
     query = drift_steps.select().filter_by(monitor=monitor, bundle_id=bundle_id)
     query = query.where(drift_steps.c.step_id > step_id).order_by(drift_steps.c.step_id)
     return connection.execute(query.limit(1)).first()
@@ -122,7 +122,7 @@ def view_is_ours(connection: sa.Connection, name: str) -> bool:
     return plan(name) == plan(f"({query}) AS {name}")
 
 
-def _untyped(columns: list[sa.Column[Any]]) -> sa.Select[Any]:
+def _untyped(columns: list[sa.Column[Any]]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(sa.type_coerce(column, sa.types.NullType()) for column in columns))
 
 

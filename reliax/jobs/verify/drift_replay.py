@@ -62,16 +62,16 @@ class DriftReplay:
                 f"the drift test of bundle {self.bundle_id}", f"has no step for the void of batch {batch}"
             )
 
-    def next_step(self) -> sa.Row[Any] | None:
+    def next_step(self) -> sa.Row[*tuple[Any, ...]] | None:
         return inspection.drift_step_after(
             self.connection, self.report.monitor, self.bundle_id, self._last_step
         )
 
-    def pass_over(self, step: sa.Row[Any]) -> None:
+    def pass_over(self, step: sa.Row[*tuple[Any, ...]]) -> None:
         self._last_step = step.step_id
         self.report.add(f"drift step {step.step_id}", "has no cause on the audit log")
 
-    def _compare(self, step: sa.Row[Any], same_tolerance: bool = True) -> None:
+    def _compare(self, step: sa.Row[*tuple[Any, ...]], same_tolerance: bool = True) -> None:
         evidence = drift.weigh(self.tails, self._state)
         self._last_step, self.level = step.step_id, evidence.level
         self.report.checked["drift steps replayed"] += 1

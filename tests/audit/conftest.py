@@ -1,0 +1,78 @@
+"""One monitor with an eventful history, built once on each database. Tests leave it as they found it."""
+
+import os
+import uuid
+from contextlib import ExitStack, contextmanager, nullcontext
+
+import pytest
+import sqlalchemy as sa
+
+from reliax.warehouse import guards, inspection
+from reliax.warehouse.database import warehouse_url
+from tests.audit.history import History
+
+
+@contextmanager
+def new_database(kind, folder):
+    if kind == "sqlite":
+        yield f"sqlite:///{folder / 'history.db'}"
+        return
+    if not os.environ.get("RELIAX_TEST_POSTGRES_URL"):
+        pytest.skip("set RELIAX_TEST_POSTGRES_URL to a server where the tests may create databases")
+    server = sa.create_engine(os.environ["RELIAX_TEST_POSTGRES_URL"], isolation_level="AUTOCOMMIT")
+    name = f"reliax_history_{uuid.uuid4().hex}"
+    with server.connect() as connection:
+        connection.exec_driver_sql(f"CREATE DATABASE {name}")
+        try:
+            yield server.url.set(database=name).render_as_string(hide_password=False)
+        finally:
+            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
+    server.dispose()
+
+
+@pytest.fixture(scope="session")
+def histories(tmp_path_factory):
+    """Builds each kind on first use."""
+    built = {}
+    with ExitStack() as databases:
+
+        def of(kind):
+            if kind not in built:
+                folder = tmp_path_factory.mktemp(kind)
+                url = databases.enter_context(new_database(kind, folder))
+                with pytest.MonkeyPatch.context() as patch:
+                    patch.setenv("RELIAX_WAREHOUSE_URL", url)
+                    built[kind] = History(folder, kind, url)
+            return built[kind]
+
+        yield of
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def history(request, histories, monkeypatch, isolated_environment):
+    built = histories(request.param)
+    monkeypatch.setenv("RELIAX_WAREHOUSE_URL", built.url)
+    return built
+
+
+@pytest.fixture
+def owner(history):
+    """A plain connection, with none of our settings, whose changes are rolled back."""
+    engine = sa.create_engine(
+        warehouse_url(),
+        poolclass=sa.NullPool,
+        isolation_level="AUTOCOMMIT" if history.kind == "sqlite" else None,
+    )
+    with engine.connect() as connection:
+        if history.kind == "sqlite":
+            connection.exec_driver_sql("BEGIN")
+        yield connection
+        connection.exec_driver_sql("ROLLBACK")
+
+
+@pytest.fixture
+def unguarded(owner, monkeypatch):
+    """The same with the guards dropped. Verification looks through this connection too."""
+    guards.drop_guards(owner)
+    monkeypatch.setattr(inspection, "reading", lambda: nullcontext(owner))
+    return owner

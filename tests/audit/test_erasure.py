@@ -1,0 +1,204 @@
+import sqlite3
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from reliax.errors import ReliaxError, WarehouseError
+from reliax.feeds import spool
+from reliax.jobs import governance
+from reliax.jobs.erasure import Removed, apply_retention, erase
+from reliax.jobs.outcomes.loading import load_outcomes
+from reliax.jobs.score.shards import stage_shard
+from reliax.jobs.verify.stored import verify
+from reliax.warehouse import erasure
+from reliax.warehouse.database import warehouse_url, writing
+from reliax.warehouse.inputs import unpack_inputs
+from tests.audit.history import found
+from tests.lender import day, query, run_cli, scalar, write_csv
+
+
+def stored_inputs():
+    runs = query("SELECT content FROM inputs ORDER BY batch_id, first_position")
+    return [row for run in runs for row in unpack_inputs(run.content).to_pylist()]
+
+
+def holds(row):
+    """Whether the warehouse has this applicant's income anywhere."""
+    raw = " ".join(held.raw_values or "" for held in query("SELECT raw_values FROM quarantine"))
+    return (
+        row["income"] in [stored["field:income"] for stored in stored_inputs()] or str(row["income"]) in raw
+    )
+
+
+def entries(action):
+    return scalar("SELECT COUNT(*) FROM audit_log WHERE action = :action", action=action)
+
+
+def forget(lender, *rows):
+    return erase(lender.monitor, [row["id"] for row in rows], "privacy-officer", "a request")
+
+
+@pytest.fixture
+def rows(lender, each_database):
+    """A scored day of 20, whose last row is in quarantine."""
+    lender.calibrate(100)
+    rows = lender.applicants(20, day(0))
+    rows[-1]["pd"] = 7
+    lender.send(rows)
+    lender.score(day(0))
+    return rows
+
+
+def test_erasure_removes_those_inputs_alone_and_only_once(lender, rows):
+    before = query("SELECT * FROM evidence ORDER BY position")
+    with pytest.raises(ReliaxError, match=r"no record of a decision 'typo'.*nothing was erased"):
+        forget(lender, rows[0], {"id": "typo"})
+    assert all(map(holds, rows))
+
+    assert forget(lender, rows[3], rows[-1], rows[3]) == Removed(1, 1)
+    assert forget(lender, rows[3], rows[-1]) == Removed(0, 0)
+    assert [at for at, row in enumerate(rows) if not holds(row)] == [3, 19]
+    assert (entries("erase"), query("SELECT * FROM evidence ORDER BY position")) == (2, before)
+    report = verify(lender.monitor, replay=True)
+    assert (found(report), report.checked["inputs erased"], report.checked["quarantined rows erased"]) == (
+        "",
+        1,
+        1,
+    )
+
+
+def test_no_way_of_sending_an_erased_row_again_brings_it_back(lender, rows):
+    forget(lender, rows[3], rows[-1])
+
+    def send_again(changed, name):
+        lender.send([row | changed.get(at, {}) for at, row in enumerate(rows)], name)
+        lender.score(day(0))
+        assert not holds(rows[3]) and not holds(rows[-1])
+        assert found(verify(lender.monitor)) == ""
+
+    send_again({}, "copy")
+    send_again({3: {"pd": 0.5}, 19: {"pd": 0.5}}, "conflicting-and-mended")
+    governance.void(lender.monitor, 1, "data-lead", "wrong scores")
+    for file in (lender.folder / "decisions").iterdir():
+        file.unlink()
+    send_again({0: {"pd": 0.25}}, "resend")
+    assert scalar("SELECT revision FROM evidence WHERE decision_id = :id", id=rows[3]["id"]) == 2
+
+
+def test_erasure_leaves_another_monitors_decision_with_the_same_id(lender, rows):
+    lender.configure(name="loans")
+    lender.calibrate(100)
+    lender.score(day(0))
+    assert forget(lender, rows[3], rows[-1]) == Removed(1, 1)
+    assert holds(rows[3]) and holds(rows[-1])
+
+
+def test_erasure_reaches_rejected_outcomes_and_staged_parts(lender):
+    lender.calibrate(100)
+    rows = lender.live(day(0), 5)
+    labels = [{"id": row["id"], "days": 30 if at else "soon", "bad": 0} for at, row in enumerate(rows)]
+    write_csv(lender.folder / "outcomes" / "all.csv", labels)
+    load_outcomes(lender.monitor, day(40))
+    lender.send([rows[0] | {"at": f"{day(1)} 09:00:00"}, *lender.applicants(5, day(1))])
+    assert stage_shard(lender.monitor, day(1), 0, 1) and scalar("SELECT raw_values FROM rejected_outcomes")
+    forget(lender, rows[0])
+    assert (query("SELECT raw_values FROM rejected_outcomes"), query("SELECT 1 FROM staged_parts")) == (
+        [(None,)],
+        [],
+    )
+
+
+def test_damaged_inputs_stop_an_erasure_with_a_message(lender):
+    lender.calibrate(100)
+    rows = lender.live(day(0), 5)
+    with writing() as connection:
+        connection.exec_driver_sql("UPDATE inputs SET content = substr(content, 1, 99)")
+    with pytest.raises(WarehouseError, match="batch 1 of cards are damaged"):
+        forget(lender, rows[0])
+    assert entries("erase") == 0
+
+
+def test_retention_removes_each_day_as_it_comes_of_age(lender, rows):
+    assert apply_retention(lender.monitor, day(999)) == Removed()
+    lender.configure(retention_days=30)
+    late = lender.applicants(3, day(0), prefix="late")
+    lender.send(late, "late")
+    next_day = lender.live(day(1), 10)
+
+    assert apply_retention(lender.monitor, day(29)) == Removed()
+    assert apply_retention(lender.monitor, day(30)) == Removed(19 + 3, 1)
+    assert apply_retention(lender.monitor, day(30)) == apply_retention(lender.monitor, day(5)) == Removed()
+    assert not any(map(holds, rows + late)) and all(map(holds, next_day))
+    assert entries("retention") == 1
+
+    later = lender.applicants(2, day(0), prefix="later")
+    lender.send(later, "later")
+    lender.score(day(0))
+    assert found(verify(lender.monitor)) == ""
+    assert apply_retention(lender.monitor, day(30)) == Removed(2, 0)
+    assert apply_retention(lender.monitor, day(31)) == Removed(10, 0)
+    report = verify(lender.monitor, replay=True)
+    assert (found(report), report.checked["inputs past retention"]) == ("", 34)
+
+
+def test_retention_never_runs_ahead_of_today(lender):
+    lender.configure(retention_days=2)
+    lender.calibrate(100)
+    today = lender.monitor.today()
+    lender.live(today - timedelta(3), 5)
+    lender.live(today, 7)
+    assert apply_retention(lender.monitor, today + timedelta(400)) == Removed(5, 0)
+
+
+def test_a_batch_of_several_runs_is_erased_in_the_right_places(lender, monkeypatch):
+    monkeypatch.setattr(spool, "_CELLS_PER_CHUNK", 1)
+    lender.calibrate(100)
+    rows = lender.live(day(0), 2_500)
+    starts = [run.first_position for run in query("SELECT first_position FROM inputs ORDER BY 1")]
+    places = [0, starts[1] - 1, starts[1], 2_499]
+    forget(lender, *(rows[at] for at in places))
+    assert [at for at, row in enumerate(stored_inputs()) if row["salt"] is None] == places
+    assert found(verify(lender.monitor, replay=True)) == ""
+
+
+def file_bytes():
+    file = warehouse_url().database
+    return b"".join(path.read_bytes() for path in Path(file).parent.glob(f"{Path(file).name}*"))
+
+
+def test_the_bytes_leave_a_sqlite_file_and_its_log(lender, monkeypatch):
+    lender.calibrate(100)
+    # While a connection is open, SQLite keeps its write-ahead log.
+    other = sqlite3.connect(warehouse_url().database, isolation_level=None)
+    other.execute("SELECT * FROM batches").fetchall()
+    rows = lender.applicants(20, day(0))
+    rows[-1] |= {"pd": 7, "product": "a-private-product"}
+    lender.send(rows)
+    lender.score(day(0))
+    traces = [scalar("SELECT content FROM inputs")[:300], b"a-private-product"]
+    assert all(trace in file_bytes() for trace in traces)
+
+    monkeypatch.setattr(erasure, "_READER_WAIT_MILLISECONDS", 10)
+    other.execute("BEGIN").execute("SELECT * FROM inputs").fetchall()
+    with pytest.raises(WarehouseError, match="run the same command again"):
+        forget(lender, rows[0], rows[-1])
+    other.execute("COMMIT")
+    forget(lender, rows[0], rows[-1])
+    assert not any(trace in file_bytes() for trace in traces)
+    other.close()
+
+
+def test_the_command_erases_and_says_what_stays(lender):
+    lender.calibrate(100)
+    rows = lender.live(day(0), 5)
+    done = run_cli(
+        "erase", lender.file, rows[0]["id"], rows[1]["id"], "--by", "privacy-officer", "--reason", "asked"
+    )
+    assert (done.returncode, done.stdout.splitlines()[0]) == (
+        0,
+        "Inputs erased. Records: 2. Quarantined rows: 0.",
+    )
+    assert query("SELECT DISTINCT actor, reason FROM audit_log WHERE action = 'erase'") == [
+        ("privacy-officer", "asked")
+    ]
