@@ -90,6 +90,6 @@ def _read(connection: sa.Connection, monitor: Monitor) -> dict[str, object]:
         "active": active,
         "bundles": [describe_bundle(connection, name, bundle) for bundle in active],
         "candidate": standing.pending,
-        "refusal": dashboard.latest_refusal(connection, name, standing.active),
+        "refusal": dashboard.latest_refusal(connection, name, active),
         "alerts": dashboard.latest_alerts(connection, name, _ALERTS_SHOWN),
     }

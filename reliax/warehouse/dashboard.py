@@ -1,19 +1,20 @@
 """What the dashboard reads. All of it is aggregates, so the time does not grow with the decisions."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
 import sqlalchemy as sa
 
+from reliax.warehouse.registry import describe_bundle
 from reliax.warehouse.schema.alerts import alerts
 from reliax.warehouse.schema.drift import drift_steps, psi_checks, weekly_checks
 from reliax.warehouse.schema.evidence import batches, route_totals
 from reliax.warehouse.schema.outcomes import outcome_cohorts
 from reliax.warehouse.schema.recalibration import recalibration_refusals
 
-Rows = Sequence[sa.Row[Any]]
+Rows = Sequence[sa.Row[*tuple[Any, ...]]]
 MOVED = ("moderate", "major")
 
 _current_batches = sa.table("current_batches", *(sa.column(c.name, c.type) for c in batches.c))
@@ -92,14 +93,13 @@ def cohort_history(connection: sa.Connection, monitor: str) -> Rows:
     return connection.execute(query.order_by(outcome_cohorts.c.decision_date)).all()
 
 
-def latest_refusal(
-    connection: sa.Connection, monitor: str, active: Mapping[str | None, str]
-) -> sa.Row[Any] | None:
-    """The gate's last refusal that no promotion has overtaken."""
+def latest_refusal(connection: sa.Connection, monitor: str, active: Collection[str]) -> sa.Row[Any] | None:
+    """The gate's last refusal that no promotion has overtaken, given the active bundles."""
+    by_version = {describe_bundle(connection, monitor, name).model_version: name for name in active}
     refusals = recalibration_refusals.c
     query = recalibration_refusals.select().filter_by(monitor=monitor)
     found = connection.execute(query.order_by(refusals.last_date.desc(), refusals.first_date.desc())).all()
-    return next((row for row in found if row.replaces == active.get(row.model_version)), None)
+    return next((row for row in found if row.replaces == by_version.get(row.model_version)), None)
 
 
 def latest_alerts(connection: sa.Connection, monitor: str, limit: int) -> Rows:

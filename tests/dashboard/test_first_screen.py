@@ -60,6 +60,9 @@ def test_an_alarm_a_waiver_and_a_void_each_say_why_and_what_to_do(running):
     assert said.startswith("The guarantee is suspended The drift test alarmed on 2 Jun 2025")
     assert all(f"reliax {verb} {running.file}" in said for verb in ("recalibrate", "void", "waive"))
 
+    refused = recalibrate(running.monitor, day(1))
+    assert f"Recalibration, 2 Jun 2025: {refused.message[:20]}" in Page.of(running)["guarantee"]
+
     governance.waive(running.monitor, None, day(30), "risk-lead", "a campaign")
     page = Page.of(running)
     assert page["guarantee"].startswith("The guarantee is waived risk-lead waived it")

@@ -85,19 +85,21 @@ def read_outcomes(
     targets = {name: load_policy(connection, monitor.name, name).coverage for name in policies}
     label_horizon = checks[-1].horizon_days
 
-    group_tables = [
-        validation.group_table(rows, claims, has_target=rows[0].horizon_days == label_horizon)
-        for rows in _by_scope(groups, history)
-        if any(row.arrived for row in rows)
-    ]
     findings = [claim for claim in claims if claim.began and claim.bundle_id in active]
     findings.sort(key=lambda claim: (claim.binding, claim.evidence), reverse=True)
+    group_tables = [
+        validation.group_table(rows, claims, has_target=rows[0].horizon_days == label_horizon)
+        for rows in _by_scope(groups, history, findings)
+        if any(row.arrived for row in rows)
+    ]
+    # A check adds up every bundle, but its verdict is on the one that comes first here.
+    judged = {table.overall.horizon_days: table.overall for table in reversed(group_tables)}
     weeks = {check.horizon_days: cohorts.weeks_of(history, check.horizon_days, targets) for check in checks}
     horizons = [
         Horizon(
             check,
             *_VERDICTS[check.verdict],
-            judged=_judged(check.horizon_days, group_tables, findings),
+            judged=judged.get(check.horizon_days),
             arrival=cohorts.draw_arrival(weeks[check.horizon_days], history),
         )
         for check in checks
@@ -121,21 +123,17 @@ def read_outcomes(
     )
 
 
-def _by_scope(rows: Rows, history: Rows) -> list[Rows]:
-    """Split by horizon, bundle and policy: the longest horizon first, and within it the newest decisions."""
+def _by_scope(rows: Rows, history: Rows, findings: Rows = ()) -> list[Rows]:
+    """Split by horizon, bundle and policy: longest horizon first, then worst finding, then newest."""
     last_decided = {validation.scope(cohort): cohort.decision_date for cohort in history}
+    gravity = {validation.scope(claim): rank for rank, claim in enumerate(reversed(findings), start=1)}
     found = defaultdict(list)
     for row in rows:
         found[validation.scope(row)].append(row)
-    order = sorted(found, key=lambda scope: (scope[0], last_decided.get(scope, date.min)), reverse=True)
-    return [found[scope] for scope in order]
-
-
-def _judged(horizon: int, found: Sequence[validation.GroupTable], findings: Rows) -> sa.Row[Any] | None:
-    """A check adds up every bundle, but its verdict is on that with the worst finding, or the newest."""
-    rows = {validation.scope(t.overall): t.overall for t in found if t.overall.horizon_days == horizon}
-    scopes = (*map(validation.scope, findings), *rows)
-    return next((rows[scope] for scope in scopes if scope in rows), None)
+    order = sorted(
+        found, key=lambda scope: (scope[0], gravity.get(scope, 0), last_decided.get(scope, date.min))
+    )
+    return [found[scope] for scope in reversed(order)]
 
 
 def _coverage_tile(horizon: Horizon, active: Collection[str], stale: bool) -> Tile:

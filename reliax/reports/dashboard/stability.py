@@ -143,10 +143,12 @@ def _worst_by(checks: Rows, key: Callable[[Check], object]) -> dict[object, Chec
 
 def _strip(weeks: list[Check], calendar: Axis) -> Plot:
     plot = Plot.strip(f"The PSI of {weeks[0].field}, by week", calendar, _STRIP_WIDTH)
+    # Over many weeks, a gap between cells would be under a pixel wide, and look like a pattern.
+    days = 6.4 if calendar.high - calendar.low <= 365 else 7
     for week in weeks:
-        end, status = week.check_date.toordinal() + 0.8, week.status.replace("_", " ")
+        end, status = week.check_date.toordinal() + 1, week.status.replace("_", " ")
         plot.boxes(
-            [(end - 6.6, end, *_CELLS.get(week.status, _UNJUDGED_CELL))],
+            [(end - days, end, *_CELLS.get(week.status, _UNJUDGED_CELL))],
             week.status if week.status in _CELLS else "unjudged",
             f"{figures.day(week.check_date)}: {figures.decimal(week.psi)}, {status}",
         )
