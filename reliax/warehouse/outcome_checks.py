@@ -47,7 +47,7 @@ def last_seen(connection: sa.Connection, monitor: str) -> int:
     return connection.scalar(sa.select(sa.func.max(outcome_runs.c.sequence)).filter_by(monitor=monitor)) or 0
 
 
-def checked_before(connection: sa.Connection, monitor: str, sequence: int) -> sa.Row[Any]:
+def checked_before(connection: sa.Connection, monitor: str, sequence: int) -> Any:
     """The latest `check_date` and `last_decision_date` of the checks before that entry of the audit log."""
     latest = (sa.func.max(outcome_runs.c[name]).label(name) for name in ("check_date", "last_decision_date"))
     query = sa.select(*latest).where(outcome_runs.c.monitor == monitor, outcome_runs.c.sequence < sequence)

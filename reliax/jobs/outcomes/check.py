@@ -1,5 +1,6 @@
 """The daily outcome check."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass
 from datetime import date
 
@@ -14,7 +15,7 @@ from reliax.jobs.outcomes.counting import count_cohorts, counted_horizons
 from reliax.jobs.outcomes.judging import Judge
 from reliax.jobs.outcomes.loading import Loaded, load_outcomes
 from reliax.jobs.outcomes.window import load_windows
-from reliax.jobs.outcomes.yardstick import Yardsticks
+from reliax.jobs.outcomes.yardstick import EVERYONE, Tally, Yardsticks
 from reliax.methods.validation import share_with_interval
 from reliax.warehouse import audit, cohorts, outcome_checks
 from reliax.warehouse.database import writing
@@ -33,6 +34,7 @@ class HorizonCheck:
     coverage: float | None
     coverage_low: float | None
     coverage_high: float | None
+    current_coverage: float | None
     default_rate: float | None
     overdue_cohorts: int
     population: str
@@ -93,7 +95,7 @@ class _Check:
         windows = list(load_windows(connection, monitor.name, self._yardsticks, horizon, self._day))
         cleared = acting.cleared_cohorts(connection, monitor.name, horizon)
         newest = max((window.days[-1] for window in windows), default=None)
-        verdicts = set()
+        verdicts, judged = set[str](), Counter[str]()
         for window in windows:
             bundle_id = window.yardstick.bundle_id
             # A replaced bundle speaks for the horizon until its successor's decisions come due.
@@ -113,11 +115,11 @@ class _Check:
             if current:
                 self.groups += groups
                 self.current += [finding for finding in findings if finding.began]
-                verdicts.update(finding.verdict for finding in findings)
-                verdicts.add("no_reference" if reference is None else "held" if findings else "cleared")
+                verdicts |= _verdicts(findings, reference)
+                judged.update(window.total.by_group[EVERYONE])
         if checked:
             self._arrivals.append(load_arrival(connection, monitor, horizon, self._day))
-            self.horizons.append(_summary(self._arrivals[-1], verdicts))
+            self.horizons.append(_summary(self._arrivals[-1], verdicts, judged))
 
     def conclude(self) -> list[str]:
         connection, monitor, day, rows = self._connection, self._monitor, self._day, self._rows
@@ -138,7 +140,17 @@ class _Check:
         return suspended
 
 
-def _summary(arrival: Arrival, verdicts: set[str]) -> HorizonCheck:
+def _verdicts(findings: list[Finding], reference: Tally | None) -> set[str]:
+    found = {finding.verdict for finding in findings}
+    if reference is None:
+        return found | {"no_reference"}
+    if not findings:
+        return {"cleared"}
+    return found | {"held" if any(finding.decisions for finding in findings) else "no_claim"}
+
+
+def _summary(arrival: Arrival, verdicts: set[str], judged: Counter[str]) -> HorizonCheck:
+    """`verdicts` and the counts in `judged` are those of the current bundles."""
     due, arrived, overdue = arrival.total("due"), arrival.total("arrived"), arrival.overdue()
     in_order = {
         "not_due": not due,
@@ -151,11 +163,15 @@ def _summary(arrival: Arrival, verdicts: set[str]) -> HorizonCheck:
         "cleared": "cleared" in verdicts,
         "no_claim": True,
     }
+    coverage, low, high = share_with_interval(arrival.total("covered"), arrival.total("with_set"))
     return HorizonCheck(
         arrival.horizon,
         due,
         arrived,
-        *share_with_interval(arrival.total("covered"), arrival.total("with_set")),
+        coverage,
+        low,
+        high,
+        current_coverage=judged["covered"] / judged["arrived"] if judged["arrived"] else None,
         default_rate=arrival.total("bad") / arrived if arrived else None,
         overdue_cohorts=overdue.cohorts if overdue else 0,
         population=arrival.population,

@@ -53,7 +53,7 @@ class _Delivery:
 def load_outcomes(monitor: Monitor, day: date) -> Loaded:
     """A broken file is refused whole, and the others are still taken."""
     feed = outcomes_feed(monitor)
-    counts, refused, arriving = RowCounts(), [], []
+    counts, refused, arriving = RowCounts(), list[str](), list[str]()
     try:
         sources = list_sources(monitor, feed)
     except FeedError as error:

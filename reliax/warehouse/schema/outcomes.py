@@ -154,6 +154,12 @@ outcome_checks = table(
     ),
     column("coverage_low", sa.Double, "The lower end of the coverage's exact 95% interval.", null=True),
     column("coverage_high", sa.Double, "Its upper end.", null=True),
+    column(
+        "current_coverage",
+        sa.Double,
+        "Coverage over the last year for the current bundles alone, which are what `verdict` speaks of.",
+        null=True,
+    ),
     column("default_rate", sa.Double, "The share of arrived outcomes that are bad.", null=True),
     column("overdue_cohorts", sa.Integer, "The last year's days that are incomplete after the grace period."),
     _population(),
