@@ -101,7 +101,8 @@ def broken_file_dag(file: Path, message: str) -> DAG:
         f"broken_monitor.{name}.{zlib.crc32(bytes(file)):08x}",
         description=message,
         doc_md=onscreen.broken_file(message),
-        schedule="@daily",
+        # Yesterday's interval is already over, so the first run is at once.
+        schedule=CronDataIntervalTimetable("@daily", "UTC"),
         catchup=False,
         is_paused_upon_creation=False,
         tags=["reliax", "broken monitor"],

@@ -198,6 +198,7 @@ def assert_private(up, admin):
     assert not list(up.folder.glob("own-airflow*"))
     loaded = sorted(dag["dag_id"] for dag in admin.get("dags").json()["dags"])
     assert loaded[0].startswith("broken_monitor.loans.")
+    assert up.finished(admin, loaded[0], "scheduled") == ["failed"]
     assert loaded[1:] == ["cards_drift", "cards_outcomes", "cards_recalibrate", "cards_score"]
 
 
