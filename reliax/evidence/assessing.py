@@ -46,7 +46,7 @@ FINDINGS = pa.schema(
     ]
 )
 _ASSESSMENT = pa.unify_schemas([MEASURES, FINDINGS])
-_FROM_THE_FEED = {
+FROM_THE_FEED = {
     "day": "decision_date",
     "model_version": "model_version",
     "segment": "segment",
@@ -183,7 +183,7 @@ class Assessor:
 
 def unassessed_one(row: Mapping[str, Any]) -> dict[str, Any]:
     """As `unassessed`, for one parsed decision."""
-    return _BLANK | {name: row.get(column) for column, name in _FROM_THE_FEED.items()}
+    return _BLANK | {name: row.get(column) for column, name in FROM_THE_FEED.items()}
 
 
 def unassessed(rows: pa.Table) -> pa.Table:
@@ -218,7 +218,7 @@ def _named(names: Sequence[str | None], codes: np.ndarray) -> pa.Array:
 
 def _assessment(rows: pa.Table, found: dict[str, object]) -> pa.Table:
     found = found | {
-        name: rows[column] for column, name in _FROM_THE_FEED.items() if column in rows.column_names
+        name: rows[column] for column, name in FROM_THE_FEED.items() if column in rows.column_names
     }
     blank = {field.name: pa.nulls(len(rows), field.type) for field in _ASSESSMENT if field.name not in found}
     return pa.table(found | blank, schema=_ASSESSMENT)

@@ -4,6 +4,9 @@ _SETTING = {
     "postgresql": "CAST(CAST(p.settings AS JSON) ->> '{}' AS DOUBLE PRECISION)",
     "sqlite": "json_extract(p.settings, '$.{}')",
 }
+# Ends a NOT EXISTS, to keep it one probe of an index for each row. PostgreSQL takes a young warehouse's
+# tables for a single row, and would otherwise compare every pair.
+_PROBE = "LIMIT 1 OFFSET 0"
 _DAY_OF = {"postgresql": "CAST({} AT TIME ZONE 'UTC' AS DATE)", "sqlite": "date({})"}
 
 # What a REVIEW row shows. Each of these tells the model's answer, or helps to, so a BLOCK row shows none.
@@ -21,21 +24,22 @@ _OF_A_RECORD = ("revision", "decided_at", "segment", "distance", "input_p_value"
 
 
 def definitions(dialect: str) -> dict[str, str]:
-    undecided = """NOT EXISTS (SELECT 1 FROM current_reviews w
-        WHERE w.monitor = g.monitor AND w.reference = g.reference)"""
+    undecided = f"""NOT EXISTS (SELECT 1 FROM current_reviews w
+        WHERE w.monitor = g.monitor AND w.reference = g.reference {_PROBE})"""
     shown = ", ".join(f"CASE WHEN g.route = 'REVIEW' THEN g.{name} END AS {name}" for name in _REVEALING)
     # A place in the queue would give the signal away too, so BLOCK rows go by age alone.
     order = """g.route = 'REVIEW', CASE WHEN g.route = 'REVIEW' THEN g.priority ELSE 0 END DESC,
         g.batch, g.decided_at NULLS FIRST, g.reference"""
     return {
         "gated": f"{_records(dialect)} UNION ALL {_quarantined(dialect)}",
-        "current_reviews": """
-            SELECT w.*, a.recorded_at AS reviewed_at FROM reviews w
-            JOIN audit_log a ON a.monitor = w.monitor AND a.sequence = w.sequence
-            JOIN current_batches b ON b.monitor = w.monitor AND b.batch = w.batch
-            WHERE NOT EXISTS (SELECT 1 FROM reviews later
-                WHERE later.monitor = w.monitor AND later.reference = w.reference
-                AND later.sequence > w.sequence)""",
+        "current_reviews": f"""
+            SELECT w.*, (SELECT recorded_at FROM audit_log a
+                WHERE a.monitor = w.monitor AND a.sequence = w.sequence) AS reviewed_at
+            FROM reviews w
+            WHERE EXISTS (SELECT 1 FROM current_batches b
+                WHERE b.monitor = w.monitor AND b.batch = w.batch {_PROBE})
+            AND NOT EXISTS (SELECT 1 FROM reviews later WHERE later.monitor = w.monitor
+                AND later.reference = w.reference AND later.sequence - w.sequence > 0 {_PROBE})""",
         "released": f"""
             SELECT g.monitor, g.decision_id, g.revision, g.batch, g.decision_date, g.route, g.reason,
                 g.answer, CAST(NULL AS TEXT) AS reviewer, g.scored_at AS released_at
@@ -56,19 +60,18 @@ def definitions(dialect: str) -> dict[str, str]:
 def _records(dialect: str) -> str:
     margin, loss = (_SETTING[dialect].format(name) for name in ("margin", "loss"))
     computed = {
-        "model_answer": f"""CASE WHEN e.score < COALESCE({margin} / ({margin} + {loss}), 0.5)
+        "model_answer": f"""CASE WHEN e.score < (SELECT COALESCE({margin} / ({margin} + {loss}), 0.5)
+            FROM policies p WHERE p.monitor = e.monitor AND p.policy_id = e.policy_id)
             THEN 'approve' ELSE 'decline' END""",
         "priority": "COALESCE(e.priority, 1 - ABS(2 * e.score - 1))",
     }
     columns = ", ".join(f"{computed.get(name, f'e.{name}')} AS {name}" for name in _OF_A_RECORD)
     return f"""
-        SELECT e.monitor, e.decision_id, e.decision_id AS reference, e.batch, b.scored_at, e.decision_date,
-            e.route, e.reason, {columns},
+        SELECT e.monitor, e.decision_id, e.decision_id AS reference, e.batch,
+            (SELECT scored_at FROM batches b WHERE b.monitor = e.monitor AND b.batch = e.batch) AS scored_at,
+            e.decision_date, e.route, e.reason, {columns},
             CAST(NULL AS TEXT) AS source_file, CAST(NULL AS BIGINT) AS source_row
-        FROM evidence e
-        JOIN batches b ON b.monitor = e.monitor AND b.batch = e.batch
-        JOIN policies p ON p.monitor = e.monitor AND p.policy_id = e.policy_id
-        WHERE e.mode = 'gate' AND NOT e.retrospective"""
+        FROM evidence e WHERE e.mode = 'gate' AND NOT e.retrospective"""
 
 
 def _quarantined(dialect: str) -> str:
@@ -90,8 +93,9 @@ def _quarantined(dialect: str) -> str:
         FROM quarantine q JOIN current_batches b ON b.monitor = q.monitor AND b.batch = q.batch
         WHERE {is_live("q", "b")}
         AND NOT EXISTS (SELECT 1 FROM records r CROSS JOIN current_batches c
-            WHERE r.decision_id = q.decision_id AND c.batch_id = r.batch_id AND c.monitor = q.monitor)
+            WHERE r.decision_id = q.decision_id AND c.batch_id = r.batch_id AND c.monitor = q.monitor
+            {_PROBE})
         AND NOT EXISTS (SELECT 1 FROM quarantine o CROSS JOIN current_batches c
             WHERE o.decision_id = q.decision_id AND o.monitor || '' = q.monitor
             AND (o.batch, o.position) < (q.batch, q.position)
-            AND c.monitor = o.monitor AND c.batch = o.batch AND {is_live("o", "c")})"""
+            AND c.monitor = o.monitor AND c.batch = o.batch AND {is_live("o", "c")} {_PROBE})"""

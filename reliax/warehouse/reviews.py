@@ -11,6 +11,7 @@ from reliax.warehouse import audit
 from reliax.warehouse.bulk import insert_table, one_of
 from reliax.warehouse.schema.reviews import current_reviews, reviews
 
+_LISTED = 5_000
 # What a review keeps of the row that it answers.
 _SUBJECT = reviews.c.keys()[3:-2]
 _GATED = sa.table(
@@ -21,10 +22,13 @@ _GATED = sa.table(
 def gated(connection: sa.Connection, monitor: str, references: Sequence[str]) -> dict[str, dict[str, Any]]:
     """The current gate-mode row of each reference that has one. `answer` is set on an ALLOW."""
     # Without the empty text, a planner would start at the monitor's every batch and not at the ids.
-    query = sa.select(*list(_GATED.c)[1:]).where(
-        _GATED.c.monitor + "" == monitor, one_of(connection, _GATED.c.reference, references)
-    )
-    return {row.reference: row._asdict() for row in connection.execute(query)}
+    query = sa.select(*list(_GATED.c)[1:]).where(_GATED.c.monitor + "" == monitor)
+    found = {}
+    # SQLite takes only a plain list down into a view's index.
+    for start in range(0, len(references), _LISTED):
+        listed = query.where(_GATED.c.reference.in_(references[start : start + _LISTED]))
+        found |= {row.reference: row._asdict() for row in connection.execute(listed)}
+    return found
 
 
 def standing(connection: sa.Connection, monitor: str, references: Sequence[str]) -> dict[str, sa.Row[Any]]:

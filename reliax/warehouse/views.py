@@ -10,6 +10,13 @@ _DECIDED_AT = {
     "sqlite": """datetime(r.decided_us / 1000000, 'unixepoch') ||
         CASE r.decided_us % 1000000 WHEN 0 THEN '' ELSE printf('.%06d', r.decided_us % 1000000) END""",
 }
+# Records first, always. Given a filter on the route, either planner would start at the verdicts, and then
+# read a batch's every record for each of them.
+_ITS_VERDICT = {
+    "postgresql": """CROSS JOIN LATERAL (SELECT * FROM verdicts
+        WHERE batch_id = r.batch_id AND verdict = r.verdict OFFSET 0) v""",
+    "sqlite": "CROSS JOIN verdicts v ON v.batch_id = r.batch_id AND v.verdict = r.verdict",
+}
 
 
 def definitions(dialect: str) -> dict[str, str]:
@@ -19,9 +26,7 @@ def definitions(dialect: str) -> dict[str, str]:
         SELECT b.monitor, r.decision_id, r.revision, {_DECIDED_AT[dialect]} AS decided_at, r.score,
             r.distance, r.input_p_value, {shared}, r.priority, r.reason_codes,
             b.policy_id, b.mode, b.batch, r.position"""
-    joins = """
-        JOIN records r ON r.batch_id = b.batch_id
-        JOIN verdicts v ON v.batch_id = r.batch_id AND v.verdict = r.verdict"""
+    joins = f"JOIN records r ON r.batch_id = b.batch_id {_ITS_VERDICT[dialect]}"
     voided = """EXISTS (SELECT 1 FROM audit_log a
         WHERE a.monitor = b.monitor AND a.action = 'void' AND a.subject = CAST(b.batch AS TEXT))"""
     return {
