@@ -1,7 +1,7 @@
 """Each day's decisions as counts, and which days need counting again."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, timedelta
 from typing import Any
 
@@ -14,6 +14,7 @@ from reliax.warehouse.schema.evidence import batches, verdicts
 from reliax.warehouse.schema.evidence import records as stored_records
 from reliax.warehouse.schema.outcomes import cohort_days, cohort_tallies, outcome_cohorts
 
+_RECORDS_PER_PIECE = 100_000
 _OWN = pa.schema(
     [("decision_id", pa.string()), ("position", pa.int64()), ("score", pa.float64()), ("verdict", pa.int64())]
 )
@@ -76,29 +77,27 @@ def days_to_count(
 
 def decisions_of(
     connection: sa.Connection, monitor: str, day: date, numbers: Collection[int]
-) -> pa.Table | None:
-    """The day's records in those batches, less the retrospective ones. None if that leaves none."""
-    pieces = []
+) -> Iterator[pa.Table]:
+    """The day's records in those batches, less the retrospective ones, a piece at a time."""
     of_day = verdicts.c.decision_date == day, ~verdicts.c.retrospective
     listed = batches.select().filter_by(monitor=monitor).where(batches.c.batch.in_(numbers))
     for batch in connection.execute(listed).all():
         of_batch = verdicts.c.batch_id == batch.batch_id, *of_day
         query = sa.select(*(verdicts.c[name] for name in _SHARED.names)).where(*of_batch)
         shared = fetch_table(connection, query, _SHARED)
-        if not len(shared):
-            continue
-        query = sa.select(*(stored_records.c[name] for name in _OWN.names)).filter_by(batch_id=batch.batch_id)
-        query = query.where(stored_records.c.verdict.in_(sa.select(verdicts.c.verdict).where(*of_batch)))
-        rows = fetch_table(connection, query, _OWN).join(shared, "verdict", use_threads=False)
         alike = {
             "batch_id": batch.batch_id,
             "policy_id": batch.policy_id,
             "booked_only": "booked" in batch.column_names,
         }
         for name, value in alike.items():
-            rows = rows.append_column(name, pa.repeat(value, len(rows)))
-        pieces.append(rows)
-    return pa.concat_tables(pieces) if pieces else None
+            shared = shared.append_column(name, pa.repeat(value, len(shared)))
+        query = sa.select(*(stored_records.c[name] for name in _OWN.names)).filter_by(batch_id=batch.batch_id)
+        query = query.where(stored_records.c.verdict.in_(sa.select(verdicts.c.verdict).where(*of_batch)))
+        for first in range(0, batch.stored if len(shared) else 0, _RECORDS_PER_PIECE):
+            piece = stored_records.c.position.between(first, first + _RECORDS_PER_PIECE - 1)
+            if len(rows := fetch_table(connection, query.where(piece), _OWN)):
+                yield rows.join(shared, "verdict", use_threads=False)
 
 
 def replace_counts(

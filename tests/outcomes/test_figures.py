@@ -48,7 +48,8 @@ def test_due_arrived_and_coverage_equal_a_recount(tmp_path, each_database):
             assert not due or check.population == "booked loans"
 
 
-def test_groups_and_validators_figures_equal_independent_ones(tmp_path, each_database):
+def test_groups_and_validators_figures_equal_independent_ones(tmp_path, each_database, monkeypatch):
+    monkeypatch.setattr(cohorts, "_RECORDS_PER_PIECE", 400)
     book = Book(tmp_path, decisions={"segment": "product"}, audit=["region"])
     book.calibrate()
     rows = book.applicants(1_500, day(0))

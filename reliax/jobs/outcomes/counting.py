@@ -1,9 +1,10 @@
 """Keeps each day's counts up to date. A day is read again only when something about it has changed."""
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import date
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from reliax.columns import audited
 from reliax.config import Monitor, Outcomes
 from reliax.digests import canonical, content_id
 from reliax.evidence.rules import ANSWERS
-from reliax.jobs.outcomes.yardstick import Yardstick, Yardsticks
+from reliax.jobs.outcomes.yardstick import EVERYONE, Tally, Yardstick, Yardsticks
 from reliax.methods.conformal import SET_NAMES
 from reliax.methods.labels import UNKNOWN
 from reliax.methods.tallies import Loans
@@ -26,6 +27,12 @@ from reliax.warehouse.outcomes import load_histories, outcomes_feed
 from reliax.warehouse.standing import Standing
 
 _SCORED_BY = ["bundle_id", "policy_id"]
+
+
+class _Key(NamedTuple):
+    bundle_id: str | None
+    policy_id: str
+    horizon_days: int
 
 
 def counted_horizons(feed: Outcomes) -> list[int]:
@@ -47,19 +54,55 @@ def count_cohorts(
     with progress("Counting outcomes", len(stale)) as advance:
         for day, batches in stale.items():
             due = [horizon for horizon in horizons if (as_of - day).days >= horizon]
-            state: dict[str, object] = {"counted_to": due[-1], "settings": digest}
-            totals: list[dict[str, Any]] = []
-            tallies: list[dict[str, Any]] = []
-            if (rows := cohorts.decisions_of(connection, name, day, batches)) is not None:
-                days = np.full(len(rows), np.datetime64(day))
-                histories = load_histories(connection, monitor, rows["decision_id"], days, as_of)
-                state |= {"last_snapshot": histories.last_snapshot, "next_snapshot": histories.next_snapshot}
-                labels = {horizon: histories.labels(horizon) for horizon in due}
-                for total, tally in _count(connection, monitor, yardsticks, rows, labels):
-                    totals += [total] if total["horizon_days"] in feed.horizons else []
-                    tallies += [tally] if tally else []
-            cohorts.replace_counts(connection, name, day, totals, tallies, **state)
+            _count_day(connection, monitor, yardsticks, day, batches, due, as_of, digest)
             advance(1)
+
+
+def _count_day(
+    connection: sa.Connection,
+    monitor: Monitor,
+    yardsticks: Yardsticks,
+    day: date,
+    batches: list[int],
+    horizons: list[int],
+    as_of: date,
+    settings: str,
+) -> None:
+    totals: dict[_Key, Counter[str]] = defaultdict(Counter)
+    tallies: dict[_Key, Tally] = {}
+    counted, left_out = set[date | None](), set[date | None]()
+    for rows in cohorts.decisions_of(connection, monitor.name, day, batches):
+        days = np.full(len(rows), np.datetime64(day))
+        histories = load_histories(connection, monitor, rows["decision_id"], days, as_of)
+        counted.add(histories.last_snapshot)
+        left_out.add(histories.next_snapshot)
+        labels = {horizon: histories.labels(horizon) for horizon in horizons}
+        for key, total, tally in _count(connection, monitor, yardsticks, rows, labels):
+            totals[key].update(total)
+            if tally:
+                tallies[key] = tallies[key] + tally if key in tallies else tally
+
+    places = {key: key._asdict() | {"booked_only": totals[key]["booked_only"] > 0} for key in totals}
+    checked = outcomes_feed(monitor).horizons
+    cohorts.replace_counts(
+        connection,
+        monitor.name,
+        day,
+        [dict(total) | places[key] for key, total in totals.items() if key.horizon_days in checked],
+        [places[key] | _packed(tally) for key, tally in tallies.items()],
+        counted_to=horizons[-1],
+        settings=settings,
+        last_snapshot=max(filter(None, counted), default=None),
+        next_snapshot=min(filter(None, left_out), default=None),
+    )
+
+
+def _packed(tally: Tally) -> dict[str, object]:
+    return {
+        "groups": json.dumps(tally.groups),
+        "group_counts": tally.counts.astype("<i4").tobytes(),
+        "score_sums": tally.score_sums.astype("<f8").tobytes(),
+    }
 
 
 def _count(
@@ -68,8 +111,8 @@ def _count(
     yardsticks: Yardsticks,
     day_rows: pa.Table,
     labels: dict[int, np.ndarray],
-) -> Iterator[tuple[dict[str, Any], dict[str, Any] | None]]:
-    """For each bundle, policy and horizon: its rows of `outcome_cohorts` and `cohort_tallies`."""
+) -> Iterator[tuple[_Key, dict[str, int], Tally | None]]:
+    """For each bundle, policy and horizon: the counts for `outcome_cohorts`, and the finer ones."""
     numbered = day_rows.select(_SCORED_BY).append_column("row", pa.array(np.arange(len(day_rows))))
     parts = numbered.group_by(_SCORED_BY, use_threads=False).aggregate([("row", "list")])
     for key, members in zip(parts.select(_SCORED_BY).to_pylist(), parts["row_list"], strict=True):
@@ -90,20 +133,14 @@ def _count(
                 "bad": int(np.count_nonzero(known == 1)),
                 "with_set": 0,
                 "covered": 0,
-                "booked_only": bool(booked_only.any()),
+                "booked_only": int(booked_only.sum()),
             }
-            place, stored = key | {"horizon_days": horizon}, None
+            tally = None
             if yardstick:
                 loans = Loans(sets, answers, due, tested, known, horizon == yardstick.labelled.horizon)
                 tally = yardstick.tally(loans, scores, attributes)
-                total |= {"with_set": total["arrived"], "covered": tally.by_group["all", ""]["covered"]}
-                stored = place | {
-                    "booked_only": total["booked_only"],
-                    "groups": json.dumps(tally.groups),
-                    "group_counts": tally.counts.astype("<i4").tobytes(),
-                    "score_sums": tally.score_sums.astype("<f8").tobytes(),
-                }
-            yield place | total, stored
+                total |= {"with_set": total["arrived"], "covered": tally.by_group[EVERYONE]["covered"]}
+            yield _Key(**key, horizon_days=horizon), total, tally
 
 
 def _attributes(

@@ -27,6 +27,13 @@ class Tally:
     counts: np.ndarray  # (groups, COUNTS)
     score_sums: np.ndarray
 
+    def __add__(self, other: "Tally") -> "Tally":
+        places = {group: place for place, group in enumerate(dict.fromkeys(self.groups + other.groups))}
+        counts = np.zeros((len(places), len(COUNTS)), np.int64)
+        for tally in (self, other):
+            counts[[places[group] for group in tally.groups]] += tally.counts
+        return Tally(list(places), counts, self.score_sums + other.score_sums)
+
     @cached_property
     def by_group(self) -> dict[Group, dict[str, int]]:
         rows = (dict(zip(COUNTS, counts, strict=True)) for counts in self.counts.tolist())
