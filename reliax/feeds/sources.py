@@ -96,13 +96,17 @@ def in_memory(parts: Iterable[bytes]) -> pa.NativeFile:
     return pa.BufferReader(sink.getvalue())
 
 
-def age(source: Source) -> float:
-    """Seconds since the file last changed. Infinite where its store does not say."""
+def changed_at(source: Source) -> float:
+    """When the file last changed, in seconds since 1970. It is 0 where its store does not say."""
     details = _stat(source)
     changed = next((details[key] for key in _TIME_KEYS if details.get(key)), 0)
     if hasattr(changed, "timestamp"):
         changed = changed.timestamp()
-    return abs(time.time() - changed) if isinstance(changed, int | float) else float("inf")
+    return changed if isinstance(changed, int | float) else 0
+
+
+def age(source: Source) -> float:
+    return abs(time.time() - changed_at(source))
 
 
 def refuse_if_changed(source: Source) -> None:

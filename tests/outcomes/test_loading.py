@@ -1,7 +1,6 @@
 import os
 import shutil
 import sqlite3
-import time
 
 import numpy as np
 import pyarrow as pa
@@ -90,13 +89,14 @@ def test_a_row_appended_to_a_growing_file_restates_the_earlier_one(book):
 
 
 @pytest.mark.parametrize(
-    ("older", "newer", "newer_age"), [("outcomes", "corrections", 10), ("2025-09-01", "2025-09-02", 1_000)]
+    ("older", "newer", "newer_age"),
+    [("outcomes", "corrections", 10), ("a", "b", 100), ("2025-09-01", "2025-09-02", 1_000)],
 )
 def test_files_found_together_load_by_the_dates_in_their_names_or_else_their_times(
     book, older, newer, newer_age
 ):
     for name, label, age in ((older, 1, 100), (newer, 0, newer_age)):
-        os.utime(book.send_labels(name, [("a", 90, label)]), (time.time() - age,) * 2)
+        os.utime(book.send_labels(name, [("a", 90, label)]), (1_700_000_000 - age,) * 2)
     load(book)
     assert labels(book, "a") == [0]
 

@@ -18,7 +18,7 @@ from reliax.config import Monitor
 from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
 from reliax.feeds.outcomes import read_outcomes
-from reliax.feeds.sources import Source, StillWriting, age, file_errors, list_sources
+from reliax.feeds.sources import Source, StillWriting, changed_at, file_errors, list_sources
 from reliax.feeds.spool import whole_ids
 from reliax.methods.restatements import CONTRADICTED, KNOWN, NEW, STALE, Statements, sift
 from reliax.progress import progress
@@ -87,7 +87,7 @@ def _oldest_first(sources: list[Source]) -> list[Source]:
     if len(sources) < 2:
         return sources
     with file_errors("a file under `outcomes.path`", remote=bool(sources[0].store)):
-        by_time = sorted(sources, key=lambda source: -age(source))
+        by_time = sorted(sources, key=changed_at)
     dates = {source: found.groups() for source in sources if (found := _DATE_IN_NAME.search(source.name))}
     by_date = iter(sorted((source for source in by_time if source in dates), key=dates.__getitem__))
     return [next(by_date) if source in dates else source for source in by_time]
