@@ -16,7 +16,10 @@ from reliax.methods.input_check import InputCheck, Inputs, fit_input_check
 Level = Literal["OK", "WATCH", "ALARM"]
 
 SIGNALS = ("distance", "score")
-TAIL_SHARES = np.array([0.01, 0.05, 0.1, 0.25, 0.5])
+# The farthest tail catches a few gross errors even where the anchor's 1% point falls too far in.
+TAIL_SHARES = np.array([0.002, 0.01, 0.05, 0.1, 0.25, 0.5])
+# No tail is held to less, so the doubling of a tiny share is never material. Raising a bound is always safe.
+LEAST_BOUND = 0.01
 ODDS_RATIOS = np.array([1.3, 2.0, 5.0])
 MAX_ANCHOR_ROWS = 1_000
 MIN_SEGMENT_ROWS = 100
@@ -127,7 +130,8 @@ def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray)
     blank = Tails(signal, side, cut, empty, empty)
     counts = blank.count(anchor.measure(inputs.take(others)).distance, scores[others], streams[others])
     risks = BOUND_RISK * blank.stream_weights[:, None] / len(cut)
-    return DriftReference(anchor, Tails(signal, side, cut, counts, _upper_bounds(counts, risks)))
+    bounds = np.maximum(_upper_bounds(counts, risks), LEAST_BOUND)
+    return DriftReference(anchor, Tails(signal, side, cut, counts, bounds))
 
 
 def start(tails: Tails) -> DriftState:

@@ -56,7 +56,14 @@ def test_the_bounds_spend_their_stated_risk_on_rows_outside_the_anchor():
     tails = fitted(random, 2_000, random.integers(1, 4, 2_000))
     assert tails.reference[0, -1] == 1_500
     spent = stats.binom.cdf(tails.reference[:, :-1], tails.reference[:, -1:], tails.bound)
-    assert spent.sum() == pytest.approx(0.002)
+    assert 0.0017 < spent.sum() <= 0.002 * (1 + 1e-9)
+
+
+def test_a_tiny_tail_that_triples_is_not_material():
+    tails = fitted(np.random.default_rng(0), 50_000)
+    counts = tails.reference.copy()
+    counts[0, np.argmin(counts[0])] *= 3
+    assert run(tails, [counts] * 100).level == "OK"
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.integers(0, 2)), min_size=1))
