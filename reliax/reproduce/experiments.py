@@ -150,7 +150,7 @@ def economics_figures(run: Run) -> Figures:
         "zones, 20 slices": _book(run, run.assess(rule="zones", **money)),
         "zones, 10 slices": _book(run, run.assess(rule="zones", zone_slices=10, **money)),
     }
-    figures = {}
+    figures: Figures = {}
     for name, book in books.items():
         figures |= {
             f"{name}: approved": book.approved / 1_000,

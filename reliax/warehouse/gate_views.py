@@ -33,9 +33,8 @@ def definitions(dialect: str) -> dict[str, str]:
     return {
         "gated": f"{_records(dialect)} UNION ALL {_quarantined(dialect)}",
         "current_reviews": f"""
-            SELECT w.*, (SELECT recorded_at FROM audit_log a
-                WHERE a.monitor = w.monitor AND a.sequence = w.sequence) AS reviewed_at
-            FROM reviews w
+            SELECT w.*, a.recorded_at AS reviewed_at FROM reviews w
+            LEFT JOIN audit_log a ON a.monitor = w.monitor AND a.sequence = w.sequence
             WHERE EXISTS (SELECT 1 FROM current_batches b
                 WHERE b.monitor = w.monitor AND b.batch = w.batch {_PROBE})
             AND NOT EXISTS (SELECT 1 FROM reviews later WHERE later.monitor = w.monitor

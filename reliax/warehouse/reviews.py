@@ -23,7 +23,7 @@ def gated(connection: sa.Connection, monitor: str, references: Sequence[str]) ->
     """The current gate-mode row of each reference that has one. `answer` is set on an ALLOW."""
     # Without the empty text, a planner would start at the monitor's every batch and not at the ids.
     query = sa.select(*list(_GATED.c)[1:]).where(_GATED.c.monitor + "" == monitor)
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     # SQLite takes only a plain list down into a view's index.
     for start in range(0, len(references), _LISTED):
         listed = query.where(_GATED.c.reference.in_(references[start : start + _LISTED]))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.evidence import hashing
-from reliax.evidence.assessing import Assessor, distinct_findings
+from reliax.evidence.assessing import FROM_THE_FEED, Assessor, distinct_findings
 from reliax.evidence.routing import Router
 from reliax.jobs.conditions import conditions_at
 from reliax.jobs.score.measuring import assess_rows
@@ -29,14 +29,6 @@ from reliax.warehouse.standing import DRIFT_ALARM, load_standing
 
 # Relative. Another processor may choose differently between neighbours that tie in single precision.
 DISTANCE_TOLERANCE = 1e-5
-# A verdict's columns that came from the feed, by their names in a table of parsed decisions.
-_FED = {
-    "day": "decision_date",
-    "model_version": "model_version",
-    "segment": "segment",
-    "decision": "lender_decision",
-    "booked": "booked",
-}
 
 
 @dataclass
@@ -126,8 +118,8 @@ class Replay:
         records, places = piece.records.filter(kept), piece.places[kept]
         rows = records.select(["decision_id", "score"])
         rows = rows.append_column("decided_at", records["decided_us"].cast(pa.timestamp("us", "UTC")))
-        for name in _FED.keys() & batch.columns:
-            rows = rows.append_column(name, piece.verdicts.table[_FED[name]].take(places))
+        for name in FROM_THE_FEED.keys() & batch.columns:
+            rows = rows.append_column(name, piece.verdicts.table[FROM_THE_FEED[name]].take(places))
         for name in piece.inputs.column_names[1:]:
             rows = rows.append_column(name, piece.inputs[name].filter(kept))
 

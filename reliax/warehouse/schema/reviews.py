@@ -22,6 +22,7 @@ reviews = table(
     column("answer", sa.Text, "The person's decision: `approve` or `decline`."),
     column("reviewer", sa.Text, "Who decided."),
     sa.Index(None, "monitor", "reference"),
+    sa.Index(None, "monitor", "decision_date"),
     append_only=True,
 )
 
