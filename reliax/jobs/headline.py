@@ -7,11 +7,11 @@ from datetime import date
 from reliax.alerts.content import Option
 from reliax.config import Monitor
 from reliax.evidence.wording import REASONS
-from reliax.jobs.governance import staleness
 from reliax.jobs.status import BundleStatus, Status
 from reliax.reports.dashboard import figures
 from reliax.reports.dashboard.summary import Headline, Tile, Tone
-from reliax.warehouse.dashboard import RouteTotal
+from reliax.warehouse.audit import Entry
+from reliax.warehouse.dashboard import RouteTotal, Rows
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing
 
 _UNGUARANTEED = ("retrospective", "thin_group", "score_unreached")
@@ -29,6 +29,11 @@ class Situation:
     status: Status
     standing: Standing
     totals: Sequence[RouteTotal]  # oldest first; only the last day's are read
+    alerts: Rows
+
+    @property
+    def open_alerts(self) -> Rows:
+        return [alert for alert in self.alerts if alert.open and alert.severity != "info"]
 
     def headline(self) -> Headline:
         status = self.status
@@ -138,20 +143,22 @@ class Situation:
         day = self.status.last_day or self.monitor.today()
         if pending is None:
             yield from self._ways_to_a_guarantee(day)
-        elif stale := staleness(self.monitor, self.standing, pending):
-            yield Option(
-                f"The waiting candidate is stale: {stale}. Fit another.",
-                command("recalibrate", f"--date {day}"),
-            )
         else:
-            yield Option(
-                "A candidate has passed the gates. Compare it below, then approve it.",
-                str(self.status.next_step),
-            )
+            yield self._answer_to(pending, day)
         if self.status.last_day is None:
             yield Option("Score the first day.", command("score", "--date YYYY-MM-DD"))
         elif self._silence():
             yield Option("Check the decisions feed, and that the daily scoring runs.", command("check"))
+
+    def _answer_to(self, proposal: Entry, day: date) -> Option:
+        # It brings in all of the fitting code, which most pages can do without.
+        from reliax.jobs.governance import staleness
+
+        if stale := staleness(self.monitor, self.standing, proposal):
+            again = self.monitor.command("recalibrate", f"--date {day}")
+            return Option(f"The waiting candidate is stale: {stale}. Fit another.", again)
+        approve = str(self.status.next_step)
+        return Option("A candidate has passed the gates. Compare it below, then approve it.", approve)
 
     def _ways_to_a_guarantee(self, day: date) -> Iterator[Option]:
         command, bundles = self.monitor.command, self.status.bundles

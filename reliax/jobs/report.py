@@ -48,7 +48,7 @@ def render_report(monitor: Monitor, listed: bool = False) -> str:
 def render_monitors(monitors: Iterable[Monitor]) -> str:
     with reading() as connection:
         situations = [_situation(connection, monitor, whole_history=False) for monitor in monitors]
-    situations.sort(key=lambda found: (_WORST_FIRST.index(found.headline().tone), found.monitor.name))
+    situations.sort(key=lambda s: (_WORST_FIRST.index(s.headline().tone), not s.open_alerts, s.monitor.name))
     return render("monitors.html", situations=situations)
 
 
@@ -56,7 +56,8 @@ def _situation(connection: sa.Connection, monitor: Monitor, whole_history: bool)
     status = read_status(connection, monitor)
     first = date.min if whole_history else _week_start(status.last_day or monitor.today())
     totals = dashboard.routes_by_day(connection, monitor.name, first)
-    return Situation(monitor, status, load_standing(connection, monitor.name), totals)
+    alerts = dashboard.latest_alerts(connection, monitor.name, _ALERTS_SHOWN)
+    return Situation(monitor, status, load_standing(connection, monitor.name), totals, alerts)
 
 
 def _week_start(last_day: date) -> date:
@@ -91,5 +92,6 @@ def _read(connection: sa.Connection, monitor: Monitor) -> dict[str, object]:
         "bundles": [describe_bundle(connection, name, bundle) for bundle in active],
         "candidate": standing.pending,
         "refusal": dashboard.latest_refusal(connection, name, active),
-        "alerts": dashboard.latest_alerts(connection, name, _ALERTS_SHOWN),
+        "alerts": situation.alerts,
+        "open_alerts": situation.open_alerts,
     }

@@ -1,5 +1,7 @@
 """Puts the dashboard in Airflow's UI. Airflow finds this through the package's entry point."""
 
+import asyncio
+from importlib import import_module
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
@@ -7,9 +9,9 @@ from airflow.plugins_manager import AirflowPlugin
 
 async def _pages(*request: Any) -> None:
     """Every task's process loads the plugins too, so the web app is imported at its first request."""
-    from reliax.orchestration.dashboard_pages import app
-
-    await app(*request)
+    # In a thread, since running tasks call this server too.
+    pages = await asyncio.to_thread(import_module, "reliax.orchestration.dashboard_pages")
+    await pages.app(*request)
 
 
 class ReliaxPlugin(AirflowPlugin):

@@ -124,3 +124,5 @@ def test_the_list_puts_the_monitor_that_needs_attention_first(running, tmp_path)
         ("mortgages", "Not", "No data"),
         ("cards", "In", "OK"),
     ]
+    assert page.row("z-loans")[-1].startswith("Drift ALARM")
+    assert page.row("cards")[-1] == "None"
