@@ -27,7 +27,22 @@ _PLACE = 2**32 - 1
 _NONE_YET = 0x7F7FFFFF << 32 | _PLACE
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+def _can_cache() -> bool:
+    """Numba raises where it can write neither to NUMBA_CACHE_DIR, beside this file nor in the user's home.
+
+    Each process then compiles for itself. The cache is pickled code, so TMPDIR is no place for it.
+    """
+    try:
+        njit(cache=True)(_can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+_CACHE = _can_cache()
+
+
+@njit(nogil=True, cache=_CACHE, error_model="numpy")
 def to_points(amounts: np.ndarray, codes: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     """(n, axes + categories) in float32: the rotated amounts, then the codes."""
     fields, axes = rotation.shape
@@ -45,7 +60,7 @@ def to_points(amounts: np.ndarray, codes: np.ndarray, rotation: np.ndarray) -> n
     return points
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=_CACHE)
 def home_blocks(points: np.ndarray, split_axes: np.ndarray, split_values: np.ndarray) -> np.ndarray:
     """The block that each point falls in. A split is filed under the first block on its right."""
     homes = np.zeros(len(points), np.int32)
@@ -59,7 +74,7 @@ def home_blocks(points: np.ndarray, split_axes: np.ndarray, split_values: np.nda
     return homes
 
 
-@njit(nogil=True, cache=True)
+@njit(nogil=True, cache=_CACHE)
 def nearest_rows(
     points: np.ndarray,
     homes: np.ndarray,
@@ -135,7 +150,7 @@ def nearest_rows(
     return best & _PLACE
 
 
-@njit(cache=True)
+@njit(cache=_CACHE)
 def _span(count: int) -> int:
     span = 1
     while span < count:
@@ -143,7 +158,7 @@ def _span(count: int) -> int:
     return span
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@njit(nogil=True, cache=_CACHE, error_model="numpy")
 def mean_distances(
     amounts: np.ndarray,
     codes: np.ndarray,
