@@ -16,6 +16,10 @@ from reliax.warehouse import migrations
 URL_VARIABLE = "RELIAX_WAREHOUSE_URL"
 DEFAULT_FILE = "reliax.db"
 _LOCK_WAIT_SECONDS = 1_800
+# Most of their own messages do not say so.
+_OUT_OF_ROOM = ("53100", "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
+# Or a machine that vanished in the middle of a write would keep its monitor's lock for two hours.
+_KEEPALIVES = {"tcp_keepalives_idle": "60", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "6"}
 
 
 def warehouse_url() -> sa.URL:
@@ -64,16 +68,19 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (sa.exc.DBAPIError, sqlite3.Error) as error:
+        original = getattr(error, "orig", error)
         # Only the first line: PostgreSQL's later ones quote rows.
-        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        cause = str(original).partition("\n")[0]
+        if getattr(original, "sqlstate", getattr(original, "sqlite_errorname", None)) in _OUT_OF_ROOM:
+            cause += ". Its disk seems to be full: make room, and run this again"
         raise WarehouseError(f"the warehouse {warehouse_name()} ({URL_VARIABLE}) failed: {cause}") from None
 
 
 def _lock(connection: sa.Connection, name: str) -> None:
     if connection.dialect.name == "postgresql":
-        connection.execute(
-            sa.select(sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(f"reliax:{name}", 0)))
-        )
+        probing = (sa.func.set_config(setting, value, True) for setting, value in _KEEPALIVES.items())
+        lock = sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(f"reliax:{name}", 0))
+        connection.execute(sa.select(*probing, lock))
     else:
         # A plain BEGIN fails at once, rather than waiting, when it has to become a writer.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -85,7 +92,13 @@ def _migrated(url: sa.URL, process: int) -> sa.Engine:
     if url.get_backend_name() == "postgresql":
         timeout = {"connect_timeout": url.query.get("connect_timeout", 10)}
         engine = sa.create_engine(
-            url, hide_parameters=True, pool_pre_ping=True, pool_size=1, connect_args=timeout
+            url,
+            # Whatever the server's default: a writer must see the work of the one that it waited for.
+            isolation_level="READ COMMITTED",
+            hide_parameters=True,
+            pool_pre_ping=True,
+            pool_size=1,
+            connect_args=timeout,
         )
     else:
         engine = _sqlite_engine(url)
@@ -118,9 +131,22 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: Any) -> None:
         connection.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA cache_size = -65536;"
+            "PRAGMA page_size = 16384; PRAGMA cache_size = -65536;"
             # Or erased inputs would linger in free pages.
             "PRAGMA secure_delete = ON"
         )
+        _turn_to_wal(connection)
 
     return engine
+
+
+def _turn_to_wal(connection: sqlite3.Connection) -> None:
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY":
+                raise
+        # Two first runs met. That statement does not wait for the other, but this one does.
+        connection.executescript("BEGIN IMMEDIATE; ROLLBACK")

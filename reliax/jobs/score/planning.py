@@ -9,6 +9,7 @@ from reliax.config import Monitor
 from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
 from reliax.feeds.decisions import decision_days
+from reliax.feeds.line_ends import await_last_newline
 from reliax.feeds.sources import Source, StillWriting, list_sources
 from reliax.warehouse import intake
 from reliax.warehouse.database import reading, writing
@@ -77,6 +78,7 @@ def survey_feed(monitor: Monitor, day: date) -> Survey:
     for source in sources:
         try:
             if source.name not in known:
+                await_last_newline(source, sources)
                 found[source.name] = decision_days(monitor, source)
         except StillWriting as error:
             survey.arriving.append(str(error))
