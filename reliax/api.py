@@ -26,6 +26,11 @@ class Engine:
 
     def __init__(self, monitor: str | Path | Monitor) -> None:
         self.monitor = monitor if isinstance(monitor, Monitor) else load_monitor(monitor)
+        if self.monitor.decisions.ranker:
+            daily = self.monitor.command("score", "--date D")
+            raise ReliaxError(
+                f"{self.monitor.name} names a ranker, whose accounts are scored by day: {daily}"
+            )
         self._parser, self._watch = RowParser(self.monitor), HeadWatch(self.monitor.name)
         self._snapshot: Snapshot | None = None
 

@@ -11,6 +11,9 @@ reason_codes    string
 
 then `feature(name)` for each field (float64 or string; null is missing) and `audited(name)` for
 each audited attribute (string). A calibration table adds `label` (int8; null is unknown).
+
+With a ranker, `decision_id` is the account and the day (`feeds.record_ids`). Readers yield no `score`:
+the jobs add it, and the daily one adds `counted` (bool).
 """
 
 # Where a row came from and what is wrong with it. These are not part of its content.

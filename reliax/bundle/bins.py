@@ -28,10 +28,10 @@ class FieldBins:
 
 def fit_bins(score_name: str, fields: Fields, inputs: Inputs, scores: np.ndarray) -> tuple[FieldBins, ...]:
     edges = [tuple(bin_edges(amounts).tolist()) for amounts in (scores, *inputs.amounts.T)]
-    bins = [FieldBins(score_name, _ranges(edges[0]), (), edges[0])]
+    bins = [FieldBins(score_name, range_labels(edges[0]), (), edges[0])]
     for field, ends in zip(fields.numeric, edges[1:], strict=True):
         states = (MISSING, *(f"code {_number(code)}" for code in field.special))
-        bins.append(FieldBins(field.name, _ranges(ends) + states, (), ends))
+        bins.append(FieldBins(field.name, range_labels(ends) + states, (), ends))
     for category in fields.categorical:
         rarer = ("(rarer values)",) * (len(category.categories) > DISCRETE_VALUES)
         bins.append(
@@ -64,7 +64,7 @@ def count_bins(
     return counts
 
 
-def _ranges(edges: tuple[float, ...]) -> tuple[str, ...]:
+def range_labels(edges: tuple[float, ...]) -> tuple[str, ...]:
     if not edges:
         return ("any amount",)
     ends = [_number(edge) for edge in edges]

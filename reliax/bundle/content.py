@@ -65,6 +65,7 @@ class Bundle:
     drift_segments: tuple[str, ...]  # the segments of streams 1, 2, …
     bins: tuple[FieldBins, ...]
     labelled: Labelled | None
+    ranker_id: str | None = None  # the ranker whose scores these are, where the feed has none
     format: int = FORMAT
 
     @cached_property
@@ -85,6 +86,8 @@ class Bundle:
     def summary(self) -> dict[str, object]:
         """Aggregates only, so that it can go in a report or an evidence pack."""
         figures: dict[str, object] = {"fields": self.fields.names, "mean_score": float(self.scores.mean())}
+        if self.ranker_id:
+            figures["ranker_id"] = self.ranker_id
         if labelled := self.labelled:
             figures |= {
                 "horizon_days": labelled.horizon,

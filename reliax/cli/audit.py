@@ -51,7 +51,9 @@ def verify(
 @commands.command()
 def erase(
     file: MonitorFile,
-    decision_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The applicant's decisions.")],
+    decision_ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="The applicant's decisions, or a ranker's accounts.")
+    ],
     by: By,
     reason: Reason,
 ) -> None:

@@ -34,6 +34,8 @@ def calibrate(
         console.print(f"Bundle {bundle.id} is active.", style="bold")
         start, end = (time.astimezone(monitor.timezone) for time in (bundle.period_start, bundle.period_end))
         lines = {"Model version": bundle.model_version} if bundle.model_version else {}
+        if bundle.ranker_id:
+            lines["Ranker"] = f"{bundle.ranker_id}; rows that it was fitted on, and repeats, are left out"
         lines["Reference"] = f"{len(bundle.scores):,} decisions, from {start:%Y-%m-%d} to {end:%Y-%m-%d}"
         if bundle.labelled and claims:
             lines["Outcomes"] = (

@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from reliax.config.section import Section
 
 MAX_FIELDS = 2_000
+MAX_CAPACITY = 1_000_000
 
 
 class Feed(Section):
@@ -69,11 +70,15 @@ class Decisions(Feed):
     """The feed of decisions: one row for each."""
 
     id: str
-    """The column that identifies a decision. It is read as text."""
+    """The column that identifies a decision, or with `ranker` an account. It is read as text."""
     time: str
     """The column with the time of the decision. A time with no offset is in the monitor's time zone."""
-    score: str
-    """The column with the model's probability of default, from 0 to 1."""
+    score: str | None = None
+    """The column with the model's probability of default, from 0 to 1. Set this or `ranker`."""
+    ranker: str | None = None
+    """The name or id of a trained work-queue ranker, which scores the accounts in place of `score`."""
+    capacity: int | None = Field(None, ge=1, le=MAX_CAPACITY)
+    """With `ranker`: how many accounts each day's `work_queue` holds."""
     decision: str | None = None
     """The column with the lender's own decision. Reliax never releases its opposite."""
     approve_value: str | None = None
@@ -91,9 +96,19 @@ class Decisions(Feed):
     late_days: PositiveInt = 7
     """For a `table`: how many earlier days each run reads again, to find late rows."""
 
+    @model_validator(mode="after")
+    def _has_one_model(self) -> Self:
+        if bool(self.score) == bool(self.ranker):
+            raise ValueError("set either `score`, the column with the model's score, or `ranker`")
+        if bool(self.ranker) != bool(self.capacity):
+            raise ValueError("set `ranker` and `capacity`, the size of its daily queue, together")
+        if self.ranker and self.model_version:
+            raise ValueError("leave out `model_version`: with `ranker`, it is the ranker's id")
+        return self
+
 
 class Features(Section):
-    """The fields that the model sees."""
+    """The fields that the model sees. A ranker's inputs need no listing; other monitors need one or more."""
 
     numeric: tuple[str, ...] = ()
     """Columns that hold numbers."""
@@ -108,7 +123,7 @@ class Features(Section):
 
     @model_validator(mode="after")
     def _names_each_field_once(self) -> Self:
-        if not 1 <= len(self.names) <= MAX_FIELDS:
+        if len(self.names) > MAX_FIELDS:
             raise ValueError(f"list from 1 to {MAX_FIELDS:,} fields, not {len(self.names):,}")
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise ValueError(f"{repeated[0]!r} is listed twice")
@@ -121,7 +136,9 @@ class Outcomes(Feed):
     """The feed of outcomes: one row per decision and horizon, or snapshots of days past due."""
 
     id: str
-    """The column with the decision's id."""
+    """The column with the decision's id, or with `decisions.ranker` the account's."""
+    scored_on: str | None = None
+    """With `decisions.ranker`: the column with the date that the horizon runs from. Snapshots need none."""
     horizon: str | None = None
     """The column with the horizon in days."""
     label: str | None = None

@@ -1,6 +1,7 @@
 """One model's monitor."""
 
 import shlex
+from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Self
@@ -23,7 +24,7 @@ class Monitor(Section):
     timezone: ZoneInfo = ZoneInfo("UTC")
     """The business time zone, such as `Europe/London`. It decides which day a decision is in."""
     decisions: Decisions
-    features: Features
+    features: Features = Features()
     audit: tuple[str, ...] = ()
     """Columns, such as an age band, by which coverage and review shares are reported."""
     outcomes: Outcomes | None = None
@@ -46,6 +47,35 @@ class Monitor(Section):
     def command(self, verb: str, arguments: str = "") -> str:
         """A command line for this monitor, to show as a next step."""
         return f"reliax {verb} {shlex.quote(str(self.file))} {arguments}".rstrip()
+
+    def scored_by(self, ranker_id: str, numeric: Sequence[str], categorical: Sequence[str]) -> Self:
+        """The monitor with that very ranker, and with those fields besides the listed ones."""
+        fields = {}
+        for kind, given in (("numeric", numeric), ("categorical", categorical)):
+            listed = [name for name in getattr(self.features, kind) if name not in (*numeric, *categorical)]
+            fields[kind] = (*given, *listed)
+        decisions = self.decisions.model_copy(update={"ranker": ranker_id})
+        return self.model_copy(
+            update={"decisions": decisions, "features": self.features.model_copy(update=fields)}
+        )
+
+    @model_validator(mode="after")
+    def _fits_its_kind_of_model(self) -> Self:
+        ranker, outcomes = self.decisions.ranker, self.outcomes
+        if not ranker and not self.features.names:
+            raise ValueError("`features` is required: list the fields that the model sees")
+        if ranker and self.policy.mode == "gate":
+            raise ValueError(
+                "a ranker is not for approvals, so `decisions.ranker` rules out `policy.mode: gate`"
+            )
+        if outcomes and bool(outcomes.scored_on) != bool(ranker and not outcomes.days_past_due):
+            raise ValueError(
+                "`outcomes.scored_on` is only for the labels of a monitor with `decisions.ranker`"
+                if outcomes.scored_on
+                else "with `decisions.ranker` an account has a record for each day, so set "
+                "`outcomes.scored_on` to the column with the date that each label's horizon runs from"
+            )
+        return self
 
     @model_validator(mode="after")
     def _policy_fits_the_feeds(self) -> Self:

@@ -33,6 +33,7 @@ FINDINGS = pa.schema(
         ("lender_decision", pa.string()),
         ("booked", pa.bool_()),
         ("retrospective", pa.bool_()),
+        ("counted", pa.bool_()),
         ("prediction_set", pa.string()),
         ("calibration_rows", pa.int64()),
         ("bracket_low", pa.float64()),
@@ -52,6 +53,7 @@ FROM_THE_FEED = {
     "segment": "segment",
     "decision": "lender_decision",
     "booked": "booked",
+    "counted": "counted",
 }
 _BLANK = dict.fromkeys(_ASSESSMENT.names) | {"retrospective": False}
 _USUAL, _UNSEEN, _FAR = 0, 2, 3
@@ -91,6 +93,8 @@ class Assessor:
             "bundle_id": pa.repeat(self.bundle.id, len(rows)),
             "retrospective": pc.less_equal(rows["decided_at"], self.bundle.period_end),
         }
+        if self.bundle.ranker_id:
+            found["model_version"] = pa.repeat(self.bundle.ranker_id, len(rows))
         for name, values in self.measure(applicants).items():
             named = name in _NAMES
             found[name] = _named(_NAMES[name], values) if named else pa.array(values, from_pandas=True)

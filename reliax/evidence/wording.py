@@ -69,6 +69,12 @@ def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | No
     words["Drift"] = (
         f"{record['drift']}, with its batch counted." if record["drift"] else "It was not tested."
     )
+    if record["counted"] is not None:
+        words["Ranker"] = f"{record['model_version']}. " + (
+            "It is this account's turn to count in the drift and outcome tests."
+            if record["counted"]
+            else "This record feeds neither the drift nor the outcome test: an account counts once a horizon."
+        )
     rule = rule_in_words(assessor) if assessor else _rule(policy)
     words["Policy"] = f"{record['policy_id']}: {policy.mode} mode. {rule}"
     return words

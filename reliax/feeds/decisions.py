@@ -19,6 +19,7 @@ from reliax.errors import FeedError
 from reliax.feeds.answers import APPROVED, BOOKED, WENT_BAD
 from reliax.feeds.chunks import Chunk, Request, plain_array, typed_chunk
 from reliax.feeds.reading import PROVENANCE_FIELDS, Reading, Scan, required, scan_of
+from reliax.feeds.record_ids import accounts_of, record_ids
 from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.sources import Source, file_source
 from reliax.feeds.times import INSTANT, business_days
@@ -90,6 +91,8 @@ def parse_frame(monitor: Monitor, frame: "pd.DataFrame | pa.Table") -> pa.Table:
 def raw_values(monitor: Monitor, rows: pa.Table) -> list[str]:
     """Each row as JSON under the lender's column names: as it was written if it did not parse."""
     values = {column.title: rows[column.name].to_pylist() for column in feed_columns(monitor)}
+    if monitor.decisions.ranker:
+        values[monitor.decisions.id] = accounts_of(rows["decision_id"]).to_pylist()
     written = rows["raw"].to_pylist() if "raw" in rows.column_names else [None] * len(rows)
     return [
         raw
@@ -127,16 +130,18 @@ def feed_columns(monitor: Monitor) -> list[FeedColumn]:
     columns = [
         FeedColumn("decision_id", feed.id, "decisions.id", text),
         FeedColumn("decided_at", feed.time, "decisions.time", INSTANT),
-        FeedColumn("score", feed.score, "decisions.score", pa.float64()),
     ]
+    if feed.score:
+        columns.append(FeedColumn("score", feed.score, "decisions.score", pa.float64()))
     for name in ("decision", "booked", "model_version", "segment", "reason_codes"):
         if title := getattr(feed, name):
             columns.append(
                 FeedColumn(name, title, f"decisions.{name}", pa.bool_() if name == "booked" else text)
             )
     fields = monitor.features
-    columns += [FeedColumn(feature(name), name, "features.numeric", pa.float64()) for name in fields.numeric]
-    columns += [FeedColumn(feature(name), name, "features.categorical", text) for name in fields.categorical]
+    for kind, held in (("numeric", pa.float64()), ("categorical", text)):
+        setting = "decisions.ranker" if feed.ranker else f"features.{kind}"
+        columns += [FeedColumn(feature(name), name, setting, held) for name in getattr(fields, kind)]
     return columns + [FeedColumn(audited(name), name, "audit", text) for name in dict.fromkeys(monitor.audit)]
 
 
@@ -159,8 +164,11 @@ def _parse(monitor: Monitor, origin: str, scan: Scan, calibration: bool = False)
     for chunk in reading:
         parsed = [(column.title, _cells(monitor, reading, chunk, column, calibration)) for column in columns]
         arrays = [cells.values for _, cells in parsed]
-        scale.add(arrays[2])
         arrays.insert(2, business_days(arrays[1], monitor.timezone))
+        if monitor.decisions.ranker:
+            arrays[0] = record_ids(arrays[0], arrays[2])
+        else:
+            scale.add(arrays[3])
         yield pa.Table.from_arrays(arrays + reading.provenance(chunk, parsed), schema=schema)
 
 

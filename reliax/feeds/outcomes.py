@@ -11,6 +11,7 @@ from reliax.errors import ConfigError
 from reliax.feeds.answers import CLOSED, WENT_BAD
 from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.reading import PROVENANCE_FIELDS, Reading, required, scan_of
+from reliax.feeds.record_ids import record_ids
 from reliax.feeds.sources import Source
 from reliax.feeds.times import business_days
 from reliax.feeds.values import Parsed, parse_ids
@@ -33,18 +34,22 @@ def read_outcomes(monitor: Monitor, source: Source) -> Iterator[pa.Table]:
     if feed is None:
         raise ConfigError(f"{monitor.file} has no `outcomes`")
     shape = ("as_of", "days_past_due") if feed.days_past_due else ("horizon", "label")
-    titles = {setting: title for setting in ("id", *shape, "closed") if (title := getattr(feed, setting))}
+    settings = ("id", *shape, "closed", "scored_on")
+    titles = {setting: title for setting in settings if (title := getattr(feed, setting))}
     request = Request(
         {title: f"outcomes.{setting}" for setting, title in titles.items()},
         numeric=[title for setting, title in titles.items() if setting in ("horizon", "days_past_due")],
     )
-    schema = pa.schema([_FIELDS[setting] for setting in titles] + PROVENANCE_FIELDS)
+    schema = pa.schema([_FIELDS[setting] for setting in titles if setting in _FIELDS] + PROVENANCE_FIELDS)
     reading = Reading(source.name, scan_of(source, feed), request, feed, "outcomes")
     for chunk in reading:
         parsed = [
             (title, _cells(monitor, feed, reading, chunk, setting)) for setting, title in titles.items()
         ]
         arrays = [cells.values for _, cells in parsed]
+        if feed.scored_on:
+            days = arrays.pop()
+            arrays[0] = record_ids(arrays[0], days)
         yield pa.Table.from_arrays(arrays + reading.provenance(chunk, parsed), schema=schema)
 
 
@@ -58,7 +63,7 @@ def _cells(monitor: Monitor, feed: Outcomes, reading: Reading, chunk: Chunk, set
         case "label":
             parsed = reading.answers(chunk, title, WENT_BAD, feed.bad_value, feed.good_value)
             return replace(parsed, values=parsed.values.cast(pa.int8()))
-        case "as_of":
+        case "as_of" | "scored_on":
             parsed = reading.times(chunk, title, monitor.timezone)
             return replace(parsed, values=business_days(parsed.values, monitor.timezone))
         case "days_past_due":

@@ -30,9 +30,11 @@ FINITE = (-sys.float_info.max, sys.float_info.max)
 
 def decision_rules(monitor: Monitor) -> list[Rule]:
     feed = monitor.decisions
+    keys = [Rule("decision_id", f"{feed.id!r} is blank"), Rule("decided_at", f"{feed.time!r} is blank")]
+    if feed.ranker:
+        return keys
     return [
-        Rule("decision_id", f"{feed.id!r} is blank"),
-        Rule("decided_at", f"{feed.time!r} is blank"),
+        *keys,
         Rule("score", f"{feed.score!r} is blank"),
         Rule("score", f"{feed.score!r} is outside 0 to 1; `decisions.score` must name a probability", (0, 1)),
     ]

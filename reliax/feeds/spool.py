@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from reliax.config import Monitor
 from reliax.feeds.decisions import decisions_schema, read_decisions
+from reliax.feeds.record_ids import accounts_of
 from reliax.feeds.sources import Source
 from reliax.scratch import Scratch, Slot
 
@@ -31,9 +32,16 @@ class Spool:
     """Keeps each file that it has read, so that scoring a range of days reads a file once."""
 
     def __init__(self, monitor: Monitor, scratch: Scratch) -> None:
-        self._monitor, self._scratch, self._schema = monitor, scratch, decisions_schema(monitor)
-        self._chunk_rows = chunk_rows(self._schema)
+        self._scratch, self._schema = scratch, pa.schema([])
         self._pages: dict[Source, dict[date | None, list[_Page]]] = {}
+        self.read_as(monitor)
+
+    def read_as(self, monitor: Monitor) -> None:
+        """Another ranker may need other columns, and the files are then read again."""
+        schema = decisions_schema(monitor)
+        if schema != self._schema:
+            self._pages.clear()
+        self._monitor, self._schema, self._chunk_rows = monitor, schema, chunk_rows(schema)
 
     def add(self, source: Source) -> None:
         """A source that raises is not kept."""
@@ -53,7 +61,8 @@ class Spool:
     def in_order(self, wanted: Collection[tuple[Source, date | None]]) -> Iterator[pa.Table]:
         """Those days' rows of those sources, in chunks that never part two rows with the same id."""
         pages = (page for source, day in wanted for page in self._pages[source][day])
-        return whole_ids(self._merged(sorted(pages, key=lambda page: page.first_id)))
+        pieces = self._merged(sorted(pages, key=lambda page: page.first_id))
+        return whole_ids(pieces, by_account=bool(self._monitor.decisions.ranker))
 
     def _merged(self, pages: list[_Page]) -> Iterator[pa.Table]:
         """Pieces of one size, so that where they end depends on the ids and not on the files."""
@@ -80,12 +89,16 @@ def chunk_rows(schema: pa.Schema) -> int:
     return max(1_000, _CELLS_PER_CHUNK // len(schema))
 
 
-def whole_ids(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Recut sorted pieces so that each id's rows lie in one of them."""
+def whole_ids(pieces: Iterable[pa.Table], by_account: bool = False) -> Iterator[pa.Table]:
+    """Recut sorted pieces so that each id's rows, or each account's, lie in one of them."""
     held: pa.Table | None = None
     for piece in pieces:
         if held is not None:
-            carried = _count(pc.equal(piece["decision_id"], held["decision_id"][-1]))
+            ids, last = piece["decision_id"], held["decision_id"][-1:]
+            if by_account:
+                ids, last = accounts_of(ids), accounts_of(last)
+            same = pc.equal(ids, last[0]).fill_null(False)
+            carried = len(piece) if pc.all(same).as_py() else pc.index(same, False).as_py()
             held, piece = pa.concat_tables([held, piece[:carried]]), piece[carried:]
             if not len(piece):
                 continue

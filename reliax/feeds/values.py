@@ -99,7 +99,7 @@ def parse_categories(cells: pa.Array, missing: Sequence[str] = ()) -> Parsed:
 
 def parse_free_text(cells: pa.Array) -> Parsed:
     """Text that is only carried through. PostgreSQL cannot store a NUL, so that alone is dropped."""
-    text = filled_text(cells)
+    text = pc.if_else(filled_text(cells).is_valid(), as_text(cells), _NO_TEXT)
     return Parsed(pc.replace_substring(text, "\0", "") if b"\0" in text_bytes(text) else text)
 
 

@@ -4,6 +4,7 @@ import sqlalchemy as sa
 
 from reliax.bundle.claims import fit_bundle_claims
 from reliax.bundle.content import Bundle
+from reliax.bundle.fitting import with_ranker_of
 from reliax.config import Monitor
 from reliax.errors import ConfigError
 from reliax.evidence.assessing import Assessor
@@ -14,7 +15,7 @@ from reliax.warehouse.registry import policy_id, store_policy
 def load_assessor(connection: sa.Connection, monitor: Monitor, bundle_id: str) -> Assessor:
     """Claims that were stored for this bundle and policy stand; otherwise they are fitted."""
     bundle = load_bundle(connection, monitor.name, bundle_id)
-    _check_fields(monitor, bundle)
+    _check_fields(with_ranker_of(monitor, bundle), bundle)
     claims = load_claims(connection, monitor.name, bundle_id, policy_id(monitor.policy))
     return Assessor(bundle, monitor.policy, claims) if claims else fit_assessor(monitor, bundle)
 

@@ -11,8 +11,8 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import FeedError, ReliaxError
 from reliax.evidence.assessing import Assessor
-from reliax.feeds.decisions import read_calibration
 from reliax.jobs.assessors import fit_assessor, store_assessor
+from reliax.jobs.ranked import calibration_rows, with_named_ranker, without_repeats
 from reliax.progress import progress
 from reliax.warehouse import audit
 from reliax.warehouse.bundles import store_bundle
@@ -22,6 +22,7 @@ from reliax.warehouse.standing import load_standing
 
 def calibrate(monitor: Monitor, data: Path) -> list[Assessor]:
     """One bundle for each model version in the file."""
+    monitor = with_named_ranker(monitor)
     with progress("Fitting"):
         assessors = [fit_assessor(monitor, bundle) for bundle in _fit(monitor, data)]
     with writing(monitor.name) as connection:
@@ -55,8 +56,11 @@ def by_model_version(rows: pa.Table) -> Iterator[tuple[str | None, pa.Table]]:
 
 
 def _fit(monitor: Monitor, data: Path) -> Iterator[Bundle]:
-    for version, rows in by_model_version(read_calibration(monitor, data)):
+    for version, rows in by_model_version(without_repeats(monitor, calibration_rows(monitor, data))):
         try:
             yield fit_bundle(monitor, rows, version)
         except FeedError as error:
-            raise FeedError(f"{data}{f', model version {version}' if version else ''}: {error}") from None
+            which = f", model version {version}" if version else ""
+            if monitor.decisions.ranker:
+                which = ", without repeats of an account and the rows that the ranker was fitted on"
+            raise FeedError(f"{data}{which}: {error}") from None

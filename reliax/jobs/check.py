@@ -14,7 +14,8 @@ from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.sources import Source, StillWriting, list_sources
 from reliax.jobs.deliver import check_slack
-from reliax.warehouse.probe import probe_warehouse
+from reliax.jobs.ranked import with_named_ranker
+from reliax.warehouse.probe import is_ready, probe_warehouse
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def check_monitor(monitor: Monitor) -> dict[str, Finding]:
     """A finding for each part. One that fails does not stop the others."""
     parts: dict[str, Callable[[], Finding]] = {
         "monitor": lambda: _settings(monitor),
-        "decisions": lambda: _feed(monitor, monitor.decisions, _checked_decisions),
+        "decisions": lambda: _decisions(monitor),
         "outcomes": lambda: _outcomes(monitor),
         "warehouse": lambda: Finding("ok", probe_warehouse()),
         "slack": lambda: Finding("ok", check_slack(monitor)),
@@ -45,8 +46,15 @@ def _tried(attempt: Callable[[], Finding]) -> Finding:
 
 
 def _settings(monitor: Monitor) -> Finding:
-    fields, mode = len(monitor.features.names), monitor.policy.mode
-    return Finding("ok", f"{monitor.name}: {fields:,} fields, {mode} mode, days in {monitor.timezone}")
+    ranker, mode = monitor.decisions.ranker, monitor.policy.mode
+    model = f"the ranker {ranker}" if ranker else f"{len(monitor.features.names):,} fields"
+    return Finding("ok", f"{monitor.name}: {model}, {mode} mode, days in {monitor.timezone}")
+
+
+def _decisions(monitor: Monitor) -> Finding:
+    if monitor.decisions.ranker and not is_ready():
+        return Finding("failed", "no ranker can be read from the warehouse yet; see `reliax ranker train`")
+    return _feed(with_named_ranker(monitor), monitor.decisions, _checked_decisions)
 
 
 def _outcomes(monitor: Monitor) -> Finding:

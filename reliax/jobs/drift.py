@@ -1,10 +1,11 @@
 """The weekly check: PSI of every field and the score, the week's other figures, and the digest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date, timedelta
 from statistics import median
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -13,6 +14,7 @@ from reliax.alerts import digest
 from reliax.alerts.content import recovery
 from reliax.alerts.movement import how_it_moved
 from reliax.alerts.week import FieldCheck, Week, WeekFigures
+from reliax.bundle.bins import FieldBins, range_labels
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
@@ -20,7 +22,7 @@ from reliax.jobs.conditions import require_bundle
 from reliax.methods import psi
 from reliax.methods.conformal import SET_NAMES
 from reliax.methods.estimates import estimate_outcomes
-from reliax.warehouse import audit, outbox, weekly
+from reliax.warehouse import audit, outbox, weekly, work_queue
 from reliax.warehouse.bundles import load_bundle
 from reliax.warehouse.database import writing
 from reliax.warehouse.registry import describe_bundle
@@ -30,6 +32,7 @@ _USUAL_WEEKS = 4
 _NOTABLE_MISSING_CHANGE = 0.01
 _LEVELS = ("OK", "WATCH", "ALARM")
 _PSI_TOPIC = "psi"
+_DEVELOPMENT = "raw score against development"
 
 
 @dataclass(frozen=True)
@@ -64,7 +67,7 @@ def check_week(monitor: Monitor, day: date) -> WeekResult:
 
 def _read_week(connection: sa.Connection, monitor: Monitor, standing: Standing, day: date) -> Week:
     first, voided = _first_day(day, weeks=1), list(standing.voided)
-    fields = _check_fields(connection, monitor, day, voided)
+    fields = sorted(_check_fields(connection, monitor, day, voided), key=lambda check: -(check.psi or 0))
     quarantine = weekly.quarantine_reasons(connection, monitor.name, first, day, voided)
 
     since = _first_day(day, weeks=1 + _USUAL_WEEKS)
@@ -108,8 +111,11 @@ def _check_fields(
 ) -> list[FieldCheck]:
     """Each bundle that scored this week is compared with its own reference, on its own decisions."""
     by_bundle: dict[str, dict[int, list[list[list[int]]]]] = defaultdict(lambda: defaultdict(list))
-    since = _first_day(day, psi.MAX_POOLED_WEEKS)
-    for row in weekly.daily_bin_counts(connection, monitor.name, since, day, voided):
+    since = _first_day(day, 1 if monitor.decisions.ranker else psi.MAX_POOLED_WEEKS)
+    rows = weekly.daily_bin_counts(connection, monitor.name, since, day, voided)
+    if monitor.decisions.ranker:
+        return _check_accounts(connection, monitor, rows)
+    for row in rows:
         by_bundle[row.bundle_id][(day - row.decision_date).days // 7].append(row.counts)
     bundles = [
         load_bundle(connection, monitor.name, name) for name in sorted(by_bundle) if 0 in by_bundle[name]
@@ -121,15 +127,50 @@ def _check_fields(
         pooled = psi.weeks_to_pool([sum(sum(counts[0]) for counts in days) for days in weeks])
         days = [counts for days in weeks[:pooled] for counts in days]
         totals = [np.sum(field, axis=0) for field in zip(*days, strict=True)]
-        checks += _compare(bundle, totals, _first_day(day, pooled), comparisons, several=len(bundles) > 1)
-    return sorted(checks, key=lambda check: check.psi or 0, reverse=True)
+        checks += _compare(
+            bundle, bundle.bins, totals, _first_day(day, pooled), comparisons, len(bundles) > 1
+        )
+    return checks
+
+
+def _check_accounts(
+    connection: sa.Connection, monitor: Monitor, week: Sequence[sa.Row[*tuple[Any, ...]]]
+) -> list[FieldCheck]:
+    """A ranker's accounts recur, and the noise limit needs each once. So one day stands for the week."""
+    from reliax.ranker.store import load_ranker
+
+    sizes: Counter[tuple[date, str]] = Counter()
+    for row in week:
+        sizes[row.decision_date, row.bundle_id] += sum(row.counts[0])
+    if not sizes:
+        return []
+    # The latest that is not a weekend's trickle.
+    day, bundle_id = max(key for key, size in sizes.items() if 2 * size > max(sizes.values()))
+    rows = [row for row in week if (row.decision_date, row.bundle_id) == (day, bundle_id)]
+    totals = [np.sum(field, axis=0) for field in zip(*(row.counts for row in rows), strict=True)]
+    bundle = load_bundle(connection, monitor.name, bundle_id)
+    comparisons = psi.WEEKS_A_YEAR * (len(bundle.bins) + 1)
+
+    trained = load_ranker(bundle.ranker_id).ranker.score_bins
+    development = FieldBins(_DEVELOPMENT, range_labels(trained.edges), trained.counts, trained.edges)
+    raw_scores = work_queue.score_counts(connection, monitor.name, day, [row.batch for row in rows])
+    return [
+        *_compare(bundle, bundle.bins, totals, day, comparisons),
+        *_compare(bundle, [development], [raw_scores], day, comparisons),
+    ]
 
 
 def _compare(
-    bundle: Bundle, totals: list[np.ndarray], first_date: date, comparisons: int, several: bool
+    bundle: Bundle,
+    binned: Sequence[FieldBins],
+    totals: list[np.ndarray],
+    first_date: date,
+    comparisons: int,
+    several: bool = False,
 ) -> Iterator[FieldCheck]:
+    """The first of `binned` is a score's."""
     whose = f" [{' '.join(filter(None, (bundle.model_version, bundle.id)))}]" * several
-    for place, (bins, counts) in enumerate(zip(bundle.bins, totals, strict=True)):
+    for place, (bins, counts) in enumerate(zip(binned, totals, strict=True)):
         reference = np.array(bins.reference)
         stability = psi.judge_stability(reference, counts, comparisons)
         # Missing against present, as a field of two bins.
@@ -141,7 +182,7 @@ def _compare(
         empty = was_missing == 1
         yield FieldCheck(
             bundle_id=bundle.id,
-            model_version=bundle.model_version,
+            model_version=bundle.ranker_id or bundle.model_version,
             is_score=place == 0,
             field=bins.name,
             first_date=first_date,

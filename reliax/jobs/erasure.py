@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from reliax.config import Monitor
 from reliax.errors import ReliaxError, WarehouseError
 from reliax.evidence.removals import Removals
-from reliax.warehouse import audit, erasure, staging
+from reliax.warehouse import audit, erasure, staging, work_queue
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.database import reading, writing
 
@@ -25,8 +25,19 @@ class Removed:
 
 
 def erase(monitor: Monitor, decision_ids: Sequence[str], by: str, reason: str) -> Removed:
-    """Every revision and quarantined row of these decisions. One unknown id stops them all."""
+    """Every revision and quarantined row of these decisions. One unknown id stops them all.
+
+    With a ranker, an account's id stands for all of its days.
+    """
     with writing(monitor.name) as connection:
+        if monitor.decisions.ranker:
+            # Snapshots are known by the account alone.
+            erasure.blank_rejected_outcomes(connection, monitor.name, decision_ids)
+            decision_ids = [
+                each
+                for name in decision_ids
+                for each in work_queue.ids_of_account(connection, monitor.name, name) or [name]
+            ]
         removed = _erase(connection, monitor.name, decision_ids, by, reason)
         # A batch that is not sealed yet may hold them too. Its run measures it again.
         staging.clear(connection, monitor.name)

@@ -14,8 +14,8 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor, Policy
 from reliax.errors import ConfigError, FeedError, ReliaxError
 from reliax.evidence.simulation import FOLDS, Simulation, Trial, simulate_policies
-from reliax.feeds.decisions import read_calibration
 from reliax.jobs.calibrate import by_model_version
+from reliax.jobs.ranked import calibration_rows, with_named_ranker, without_repeats
 from reliax.progress import progress
 from reliax.warehouse.bundles import load_bundle
 from reliax.warehouse.database import reading
@@ -59,9 +59,12 @@ def simulate(monitor: Monitor, data: Path | None, choices: Choices) -> list[Stud
     with progress("Simulating"):
         if data is None:
             return [_on_bundle(monitor, choices, bundle) for bundle in bundles.values()]
+        named = with_named_ranker(monitor)
+        # A bundle's rules say nothing of another ranker's scores.
+        bundles = {v: bundle for v, bundle in bundles.items() if bundle.ranker_id == named.decisions.ranker}
         return [
-            _on_file(monitor, choices, bundles.get(version), rows, version, data)
-            for version, rows in by_model_version(read_calibration(monitor, data))
+            _on_file(named, choices, bundles.get(version), rows, version, data)
+            for version, rows in by_model_version(without_repeats(named, calibration_rows(named, data)))
         ]
 
 

@@ -22,8 +22,8 @@ class FittedRows:
 
     @classmethod
     def of(cls, config: RankerConfig, accounts: pa.Table, ids: pa.ChunkedArray) -> Self:
-        id_digests = _id_digests(ids if config.id else ids[:0])
-        return cls(config, np.unique(_input_digests(config, accounts)), np.unique(id_digests))
+        digests = id_digests(ids if config.id else ids[:0])
+        return cls(config, np.unique(_input_digests(config, accounts)), np.unique(digests))
 
     def has_inputs(self, accounts: pa.Table) -> np.ndarray:
         """Marks the rows whose input values all equal those of a fitted row, under whatever id."""
@@ -31,7 +31,7 @@ class FittedRows:
 
     def has_ids(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
         """Marks the accounts that had a fitted row, on whatever date."""
-        return np.isin(_id_digests(ids), self.ids)
+        return np.isin(id_digests(ids), self.ids)
 
 
 def _input_digests(config: RankerConfig, accounts: pa.Table) -> np.ndarray:
@@ -42,7 +42,7 @@ def _input_digests(config: RankerConfig, accounts: pa.Table) -> np.ndarray:
     return _digests(columns | {name: _texts(accounts[name]) for name in config.categorical_inputs})
 
 
-def _id_digests(ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+def id_digests(ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return _digests({"id": _texts(ids)})
 
 

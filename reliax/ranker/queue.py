@@ -12,7 +12,7 @@ from reliax.ranker.features import Design, feature_values, is_missing
 from reliax.ranker.scoring import Ranker, Scores
 
 MAX_REASONS = 4
-_ROWS_THAT_PROVE_A_LOSS = 20
+ROWS_THAT_PROVE_A_LOSS = 20
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Queue:
 def refuse_lost_features(ranker: Ranker, accounts: pa.Table) -> None:
     """A column that an export left empty would reorder the whole queue, and nothing would show it."""
     empty = [name for name in ranker.config.inputs if accounts[name].null_count == len(accounts)]
-    if not empty or len(accounts) < _ROWS_THAT_PROVE_A_LOSS:
+    if not empty or len(accounts) < ROWS_THAT_PROVE_A_LOSS:
         return
     values = feature_values(ranker.config, accounts)
     for each in ranker.design.encodings:

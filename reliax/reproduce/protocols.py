@@ -67,7 +67,7 @@ def _drift(results: Results, run: Run, test: pd.DataFrame, seed: int) -> None:
         stream = experiments.stream(run.on(rows.sample(experiments.STREAM, replace=True, random_state=seed)))
         results.streams[name].append(stream)
         results.add(published.DRIFT, {"share of streams that alarm": stream.alarm_after is not None}, name)
-    moved = {"PAY_0": "PAY_0", "the score": run.monitor.decisions.score, "PAY_2": "PAY_2"}
+    moved = {"PAY_0": "PAY_0", "the score": str(run.monitor.decisions.score), "PAY_2": "PAY_2"}
     figures = {f"PSI of {name}": stream.psi[column] for name, column in moved.items()}
     results.add(
         published.DRIFT, figures | {"decisions to ALARM": stream.alarm_after or np.nan}, "Late payers"

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from reliax.warehouse import records
-from reliax.warehouse.bulk import fetch_table, one_of
-from reliax.warehouse.schema.evidence import batches, verdicts
+from reliax.warehouse import records, work_queue
+from reliax.warehouse.bulk import fetch_table
+from reliax.warehouse.schema.evidence import FRESH_EVIDENCE, batches, verdicts
 from reliax.warehouse.schema.evidence import records as stored_records
 from reliax.warehouse.schema.outcomes import cohort_days, cohort_tallies, outcome_cohorts
 
@@ -46,14 +46,16 @@ def note_batches(
     )
 
 
-def note_outcomes(connection: sa.Connection, monitor: str, ids: pa.Array) -> None:
-    """The days of these decisions need counting again."""
+def note_outcomes(connection: sa.Connection, monitor: str, ids: pa.Array, of_accounts: bool) -> None:
+    """The days of these decisions, or of a ranker's accounts, need counting again."""
     counted = cohort_days.c.monitor == monitor, cohort_days.c.counted_to > 0
     if not len(ids) or not connection.scalar(sa.select(sa.exists().where(*counted))):
         return
-    query = sa.select(verdicts.c.decision_date).select_from(records.JOINED).distinct()
-    wanted = one_of(connection, stored_records.c.decision_id, ids.to_pylist())
-    days = connection.scalars(query.where(records.of_monitor(monitor), wanted)).all()
+    if of_accounts:
+        days = work_queue.days_with_turns(connection, monitor, ids.to_pylist())
+    else:
+        query = records.with_ids(connection, monitor, ids.to_pylist(), ["decision_date"])
+        days = connection.scalars(query.distinct()).all()
     changed = cohort_days.update().where(*counted, cohort_days.c.decision_date.in_(days))
     connection.execute(changed.values(counted_to=0))
 
@@ -78,8 +80,8 @@ def days_to_count(
 def decisions_of(
     connection: sa.Connection, monitor: str, day: date, numbers: Collection[int]
 ) -> Iterator[pa.Table]:
-    """The day's records in those batches, less the retrospective ones, a piece at a time."""
-    of_day = verdicts.c.decision_date == day, ~verdicts.c.retrospective
+    """The day's records in those batches, less repeats and retrospective ones, a piece at a time."""
+    of_day = verdicts.c.decision_date == day, FRESH_EVIDENCE
     listed = batches.select().filter_by(monitor=monitor).where(batches.c.batch.in_(numbers))
     for batch in connection.execute(listed).all():
         of_batch = verdicts.c.batch_id == batch.batch_id, *of_day

@@ -1,4 +1,4 @@
-"""The only updates that the record allows: blanking stored inputs and quarantined rows' raw values."""
+"""The only updates that the record allows: blanking stored inputs, queued reasons and raw values."""
 
 from collections.abc import Collection, Sequence
 from datetime import date
@@ -12,10 +12,11 @@ import sqlalchemy as sa
 from reliax.errors import WarehouseError
 from reliax.warehouse.bulk import one_of
 from reliax.warehouse.inputs import pack_inputs, unpack_inputs
-from reliax.warehouse.records import JOINED, of_monitor
+from reliax.warehouse.records import with_ids
 from reliax.warehouse.schema.evidence import batches, inputs, quarantine, records, verdicts
 from reliax.warehouse.schema.governance import audit_log
 from reliax.warehouse.schema.outcomes import rejected_outcomes
+from reliax.warehouse.work_queue import blank_reasons
 
 _READER_WAIT_MILLISECONDS = 10_000
 
@@ -24,8 +25,7 @@ def records_of(
     connection: sa.Connection, monitor: str, ids: Sequence[str]
 ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
     """The decision_id, batch and position of every revision."""
-    query = sa.select(records.c.decision_id, batches.c.batch, records.c.position).select_from(JOINED)
-    query = query.where(of_monitor(monitor), one_of(connection, records.c.decision_id, ids))
+    query = with_ids(connection, monitor, ids, ("decision_id", "batch", "position"))
     return connection.execute(query.order_by(batches.c.batch)).all()
 
 
@@ -67,6 +67,7 @@ def positions_through(connection: sa.Connection, monitor: str, batch: int, last_
 
 def blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions: np.ndarray) -> int:
     """Returns how many of these records still had inputs."""
+    blank_reasons(connection, monitor, batch, positions)
     batch_id, blanked = _batch_id(connection, monitor, batch), 0
     starts = sorted(connection.scalars(sa.select(inputs.c.first_position).filter_by(batch_id=batch_id)))
     runs = np.searchsorted(starts, positions, "right") - 1

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor, Outcomes
 from reliax.errors import ConfigError
+from reliax.feeds.record_ids import accounts_of
 from reliax.methods.labels import UNKNOWN, Reports, from_labels, from_snapshots
 from reliax.warehouse.bulk import fetch_table, one_of
 from reliax.warehouse.schema.outcomes import outcomes
@@ -43,6 +44,11 @@ def outcomes_feed(monitor: Monitor) -> Outcomes:
     return monitor.outcomes
 
 
+def reported_by_account(monitor: Monitor) -> bool:
+    """A snapshot of a ranker's account speaks for all of the account's records."""
+    return bool(monitor.decisions.ranker and outcomes_feed(monitor).days_past_due)
+
+
 def report_schema(feed: Outcomes) -> pa.Schema:
     """A report's decision, the point that it speaks of, and what it says."""
     if feed.days_past_due:
@@ -73,8 +79,14 @@ def load_histories(
 ) -> Histories:
     """The ids are distinct, and `days` holds their business days."""
     feed, decided, today = outcomes_feed(monitor), np.asarray(days, "datetime64[D]"), np.datetime64(as_of)
-    stored = stored_reports(connection, monitor, decision_ids)
-    loan = pc.index_in(stored["decision_id"], decision_ids).to_numpy()
+    if reported_by_account(monitor):
+        loans = pa.table({"decision_id": accounts_of(decision_ids), "loan": np.arange(len(decided))})
+        stored = stored_reports(connection, monitor, loans["decision_id"].unique())
+        stored = stored.join(loans, "decision_id", join_type="inner", use_threads=False)
+        loan = stored["loan"].to_numpy()
+    else:
+        stored = stored_reports(connection, monitor, decision_ids)
+        loan = pc.index_in(stored["decision_id"], decision_ids).to_numpy()
     point = stored.column(1).to_numpy()
     order = np.lexsort((stored["load_id"].to_numpy(), point, loan))
     is_latest = np.ones(len(order), bool)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from reliax.feeds.times import INSTANT
 from reliax.warehouse.bulk import fetch_table
 from reliax.warehouse.inputs import inputs_by_run
-from reliax.warehouse.schema.evidence import batches, records, verdicts
+from reliax.warehouse.schema.evidence import FRESH_EVIDENCE, batches, records, verdicts
 from reliax.warehouse.schema.outcomes import outcome_checks, outcome_claims
 
 # Knuth's multiplicative hash spreads a sample evenly over a batch, whatever its order means.
@@ -33,7 +33,7 @@ _SCHEMA = pa.schema([(name, kind) for name, (_, kind) in _COLUMNS.items()])
 
 @dataclass(frozen=True)
 class Scope:
-    """Current records of one model, which are not retrospective."""
+    """Current records of one model, which are neither retrospective nor repeats."""
 
     monitor: str
     voided: Collection[int]
@@ -120,4 +120,4 @@ def warning_began(connection: sa.Connection, monitor: str, bundle_id: str) -> da
 
 
 def _within(scope: Scope) -> sa.ColumnElement[bool]:
-    return verdicts.c.bundle_id.in_(list(scope.bundles)) & verdicts.c.retrospective.is_(False)
+    return verdicts.c.bundle_id.in_(list(scope.bundles)) & FRESH_EVIDENCE

@@ -10,6 +10,15 @@ from reliax.warehouse import migrations
 from reliax.warehouse.database import URL_VARIABLE, plain_errors, warehouse_name, warehouse_url
 
 
+def is_ready() -> bool:
+    """Whether it can be read without first being created or upgraded."""
+    url = warehouse_url()
+    if url.get_backend_name() == "sqlite" and not Path(str(url.database)).exists():
+        return False
+    with plain_errors(), sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+        return migrations.revision(connection) == migrations.HEAD
+
+
 def probe_warehouse() -> str:
     """Says what the first run will find. Raises a `ReliaxError` if it could not work."""
     url, name = warehouse_url(), warehouse_name()

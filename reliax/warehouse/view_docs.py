@@ -16,6 +16,7 @@ _VIEWS = {
     "current_reviews": "The reviews that stand: not corrected since, and not of a voided batch.",
     "released": "In gate mode, what may be acted on: ALLOW rows, and those that a person has decided.",
     "review_queue": "In gate mode, what waits for a person. A BLOCK row shows nothing of the model's answer.",
+    "work_queue": "With a ranker, each day's riskiest accounts over all of its batches that were not voided.",
 }
 _GATE_MODE = {
     "decision_id": "The decision's id, if it had one.",
@@ -35,6 +36,10 @@ _COMPUTED = {
         "released_at": "When it was scored, or reviewed.",
     },
     "review_queue": {"place": "Its place in the monitor's queue, from 1."},
+    "work_queue": {
+        "rank": "Its place in the day's queue, from 1.",
+        "queue_value": "The expected value of working down to this rank.",
+    },
 }
 
 

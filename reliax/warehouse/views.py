@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 
 from reliax.warehouse import gate_views
+from reliax.warehouse.queue_view import WORK_QUEUE
 from reliax.warehouse.schema.evidence import verdicts
 
 _DECIDED_AT = {
@@ -34,6 +35,7 @@ def definitions(dialect: str) -> dict[str, str]:
         "evidence_history": f"{evidence}, {voided} AS voided FROM batches b {joins}",
         "evidence": f"{evidence} FROM current_batches b {joins}",
         **gate_views.definitions(dialect),
+        "work_queue": WORK_QUEUE,
     }
 
 

@@ -9,7 +9,7 @@ from hashlib import sha256
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-BOOLEANS = {"booked", "retrospective", "cell_pooled", "waived"}
+BOOLEANS = {"booked", "retrospective", "counted", "cell_pooled", "waived"}
 
 
 def canonical(value):

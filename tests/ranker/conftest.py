@@ -72,3 +72,10 @@ def train(reliax, tmp_path, loans, settings):
         return reliax("train", "--data", "loans.csv", "--config", "loans.yaml", *options, fails=fails)
 
     return run
+
+
+@pytest.fixture
+def book(tmp_path):
+    from tests.ranker.book import Book
+
+    return Book(tmp_path)

@@ -25,7 +25,13 @@ from reliax.progress import progress
 from reliax.warehouse import cohorts, outbox, outcome_loads
 from reliax.warehouse.database import writing
 from reliax.warehouse.outcome_loads import RowCounts
-from reliax.warehouse.outcomes import IDS_PER_QUERY, outcomes_feed, report_schema, stored_reports
+from reliax.warehouse.outcomes import (
+    IDS_PER_QUERY,
+    outcomes_feed,
+    report_schema,
+    reported_by_account,
+    stored_reports,
+)
 
 _REASONS = {
     CONTRADICTED: "the same delivery gives this outcome two values",
@@ -167,7 +173,7 @@ def _take_piece(
 
     new = piece.filter(fates == NEW).drop_columns("source_row")
     outcome_loads.add_outcomes(connection, monitor.name, load_id, position, new)
-    cohorts.note_outcomes(connection, monitor.name, new["decision_id"].unique())
+    cohorts.note_outcomes(connection, monitor.name, new["decision_id"].unique(), reported_by_account(monitor))
     counts = RowCounts(len(new), already_stored=int(np.sum(fates == KNOWN)), withdrawn=len(withdrawn))
     for fate, reason in _REASONS.items():
         if len(rows := piece.filter(fates == fate)):

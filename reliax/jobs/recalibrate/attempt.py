@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.bundle.content import Bundle
-from reliax.bundle.fitting import fit_bundle
+from reliax.bundle.fitting import check_same_kind, fit_bundle, with_ranker_of
 from reliax.config import Monitor
 from reliax.errors import ConfigError, FeedError
 from reliax.evidence.assessing import Assessor
-from reliax.feeds.decisions import read_calibration
 from reliax.jobs.assessors import fit_assessor
+from reliax.jobs.ranked import calibration_rows, with_named_ranker
 from reliax.jobs.recalibrate import calibration_file, cohorts, trial
 from reliax.jobs.recalibrate.cohorts import Cohorts
 from reliax.jobs.recalibrate.comparison import compare
@@ -48,6 +48,7 @@ def from_warehouse(
     connection: sa.Connection, monitor: Monitor, standing: Standing, history: History, day: date
 ) -> Attempt:
     assert history.incumbent
+    monitor = with_ranker_of(monitor, history.incumbent)
     monitor = calibration_file.with_fields(monitor, history.incumbent.fields.names)
     scope = Scope(monitor.name, standing.voided, history.same_model, bool(monitor.decisions.booked))
     found = cohorts.from_warehouse(connection, monitor, scope, history, day)
@@ -59,7 +60,8 @@ def from_file(
     connection: sa.Connection, monitor: Monitor, standing: Standing, data: Path, day: date
 ) -> Attempt:
     monitor = calibration_file.with_fields(monitor, calibration_file.fields_in(monitor, data))
-    version, rows = calibration_file.choose_version(monitor, standing, data, read_calibration(monitor, data))
+    monitor = with_named_ranker(monitor)
+    version, rows = calibration_file.choose_version(monitor, standing, data, calibration_rows(monitor, data))
     history = load_history(connection, monitor, standing, version)
     same_model = calibration_file.is_same_model(connection, monitor, history, rows)
     found = cohorts.from_file(monitor, rows, history.change_began if same_model else None, day)
@@ -73,6 +75,7 @@ def from_file(
         attempt = replace(attempt, cautions=(caution,))
     # A new model version replaces nothing, so it is shown beside the newest bundle.
     beside = history.incumbent or load_bundle(connection, monitor.name, list(standing.active.values())[-1])
+    check_same_kind(monitor, beside)
     return _try(monitor, attempt, beside, found, day)
 
 

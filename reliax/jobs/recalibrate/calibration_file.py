@@ -38,7 +38,7 @@ def with_fields(monitor: Monitor, names: Collection[str]) -> Monitor:
 def fields_in(monitor: Monitor, data: Path) -> list[str]:
     feed = monitor.decisions
     request = Request(
-        {feed.id: "decisions.id", feed.time: "decisions.time", feed.score: "decisions.score"},
+        {title: f"decisions.{name}" for name in ("id", "time", "score") if (title := getattr(feed, name))},
         optional=monitor.features.names,
         encoding=feed.encoding,
         header=feed.header,
@@ -67,6 +67,8 @@ def is_same_model(connection: sa.Connection, monitor: Monitor, history: History,
     """With no version column, the only sign is that decisions on record have the same scores in the file."""
     if monitor.decisions.model_version or history.incumbent is None:
         return history.incumbent is not None
+    if monitor.decisions.ranker:
+        return monitor.decisions.ranker == history.incumbent.ranker_id
     step = max(len(rows) // _LOOKED_UP, 1)
     stored = latest_revisions(connection, monitor.name, rows["decision_id"][::step])
     known = [(stored["decision_id"], stored["score"].to_numpy())]

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from reliax.columns import audited, feature
 from reliax.config import Monitor
+from reliax.jobs.ranked import unseen_by_ranker, without_repeats
 from reliax.jobs.recalibrate.history import History
 from reliax.methods.holdout import complete_days, last_change
 from reliax.warehouse.outcomes import labels_for
@@ -80,6 +81,7 @@ def from_warehouse(
         connection, sample, pa.schema(needed), [audited(name) for name in dict.fromkeys(monitor.audit)]
     )
     left_out["erased"] = int(_booked(sample).sum() - _booked(rows).sum())
+    rows = without_repeats(monitor, unseen_by_ranker(monitor, rows))
     return Cohorts(
         rows.sort_by("decision_id"), monitor.outcomes is not None, since, changed, left_out, sampled
     )
@@ -96,6 +98,7 @@ def from_file(monitor: Monitor, rows: pa.Table, since: date | None, day: date) -
     rows = rows.filter(~(young | earlier))
     if labelled:
         rows = _complete(monitor, rows, left_out)
+    rows = without_repeats(monitor, rows)
     return Cohorts(rows.sort_by("decision_id"), labelled, since, since is not None, left_out)
 
 

@@ -45,6 +45,7 @@ def _described(monitor: Monitor, bundle: Bundle) -> dict[str, str]:
         time.astimezone(monitor.timezone).date() for time in (bundle.period_start, bundle.period_end)
     )
     lines = {"Bundle": bundle.id} | ({"Model version": bundle.model_version} if bundle.model_version else {})
+    lines |= {"Ranker": bundle.ranker_id} if bundle.ranker_id else {}
     lines |= {"Period": f"{start} to {end}", "Applicants": f"{len(bundle.scores):,}"}
     if (labelled := bundle.labelled) is None:
         return lines | {"Outcomes": "none, so no guarantee"}

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from datetime import date
+from typing import TYPE_CHECKING
 
+from reliax.bundle.fitting import with_ranker_of
 from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor
 from reliax.jobs.assessors import load_assessor
@@ -10,6 +12,9 @@ from reliax.jobs.conditions import require_bundle
 from reliax.warehouse import audit
 from reliax.warehouse.database import reading
 from reliax.warehouse.standing import load_standing
+
+if TYPE_CHECKING:
+    from reliax.jobs.score.ranking import Ranking
 
 
 class Stale(Exception):
@@ -21,6 +26,11 @@ class Basis:
     sequence: int  # the audit log's last entry
     assessors: dict[str | None, Assessor]  # by model version
     voided: frozenset[int]
+    ranking: "Ranking | None" = None
+
+    def serves(self, monitor: Monitor) -> Monitor:
+        """The monitor to read the feed with, since a ranker's inputs are not in its file."""
+        return with_ranker_of(monitor, self.ranking.bundle) if self.ranking else monitor
 
     def is_retrospective(self, monitor: Monitor, day: date) -> bool:
         ends = (assessor.bundle.period_end for assessor in self.assessors.values())
@@ -33,4 +43,9 @@ def load_basis(monitor: Monitor) -> Basis:
         require_bundle(monitor, standing)
         active = standing.serving(by_version=monitor.decisions.model_version is not None)
         assessors = {version: load_assessor(connection, monitor, name) for version, name in active.items()}
-    return Basis(head.sequence if head else 0, assessors, frozenset(standing.voided))
+    voided, ranking = frozenset(standing.voided), None
+    if monitor.decisions.ranker:
+        from reliax.jobs.score.ranking import load_ranking
+
+        ranking = load_ranking(monitor, assessors[None].bundle, voided)
+    return Basis(head.sequence if head else 0, assessors, voided, ranking)

@@ -28,8 +28,15 @@ def measure_plan(
     monitor: Monitor, basis: Basis, plan: Plan, spool: Spool, shard: int = 0, shards: int = 1
 ) -> Iterator[tuple[int, Tally, Part]]:
     """Every `shards`-th chunk from number `shard`, in order, with its number."""
+    monitor = basis.serves(monitor)
+    spool.read_as(monitor)
     _read(plan, spool)
     wanted = [(plan.survey.sources[delivery.source_file], delivery.day) for delivery in plan.taking]
+    if basis.ranking:
+        # A few late accounts may all lack a feature that the rest of their day had.
+        days = {d.day for d in plan.taking if d.day and d.row_count >= plan.taken_before[d.day]}
+        if lost := basis.ranking.lost_features(spool.in_order(wanted), days):
+            raise Broken({d: f"{d.source_file}: {lost[d.day]}" for d in plan.taking if d.day in lost})
     voided = _voided_days(monitor, basis, plan)
     not_resent = find_not_resent(monitor.name, spool.in_order(wanted), voided) if voided else set()
     running: deque[tuple[int, Future[tuple[Tally, Part]]]] = deque()

@@ -32,13 +32,18 @@ def measure_chunk(
     valid = rows if rows["problem"].null_count == len(rows) else rows.filter(sound)
     screened = screen(monitor.name, valid, basis.voided, not_resent)
 
-    tally = Tally(_count_rows(rows), validation.notices, {}, [])
+    notices = validation.notices + (basis.ranking.notices if basis.ranking else ())
+    tally = Tally(_count_rows(rows), notices, {}, [])
     measured = _measure(basis, screened.new, screened.revisions, tally) if len(screened.new) else None
     rejected = pa.concat_tables([rows.filter(pc.invert(sound)), screened.conflicts])
     return tally, Part(measured, _for_quarantine(monitor, rejected))
 
 
 def _measure(basis: Basis, rows: pa.Table, revisions: np.ndarray, tally: Tally) -> Measured:
+    ranked = None
+    if basis.ranking:
+        scored = basis.ranking.score(rows)
+        rows, ranked = scored.rows, scored.ranked
     assessment = assess_rows(basis.assessors, rows, tally)
     findings, places = distinct_findings(assessment)
     records = {
@@ -52,7 +57,9 @@ def _measure(basis: Basis, rows: pa.Table, revisions: np.ndarray, tally: Tally) 
         else pa.nulls(len(rows), pa.string()),
     }
     inputs = hashing.salted(rows)
-    return Measured(pa.table(records), findings, places, hashing.commitments(inputs), pack_inputs(inputs))
+    return Measured(
+        pa.table(records), findings, places, hashing.commitments(inputs), pack_inputs(inputs), ranked
+    )
 
 
 def assess_rows(assessors: Mapping[str | None, Assessor], rows: pa.Table, tally: Tally) -> pa.Table:
@@ -78,7 +85,10 @@ def _count_for_drift(bundle: Bundle, rows: pa.Table, inputs: Inputs, live: np.nd
         rows, inputs = rows.filter(live), inputs.take(live)
     scores = rows["score"].to_numpy()
     streams = 1 + places_in(bundle.drift_segments, rows, "segment")
-    tally.drift_counts[bundle.id] = bundle.drift.count(inputs, scores, streams)
+    if "counted" not in rows.column_names:
+        tally.drift_counts[bundle.id] = bundle.drift.count(inputs, scores, streams)
+    elif (fresh := rows["counted"].to_numpy()).any():
+        tally.drift_counts[bundle.id] = bundle.drift.count(inputs.take(fresh), scores[fresh], streams[fresh])
     for day, places in _groups(rows, "day"):
         of_day = inputs if len(places) == len(rows) else inputs.take(places)
         tally.bin_counts.append(

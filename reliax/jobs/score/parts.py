@@ -38,12 +38,22 @@ class Tally:
 
 
 @dataclass(frozen=True)
+class Ranked:
+    """What a ranker adds to a part."""
+
+    contenders: pa.Table  # each day's riskiest, with their inputs
+    turns: pa.Table
+    score_counts: dict[str, list[int]]  # by ISO day
+
+
+@dataclass(frozen=True)
 class Measured:
     records: pa.Table
     findings: pa.Table
     places: np.ndarray  # each record's index into `findings`
     commitments: bytes
     packed_inputs: bytes
+    ranked: Ranked | None = None
 
 
 @dataclass(frozen=True)

@@ -59,10 +59,13 @@ def seal(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date, s
     writer = BatchWriter(
         connection, monitor, batch, {count.day for count in counts if count.day}, basis.voided
     )
+    queue = basis.ranking.queue_writer(connection, batch) if basis.ranking else None
     with progress("Writing", len(stage.tallies)) as advance:
         for part in parts:
             if measured := part.measured:
                 verdicts = [router.verdict(finding) for finding in measured.findings.to_pylist()]
+                if queue:
+                    queue.add(measured, verdicts, writer.stored)
                 writer.add_records(
                     measured.records, verdicts, measured.places, measured.commitments, measured.packed_inputs
                 )
@@ -74,7 +77,10 @@ def seal(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date, s
     for assessor in basis.assessors.values():
         store_assessor(connection, monitor.name, assessor)
     notices = next((tally.notices for tally in stage.tallies if tally.notices), ())
-    columns = [name for name in decisions_schema(monitor).names if name not in PROVENANCE]
+    columns = [name for name in decisions_schema(basis.serves(monitor)).names if name not in PROVENANCE]
+    if queue:
+        queue.finish()
+        columns.append("counted")
     writer.seal(
         day,
         store_policy(connection, monitor.name, monitor.policy),
@@ -99,10 +105,16 @@ def _if_still_new(connection: sa.Connection, monitor: Monitor, basis: Basis, sta
     )
     if any(entry.action != "score" for entry in since):
         raise Stale
-    # Another run's batch matters only if it took some of the same ids.
+    # Another run's batch matters only if it took some of the same ids, or the same accounts' turns.
     for measured in (part.measured for part in stage.parts() if part.measured) if since else ():
         stored = records.latest_revisions(connection, monitor.name, measured.records["decision_id"])
         if (stored["batch"].to_numpy() >= int(since[0].subject)).any():
+            raise Stale
+        if (
+            basis.ranking
+            and measured.ranked
+            and basis.ranking.rota.clashes(connection, measured.ranked.turns)
+        ):
             raise Stale
     return stage.parts()
 
@@ -142,7 +154,9 @@ def _alert_on_bundles(
     connection: sa.Connection, monitor: Monitor, basis: Basis, router: Router, writer: BatchWriter, day: date
 ) -> None:
     uncalibrated = {
-        v: rows for v, rows in writer.decisions_by("model_version").items() if v not in basis.assessors
+        version: rows
+        for (version, bundle_id), rows in writer.decisions_by("model_version", "bundle_id").items()
+        if bundle_id is None
     }
     if uncalibrated:
         alert = feed_alerts.no_bundle(monitor, day, uncalibrated)

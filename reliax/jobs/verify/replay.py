@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -27,8 +28,12 @@ from reliax.warehouse.registry import load_policy
 from reliax.warehouse.schema.drift import bin_counts, drift_steps
 from reliax.warehouse.standing import DRIFT_ALARM, load_standing
 
+if TYPE_CHECKING:
+    from reliax.ranker.scoring import Ranker
+
 # Relative. Another processor may choose differently between neighbours that tie in single precision.
 DISTANCE_TOLERANCE = 1e-5
+_SCORE_TOLERANCE = 1e-9
 
 
 @dataclass
@@ -49,6 +54,7 @@ class Replay:
     def __init__(self, connection: sa.Connection, report: Report) -> None:
         self._connection, self._report, self._monitor = connection, report, report.monitor
         self._tests: dict[str, DriftReplay] = {}
+        self._rankers: dict[str, Ranker] = {}
         self._batch: _Batch | None = None
 
     def follow(self, entry: Entry) -> None:
@@ -123,6 +129,7 @@ class Replay:
         for name in piece.inputs.column_names[1:]:
             rows = rows.append_column(name, piece.inputs[name].filter(kept))
 
+        self._compare_scores(batch, records, rows)
         tally = Tally([], (), {}, [])
         assessment = assess_rows(batch.assessors, rows, tally)
         self._compare_measures(batch, records, assessment)
@@ -133,6 +140,19 @@ class Replay:
             batch.drift_counts[name] += counts
         for count in tally.bin_counts:
             batch.bin_counts[count.bundle_id, count.day] += np.concatenate(count.counts)
+
+    def _compare_scores(self, batch: _Batch, records: pa.Table, rows: pa.Table) -> None:
+        """Only a ranker's scores can be made again."""
+        if None in batch.assessors and (ranker_id := batch.assessors[None].bundle.ranker_id):
+            from reliax.ranker.monitoring import inputs_of
+            from reliax.ranker.store import load_ranker
+
+            if ranker_id not in self._rankers:
+                self._rankers[ranker_id] = load_ranker(ranker_id).ranker
+            ranker = self._rankers[ranker_id]
+            scores = ranker.score(inputs_of(ranker, rows)).probability
+            wrong = ~np.isclose(records["score"].to_numpy(), scores, _SCORE_TOLERANCE, 0)
+            name_records(self._report, batch.number, records, wrong, "its ranker gives another score")
 
     def _compare_measures(self, batch: _Batch, records: pa.Table, assessment: pa.Table) -> None:
         # From the stored distance, so that one within tolerance cannot move a p-value by a rank.

@@ -32,11 +32,12 @@ verdicts = table(
     column("decisions", sa.BigInteger, "How many records have it."),
     column("decision_date", sa.Date, "The business day of the decision."),
     column("bundle_id", sa.Text, "The bundle that scored it; null if its model version has none.", null=True),
-    column("model_version", sa.Text, "The model's version, as the feed gave it.", null=True),
+    column("model_version", sa.Text, "The model's version, from the feed; or the ranker's id.", null=True),
     column("segment", sa.Text, "The business segment.", null=True),
     column("lender_decision", sa.Text, "The lender's own decision: `approve` or `decline`.", null=True),
     column("booked", sa.Boolean, "Whether the loan was booked.", null=True),
     column("retrospective", sa.Boolean, "It was decided before the bundle's calibration period ended."),
+    column("counted", sa.Boolean, "With a ranker: it is the account's turn in the tests.", null=True),
     column(
         "prediction_set", sa.Text, "`repay`, `default`, `both` or `neither`; null with no labels.", null=True
     ),
@@ -57,6 +58,9 @@ verdicts = table(
     sqlite_with_rowid=False,
 )
 
+# The verdicts that outcome tests and candidates may use.
+FRESH_EVIDENCE = ~verdicts.c.retrospective & verdicts.c.counted.is_not(False)
+
 route_totals = table(
     "route_totals",
     "A batch's verdicts summed further, so that years of routes can be charted at once.",
@@ -75,7 +79,7 @@ records = table(
     column("batch_id", sa.BigInteger, "The batch.", key=True),
     column("position", sa.Integer, "Its place in the batch, from 0, in order of id.", key=True),
     column("verdict", sa.Integer, "Its row in `verdicts`."),
-    column("decision_id", Id, "The lender's id for the decision."),
+    column("decision_id", Id, "The lender's id for the decision; with a ranker, `ACCOUNT@DATE`."),
     column("revision", sa.Integer, "1, and one more for each resend after a void."),
     column("decided_us", sa.BigInteger, "The decision's time, in microseconds since 1970 UTC."),
     column("score", sa.Double, "The model's probability of default, unchanged."),
