@@ -35,11 +35,10 @@ def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **s
 
 def one_of(connection: sa.Connection, column: Any, values: Sequence[str]) -> sa.ColumnElement[bool]:
     """`column IN values`, for more values than a statement may have parameters."""
-    listed = json.dumps(values)
     if connection.dialect.name == "postgresql":
-        elements = sa.func.json_array_elements_text(sa.cast(sa.literal(listed), sa.JSON))
-        return column == sa.any_(sa.func.array(sa.select(elements).scalar_subquery()))
-    return column.in_(sa.select(sa.func.json_each(listed).table_valued("value").c.value))
+        # Given the array itself, PostgreSQL knows its size and can hash it.
+        return column == sa.any_(sa.literal(list(values), sa.ARRAY(sa.Text)))
+    return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value").c.value))
 
 
 def fetch_table(connection: sa.Connection, query: sa.Select[Any], schema: pa.Schema) -> pa.Table:

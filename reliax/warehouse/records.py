@@ -1,6 +1,6 @@
 """Reading stored records."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from typing import Any
 
@@ -11,54 +11,62 @@ import sqlalchemy as sa
 from reliax.warehouse.bulk import fetch_table, one_of
 from reliax.warehouse.schema.evidence import batches, quarantine, records, verdicts
 
-JOINED = records.join(batches, batches.c.batch_id == records.c.batch_id).join(
-    verdicts, (verdicts.c.batch_id == records.c.batch_id) & (verdicts.c.verdict == records.c.verdict)
+# Where each is stored, and what it was sent as, by the names of a table of parsed decisions.
+_STORED = pa.schema(
+    [(name, pa.int64()) for name in ("revision", "batch", "batch_id", "position")]
+    + [
+        (name, pa.string())
+        for name in ("decision_id", "reason_codes", "model_version", "segment", "decision")
+    ]
+    + [("decided_at", pa.timestamp("us", "UTC")), ("score", pa.float64()), ("booked", pa.bool_())]
 )
+_STORED_AS = {"decided_at": "decided_us", "decision": "lender_decision"}
 
-# Named as in a table of parsed decisions, with where each is stored.
-_STORED: dict[str, tuple[sa.Column[Any], pa.DataType]] = {
-    "decision_id": (records.c.decision_id, pa.string()),
-    "revision": (records.c.revision, pa.int64()),
-    "batch": (batches.c.batch, pa.int64()),
-    "batch_id": (records.c.batch_id, pa.int64()),
-    "position": (records.c.position, pa.int64()),
-    "decided_at": (records.c.decided_us, pa.timestamp("us", "UTC")),
-    "score": (records.c.score, pa.float64()),
-    "reason_codes": (records.c.reason_codes, pa.string()),
-    "model_version": (verdicts.c.model_version, pa.string()),
-    "segment": (verdicts.c.segment, pa.string()),
-    "decision": (verdicts.c.lender_decision, pa.string()),
-    "booked": (verdicts.c.booked, pa.bool_()),
-}
-_STORED_SCHEMA = pa.schema([(name, kind) for name, (_, kind) in _STORED.items()])
+
+def with_ids(
+    connection: sa.Connection, monitor: str, ids: Sequence[str], names: Iterable[str]
+) -> sa.Select[Any]:
+    """Selects these columns of `records`, `verdicts` or `batches`, for every revision of those decisions."""
+    # Fetched first and by itself, or a planner may start at the verdicts and read a batch for each.
+    wanted = records.select().where(one_of(connection, records.c.decision_id, ids))
+    found = wanted.cte("found").prefix_with("MATERIALIZED")
+    columns = {column.name: column for table in (batches, verdicts, found) for column in table.c}
+    query = sa.select(*(columns[_STORED_AS.get(name, name)] for name in names)).select_from(found)
+    query = query.join(batches, batches.c.batch_id == found.c.batch_id)
+    query = query.join(
+        verdicts, (verdicts.c.batch_id == found.c.batch_id) & (verdicts.c.verdict == found.c.verdict)
+    )
+    # The empty text keeps it from starting at the monitor's every batch, too.
+    return query.where(batches.c.monitor + "" == monitor)
 
 
 def latest_revisions(connection: sa.Connection, monitor: str, ids: pa.ChunkedArray) -> pa.Table:
     """What is stored for those of `ids` that have a record, voided or not."""
     if not len(ids):
-        return _STORED_SCHEMA.empty_table()
+        return _STORED.empty_table()
     stored_id, span = records.c.decision_id, pc.min_max(ids).as_py()
     # Ids mostly rise, and then one probe of the index shows that all of these are new.
-    nearby = sa.select(records.c.position).where(stored_id >= span["min"], stored_id <= span["max"])
-    if connection.execute(nearby.limit(1)).first() is None:
-        return _STORED_SCHEMA.empty_table()
-    query = sa.select(*(column for column, _ in _STORED.values())).select_from(JOINED)
-    query = query.where(of_monitor(monitor), one_of(connection, stored_id, ids.to_pylist()))
-    stored = fetch_table(connection, query, _STORED_SCHEMA).sort_by([("revision", "descending")])
+    nearest = sa.select(sa.func.min(stored_id)).where(stored_id >= span["min"], stored_id <= span["max"])
+    if connection.scalar(nearest) is None:
+        return _STORED.empty_table()
+    query = with_ids(connection, monitor, ids.to_pylist(), _STORED.names)
+    stored = fetch_table(connection, query, _STORED).sort_by([("revision", "descending")])
     return stored.take(pc.index_in(stored["decision_id"].unique(), stored["decision_id"]))
 
 
-def of_monitor(monitor: str) -> sa.ColumnElement[bool]:
-    """For look-ups by id. The empty text keeps a planner from starting at the monitor's every batch."""
-    return batches.c.monitor + "" == monitor
+def current_records(
+    connection: sa.Connection, monitor: str, ids: pa.ChunkedArray, voided: Collection[int], schema: pa.Schema
+) -> pa.Table:
+    """One row for each of `ids`, all null where it has no record. `schema` names columns of `evidence`."""
+    query = with_ids(connection, monitor, ids.drop_null().to_pylist(), schema.names)
+    found = fetch_table(connection, query.where(batches.c.batch.not_in(voided)), schema)
+    return found.take(pc.index_in(ids, found["decision_id"]))
 
 
 def revisions(connection: sa.Connection, monitor: str, decision_id: str) -> Sequence[sa.Row[Any]]:
     """Every record of one decision, oldest first."""
-    shared = list(verdicts.c)[3:]
-    query = sa.select(records, *shared, batches.c.batch, batches.c.policy_id).select_from(JOINED)
-    query = query.where(of_monitor(monitor), records.c.decision_id == decision_id)
-    return connection.execute(query.order_by(records.c.revision)).all()
+    names = [*records.c.keys(), *verdicts.c.keys()[3:], "batch", "policy_id"]
+    return connection.execute(with_ids(connection, monitor, [decision_id], names).order_by("revision")).all()
 
 
 def last_batch(connection: sa.Connection, monitor: str) -> int:

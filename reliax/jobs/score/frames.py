@@ -27,7 +27,6 @@ from reliax.jobs.score.screening import find_not_resent
 from reliax.jobs.score.sealing import seal
 from reliax.methods import drift
 from reliax.warehouse import audit, drift_steps, intake, records
-from reliax.warehouse.current_records import current_records
 from reliax.warehouse.database import reading, writing
 from reliax.warehouse.intake import Delivery
 from reliax.warehouse.registry import policy_id
@@ -137,7 +136,7 @@ def _store(monitor: Monitor, basis: Basis, rows: pa.Table, ordered: pa.Table, da
     # Records are append-only, so these are the ones that were just sealed, whatever happened since.
     with reading() as connection:
         ids = rows["decision_id"].filter(problems.is_null())
-        stored = current_records(connection, monitor.name, ids, basis.voided, RECORD)
+        stored = records.current_records(connection, monitor.name, ids, basis.voided, RECORD)
     return _with_quarantine(stored, rows, problems)
 
 

@@ -1,0 +1,69 @@
+"""A seeded book of applicants for the speed benchmarks."""
+
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import yaml
+
+CALIBRATION_DAY = date(2025, 1, 1)
+FIRST_DAY = date(2025, 6, 1)
+FACTORS = 6
+
+
+def day(offset: int) -> date:
+    return FIRST_DAY + timedelta(offset)
+
+
+def field_names(fields: int) -> list[str]:
+    return [f"x{place:03d}" for place in range(fields)]
+
+
+def amounts(random: np.random.Generator, rows: int, fields: int, correlated: bool = True) -> np.ndarray:
+    """Six shared factors explain 80% of each field's variance. Every second is skewed, as money is."""
+    values = random.standard_normal((rows, fields))
+    if correlated:
+        loadings = np.random.default_rng(0).standard_normal((FACTORS, fields))
+        loadings /= np.linalg.norm(loadings, axis=0)
+        values = 0.8**0.5 * random.standard_normal((rows, FACTORS)) @ loadings + 0.2**0.5 * values
+        values[:, ::2] = np.exp(0.6 * values[:, ::2])
+    return values
+
+
+def decisions(rows: int, on: date, fields: int = 20, first_row: int = 0) -> pa.Table:
+    """One day's decisions, in order of time, with the label that each will get."""
+    random = np.random.default_rng([on.toordinal(), first_row])
+    values = amounts(random, rows, fields)
+    scores = 1 / (1 + np.exp(2.8 - 0.8 * values[:, 0] + 0.7 * values[:, 1]))
+    numbers = pc.utf8_lpad(pa.array(np.arange(first_row, first_row + rows)).cast(pa.string()), 8, "0")
+    seconds = np.sort(random.integers(0, 86_400, rows)).astype("timedelta64[s]")
+    return pa.table(
+        {
+            "id": pc.binary_join_element_wise(f"{on:%Y%m%d}", numbers, "-"),
+            "at": (np.datetime64(datetime.combine(on, time())) + seconds),
+            "pd": scores,
+            **{name: (1_000 * values[:, place]).round(2) for place, name in enumerate(field_names(fields))},
+            "bad": (random.random(rows) < scores).astype(np.int8),
+        }
+    )
+
+
+def write_monitor(folder: Path, fields: int = 20, suffix: str = "parquet") -> Path:
+    settings = {
+        "name": "book",
+        "decisions": {"path": f"decisions/*.{suffix}", "id": "id", "time": "at", "score": "pd"},
+        "features": {"numeric": field_names(fields)},
+        "outcomes": {
+            "path": f"outcomes/*.{suffix}",
+            "id": "id",
+            "horizon": "days",
+            "label": "bad",
+            "score_horizon": 90,
+        },
+    }
+    for feed in ("decisions", "outcomes"):
+        (folder / feed).mkdir(parents=True, exist_ok=True)
+    (folder / "monitor.yaml").write_text(yaml.safe_dump(settings))
+    return folder / "monitor.yaml"
