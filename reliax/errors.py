@@ -4,6 +4,10 @@ A message names the file, column or setting. It may reach a log or Slack, so it 
 and no applicant's values.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
 
 class ReliaxError(Exception):
     """The request cannot be met as it stands."""
@@ -23,3 +27,13 @@ class WarehouseError(ReliaxError):
 
 class DeliveryError(ReliaxError):
     """Slack did not take an alert, which stays pending."""
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Makes the path's folder, and words any failure to write there."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise ReliaxError(f"cannot write {path}: {error.strerror or error}") from None

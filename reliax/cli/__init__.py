@@ -34,6 +34,7 @@ def build_app() -> typer.Typer:
         help="Batch monitoring for a lender's credit model.",
         no_args_is_help=True,
         add_completion=False,
+        rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
     for group in _GROUPS:

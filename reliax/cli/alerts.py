@@ -6,7 +6,7 @@ import typer
 from reliax.cli.options import AsJson, MonitorFile
 from reliax.cli.terminal import console, errors, print_json, print_table
 from reliax.config import Monitor, load_monitor
-from reliax.errors import DeliveryError, ReliaxError
+from reliax.errors import DeliveryError, ReliaxError, writing_to
 
 commands = typer.Typer()
 
@@ -99,10 +99,8 @@ def _preview(monitor: Monitor, alert_id: int, chart: Path | None, as_json: bool)
     if chart:
         if stored.alert.chart is None:
             raise ReliaxError(f"alert {alert_id} has no chart")
-        try:
+        with writing_to(chart):
             chart.write_bytes(stored.alert.chart)
-        except OSError as error:
-            raise ReliaxError(f"cannot write {chart}: {error.strerror}") from None
     if as_json:
         print_json(as_slack(monitor, stored.alert, stored.kind))
     else:

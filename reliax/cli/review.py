@@ -8,7 +8,7 @@ import typer
 from reliax.cli.options import AsJson, By, MonitorFile, parse_day
 from reliax.cli.terminal import console, print_json, print_table
 from reliax.config import load_monitor
-from reliax.errors import ReliaxError
+from reliax.errors import ReliaxError, writing_to
 
 commands = typer.Typer()
 
@@ -41,12 +41,10 @@ def queue(
 
         from reliax.reports.spreadsheet import write_csv
 
-        try:
+        with writing_to(out):
             # Reviewers type their answers into this file, so it is never overwritten.
             out.touch(mode=0o600, exist_ok=False)
             write_csv(pa.Table.from_pylist([row | {"answer": None, "reviewer": None} for row in rows]), out)
-        except OSError as error:
-            raise ReliaxError(f"cannot write {out}: {error.strerror}") from None
         console.print(f"Wrote {len(rows):,} decisions to {out}.")
     else:
         # Lines and not a table, which would fold an id that has to be copied.

@@ -1,6 +1,6 @@
 """How a bundle stands now. `status` uses this, so it loads no numerical library."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import sqlalchemy as sa
@@ -8,9 +8,10 @@ import sqlalchemy as sa
 from reliax.config import Monitor, Policy
 from reliax.errors import ReliaxError
 from reliax.evidence.routing import Conditions
+from reliax.warehouse.audit import Entry
 from reliax.warehouse.database import warehouse_name
 from reliax.warehouse.drift_steps import latest_step
-from reliax.warehouse.registry import describe_bundle
+from reliax.warehouse.registry import describe_bundle, policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, Standing
 
 
@@ -44,3 +45,21 @@ def require_bundle(monitor: Monitor, standing: Standing) -> None:
         raise ReliaxError(
             f"{monitor.name} has no bundle in the warehouse {warehouse_name()}; fit one with: {first}"
         )
+
+
+def staleness(monitor: Monitor, standing: Standing, proposal: Entry) -> str | None:
+    """Why the figures that a candidate passed on no longer hold, if they do not."""
+    figures = proposal.figures
+    if standing.active.get(figures["model_version"]) != figures["replaces"]:
+        return "the bundle that it was compared with is no longer active"
+    if figures["policy_id"] != policy_id(monitor.policy):
+        return "the policy has changed since it passed the gates"
+    if not figures["file"] and any(void.sequence > proposal.sequence for void in standing.voided.values()):
+        return "a batch was voided after it was fitted"
+    for suspension in standing.suspensions[figures["replaces"]].values() if figures["same_model"] else ():
+        # Promoting it would end the suspension with a bundle that knows nothing of the change.
+        if suspension.sequence > proposal.sequence and suspension.figures["began"] > figures["fitted_from"]:
+            return f"it was fitted on decisions from before the change of {suspension.figures['began']}"
+    if datetime.now(UTC) - proposal.recorded_at > timedelta(monitor.schedule.approval_days):
+        return f"it has waited more than {monitor.schedule.approval_days} days"
+    return None

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor
 from reliax.digests import canonical
-from reliax.errors import ReliaxError, WarehouseError
+from reliax.errors import ReliaxError, WarehouseError, writing_to
 from reliax.evidence import hashing
 from reliax.jobs.verify import stored
 from reliax.jobs.verify.chain import Log
@@ -87,19 +87,16 @@ def _require_intact(monitor: Monitor, report: Report) -> None:
 
 @contextmanager
 def _new_folder(out: Path) -> Iterator[Path]:
-    try:
+    with writing_to(out):
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise ReliaxError(f"{out} already exists; name a new or empty folder")
         out = out.resolve()
-        out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as beside:
             # It names decisions, so it starts private to its owner.
             (folder := Path(beside, "pack")).mkdir(0o700)
             yield folder
             # This fails, rather than overwrite, if something has been put there since.
             folder.rename(out)
-    except OSError as error:
-        raise ReliaxError(f"cannot write {out}: {error.strerror or error}") from None
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """What a named person decides. Each step is one transaction, and doing it twice changes nothing."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 
 import sqlalchemy as sa
 
@@ -11,12 +11,11 @@ from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.jobs import drift_test
 from reliax.jobs.assessors import load_assessor, store_assessor
-from reliax.jobs.conditions import require_bundle
+from reliax.jobs.conditions import require_bundle, staleness
 from reliax.warehouse import audit, drift_steps, intake, outbox, records
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.bundles import load_bundle
 from reliax.warehouse.database import writing
-from reliax.warehouse.registry import policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing, load_standing
 
 
@@ -47,24 +46,6 @@ def approve(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None
             topics += [drift_topic(replaced), breach_topic(replaced), expiry_topic(replaced)]
         _resolve(connection, monitor, topics, recovery("A new bundle is active", said))
     return said
-
-
-def staleness(monitor: Monitor, standing: Standing, proposal: Entry) -> str | None:
-    """Why the figures that a candidate passed on no longer hold, if they do not."""
-    figures = proposal.figures
-    if standing.active.get(figures["model_version"]) != figures["replaces"]:
-        return "the bundle that it was compared with is no longer active"
-    if figures["policy_id"] != policy_id(monitor.policy):
-        return "the policy has changed since it passed the gates"
-    if not figures["file"] and any(void.sequence > proposal.sequence for void in standing.voided.values()):
-        return "a batch was voided after it was fitted"
-    for suspension in standing.suspensions[figures["replaces"]].values() if figures["same_model"] else ():
-        # Promoting it would end the suspension with a bundle that knows nothing of the change.
-        if suspension.sequence > proposal.sequence and suspension.figures["began"] > figures["fitted_from"]:
-            return f"it was fitted on decisions from before the change of {suspension.figures['began']}"
-    if datetime.now(UTC) - proposal.recorded_at > timedelta(monitor.schedule.approval_days):
-        return f"it has waited more than {monitor.schedule.approval_days} days"
-    return None
 
 
 def reject(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None) -> str:

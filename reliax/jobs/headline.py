@@ -7,6 +7,7 @@ from datetime import date
 from reliax.alerts.content import Option
 from reliax.config import Monitor
 from reliax.evidence.wording import REASONS
+from reliax.jobs.conditions import staleness
 from reliax.jobs.status import BundleStatus, Status
 from reliax.reports.dashboard import figures
 from reliax.reports.dashboard.summary import Headline, Tile, Tone
@@ -151,9 +152,6 @@ class Situation:
             yield Option("Check the decisions feed, and that the daily scoring runs.", command("check"))
 
     def _answer_to(self, proposal: Entry, day: date) -> Option:
-        # It brings in all of the fitting code, which most pages can do without.
-        from reliax.jobs.governance import staleness
-
         if stale := staleness(self.monitor, self.standing, proposal):
             again = self.monitor.command("recalibrate", f"--date {day}")
             return Option(f"The waiting candidate is stale: {stale}. Fit another.", again)

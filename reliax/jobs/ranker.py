@@ -1,14 +1,13 @@
 """Training the work-queue ranker, queueing accounts with it, and writing its model card."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
 
 from reliax.config.ranker import RankerConfig
-from reliax.errors import ReliaxError
+from reliax.errors import ReliaxError, writing_to
 from reliax.ranker.accounts import read_book, read_history
 from reliax.ranker.evaluation import evaluate
 from reliax.ranker.fitted_rows import FittedRows
@@ -42,7 +41,7 @@ def queue(ranker: Ranker, data: Path, capacity: int | None, out: Path | None = N
         capacity = round(ranker.capacity_share * len(book.accounts))
     queued = build_queue(ranker, book.accounts, book.ids, scores, capacity)
     if out:
-        with _writing_to(out):
+        with writing_to(out):
             write = write_csv if out.suffix.lower() == ".csv" else pyarrow.parquet.write_table
             write(queued.accounts, out)
     return queued
@@ -55,14 +54,5 @@ def write_card(stored: StoredRanker, files: Sequence[Path]) -> None:
     if unknown := [file for file in files if file.suffix.lower() not in writers]:
         raise ReliaxError(f"--out must end in .html or .md, unlike {unknown[0]}")
     for file in files:
-        with _writing_to(file):
+        with writing_to(file):
             writers[file.suffix.lower()](stored, file)
-
-
-@contextmanager
-def _writing_to(file: Path) -> Iterator[None]:
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise ReliaxError(f"cannot write {file}: {error.strerror or error}") from None

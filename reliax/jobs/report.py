@@ -7,7 +7,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from reliax.config import Monitor
-from reliax.errors import ReliaxError
+from reliax.errors import ReliaxError, writing_to
 from reliax.jobs.headline import Situation
 from reliax.jobs.status import read_status
 from reliax.reports.dashboard import events, routes
@@ -31,11 +31,8 @@ def write_report(monitor: Monitor, out: Path) -> None:
     if out.suffix.lower() not in (".html", ".htm"):
         raise ReliaxError(f"--out must end in .html, unlike {out}")
     page = render_report(monitor)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
+    with writing_to(out):
         out.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise ReliaxError(f"cannot write {out}: {error.strerror}") from None
 
 
 def render_report(monitor: Monitor, listed: bool = False) -> str:

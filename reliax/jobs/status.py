@@ -6,7 +6,7 @@ from datetime import date
 import sqlalchemy as sa
 
 from reliax.config import Monitor
-from reliax.jobs.conditions import bundle_conditions
+from reliax.jobs.conditions import bundle_conditions, staleness
 from reliax.warehouse import intake, outbox
 from reliax.warehouse.drift_steps import latest_step
 from reliax.warehouse.registry import describe_bundle, policy_id
@@ -107,8 +107,9 @@ def _of_bundle(
 def _next_step(monitor: Monitor, standing: Standing, guarantee: str, last_day: date | None) -> str | None:
     if not standing.active:
         return monitor.command("calibrate", "--data FILE")
-    if standing.pending:
+    stale = standing.pending and staleness(monitor, standing, standing.pending)
+    if standing.pending and not stale:
         return monitor.command("approve", f"{standing.pending.subject} --by NAME")
     if last_day is None:
         return monitor.command("score", "--date YYYY-MM-DD")
-    return monitor.command("recalibrate", f"--date {last_day}") if guarantee == "suspended" else None
+    return monitor.command("recalibrate", f"--date {last_day}") if stale or guarantee == "suspended" else None

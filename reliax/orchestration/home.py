@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from reliax.errors import ReliaxError
+from reliax.errors import ReliaxError, writing_to
 from reliax.orchestration.discovery import MONITORS_VARIABLE
 from reliax.warehouse.database import URL_VARIABLE, warehouse_url
 
@@ -48,12 +48,10 @@ def prepare_home(home: Path, monitors: Sequence[Path]) -> dict[str, str]:
 @contextmanager
 def alone_in(folder: Path) -> Iterator[None]:
     """Two schedulers would share one SQLite file, and a demo would remove it from under either."""
-    try:
+    with writing_to(folder / STATE):
         (folder / STATE).mkdir(parents=True, exist_ok=True)
         (folder / STATE / ".gitignore").write_text("*\n")
         lock = (folder / STATE / "lock").open("w")
-    except OSError as error:
-        raise ReliaxError(f"cannot write to {folder}: {error.strerror}") from None
     with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from reliax.errors import ReliaxError
+from reliax.errors import writing_to
 from reliax.evidence.simulation import Simulation
 from reliax.reports.charts import BLUE, GREEN, GREY, INK, ORANGE, chart, short, to_png, to_svg
 
@@ -32,11 +32,8 @@ def simulation_chart(simulations: Mapping[str, Simulation]) -> Figure:
 
 
 def save_chart(figure: Figure, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    with writing_to(path):
         path.write_bytes(to_svg(figure).encode() if path.suffix.lower() == ".svg" else to_png(figure))
-    except OSError as error:
-        raise ReliaxError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _routes(axes: Axes, simulation: Simulation) -> None:
