@@ -22,4 +22,5 @@ outcomes: # one row for each decision and horizon
 
 schedule:
   hour: 6 # the day before is scored at 06:00 in London
+  shards: 2 # a large day is measured by both of docker-compose.yaml's workers
   approvers: [risk-lead]

@@ -15,6 +15,10 @@ class Schedule(Section):
     """The first day that Airflow scores unasked. Unset, it is the first day that any run was for."""
     hour: int = Field(6, ge=0, le=23)
     """The hour, in the monitor's time zone, at which the day before is scored."""
+    shards: int = Field(1, ge=1, le=64)
+    """The most tasks that measure one large day side by side. Set it to the number of workers."""
+    rows_per_shard: PositiveInt = 500_000
+    """A day gets one such task for every so many decisions. A day with no more than these is not split."""
     approvers: tuple[Annotated[str, Field(pattern=r"^[^,:]+$")], ...] = ()
     """The ids of the Airflow users who may approve a candidate. Unset, anyone with the permission may."""
     approval_days: PositiveInt = 14

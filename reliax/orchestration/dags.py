@@ -38,7 +38,13 @@ def build_airflow_dags(*places: str | Path) -> list[DAG]:
 def score_dag(monitor: Monitor) -> DAG:
     with _dag(monitor, "score", _timetable(monitor, "*"), _days("score")) as dag:
         # One day at a time, so that a backfill reaches the drift test in order.
-        last = _task(monitor, "score", tasks.score, max_active_tis_per_dag=1)
+        last = _task(monitor, "score", tasks.score, max_active_tis_per_dag=1, trigger_rule="all_done")
+        if monitor.schedule.shards > 1:
+            split = _task(monitor, "split", tasks.split, max_active_tis_per_dag=1)
+            # The day waits for it, and another worker can take it at once.
+            settings = _settings(monitor, "measure") | {"retry_delay": timedelta(seconds=5)}
+            measure = PythonOperator.partial(python_callable=partial(tasks.measure, monitor), **settings)
+            measure.expand(op_kwargs=split.output) >> last
         if monitor.retention_days:
             last = last >> _task(monitor, "apply_retention", tasks.apply_retention, trigger_rule="all_done")
         last >> _delivery(monitor)

@@ -17,6 +17,8 @@ PURPOSES = {
 }
 
 TASKS = {
+    "split": "Cuts each large day of the run into shards, for workers to measure side by side.",
+    "measure": "Measures one shard. It is skipped when no day is large. If it fails, `score` does its work.",
     "score": "Scores the run's days, and first any that were missed. A refused feed fails it with no retry.",
     "apply_retention": "Removes stored inputs that are older than `retention_days`. The records stay.",
     "wait_for_scoring": "Waits up to a day for the week to be scored. A manual run does not wait.",

@@ -4,7 +4,7 @@ Airflow parses this module all day, so each task imports its job when it runs.
 """
 
 from collections import Counter
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any
 
 from airflow.sdk import Asset, get_current_context
@@ -13,6 +13,41 @@ from airflow.sdk.exceptions import AirflowSkipException
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.orchestration.running import AlreadyAlerted, guarded, log, monitored, this_window
+from reliax.orchestration.window import Window
+
+# Airflow's `max_map_length` is 1,024 by default. `score` measures the days that do not fit.
+_MOST_SHARDS = 1_000
+
+
+def split(monitor: Monitor) -> list[dict[str, Any]]:
+    from reliax.jobs.score.shards import count_shards
+
+    found: list[dict[str, Any]] = []
+    with monitored(monitor):
+        window = this_window(monitor)
+        # In a backfill, a small day would overtake a large one on the way to the drift test.
+        if (window.timetabled and not window.catches_up) or _before_start(monitor, window):
+            return []
+        for day in window.every(1):
+            shards = count_shards(monitor, day, monitor.schedule.rows_per_shard, monitor.schedule.shards)
+            if len(found) + shards > _MOST_SHARDS:
+                break
+            found += [{"day": str(day), "shard": shard, "shards": shards} for shard in range(shards)]
+    return found
+
+
+def measure(monitor: Monitor, day: str, shard: int, shards: int) -> dict[str, int]:
+    from reliax.jobs.score.shards import stage_shard
+
+    with monitored(monitor):
+        log.info("Measuring shard %s of %s for %s.", shard + 1, shards, day)
+        parts = stage_shard(monitor, date.fromisoformat(day), shard, shards)
+    log.info("Staged %s parts.", parts)
+    return {"parts": parts}
+
+
+def _before_start(monitor: Monitor, window: Window) -> bool:
+    return window.catches_up and window.last < (monitor.schedule.start or date.min)
 
 
 def score(monitor: Monitor) -> dict[str, int]:
@@ -24,8 +59,10 @@ def score(monitor: Monitor) -> dict[str, int]:
         window = this_window(monitor)
         if not window.catches_up:
             results = score_days(monitor, window.first, window.last)
-        elif (start := monitor.schedule.start) and window.last < start:
-            log.info("Nothing is scored unasked before `schedule.start`, which is %s.", start)
+        elif _before_start(monitor, window):
+            log.info(
+                "Nothing is scored unasked before `schedule.start`, which is %s.", monitor.schedule.start
+            )
             return {}
         else:
             results = score_up_to(monitor, window.last)
@@ -33,6 +70,8 @@ def score(monitor: Monitor) -> dict[str, int]:
             sealed = result.sealed
             counts = {"stored": sealed.stored, "quarantined": sealed.quarantined, **sealed.routes}
             log.info("%s: %s; %s; drift %s", result.day, result.state, counts, sealed.drift or "not tested")
+            if result.staged_parts:
+                log.info("Sealed the %s parts that workers measured.", result.staged_parts)
             for remark in (*result.notes, *result.faults):
                 log.warning("%s", remark)
             totals.update(counts, days=1)

@@ -37,7 +37,7 @@ def add_monitor(folder, file, **settings):
 @pytest.fixture(scope="module")
 def dags(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitors")
-    schedule = {"approvers": ["risk-lead"], "hour": 4}
+    schedule = {"approvers": ["risk-lead"], "hour": 4, "shards": 2}
     add_monitor(folder, "a.yaml", name="full", retention_days=30, timezone="Asia/Tokyo", schedule=schedule)
     add_monitor(folder, "b.yml", name="unlabelled", outcomes=None)
     return parse(team_file(folder))
@@ -94,6 +94,7 @@ def test_the_schedule_follows_the_monitor_file(dags):
     assert (timetable.expression, timetable.timezone) == ("0 4 * * *", "Asia/Tokyo")
     assert "apply_retention" in dags["full_score"].task_ids
     assert "apply_retention" not in dags["unlabelled_score"].task_ids
+    assert {"split", "measure"} <= set(dags["full_score"].task_ids) - set(dags["unlabelled_score"].task_ids)
     assert not dags["unlabelled_outcomes"].timetable.can_be_scheduled
 
 

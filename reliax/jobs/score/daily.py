@@ -1,7 +1,7 @@
 """One day's run, from the feed to the sealed batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import takewhile
 
@@ -36,6 +36,7 @@ class DayResult:
     unread: int  # the day's rows in files that an earlier run took
     faults: tuple[str, ...]  # about any day's data that is waiting to be mended
     notes: tuple[str, ...]
+    staged_parts: int = 0  # those that workers had measured
 
 
 def score_days(monitor: Monitor, first: date, last: date) -> Iterator[DayResult]:
@@ -63,7 +64,8 @@ def _score_day(monitor: Monitor, day: date, spool: Spool) -> DayResult:
                     sealed = seal(connection, monitor, shared.basis if shared else basis, day, stage)
                     staging.clear(connection, monitor.name, day)
                     intake.mark(connection, plan.taking, "taken", sealed.batch)
-                    return _close_day(connection, monitor, basis, plan, sealed, faults)
+                    result = _close_day(connection, monitor, basis, plan, sealed, faults)
+                return replace(result, staged_parts=len(shared.tallies)) if shared else result
         except Broken as broken:
             refuse(monitor, plan, broken)
             passed_over |= broken.days
