@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 # PostgreSQL refuses to run as root.
 _OWNER = {"user": "postgres", "group": "postgres"} if os.geteuid() == 0 else {}
@@ -57,6 +58,11 @@ class Postgres:
     def run(self, name, *arguments):
         command = [program(name), "-D", "data", *arguments]
         subprocess.run(command, cwd=self.folder, stdout=subprocess.DEVNULL, check=True, **_OWNER)
+
+    def execute(self, statement):
+        engine = sa.create_engine(self.url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
+        with engine.connect() as connection:
+            connection.exec_driver_sql(statement)
 
     def control(self, action, mode="immediate"):
         options = f"-p {self.port} -k {self.folder} -c listen_addresses=127.0.0.1"

@@ -5,7 +5,6 @@ import tempfile
 from functools import partial
 
 import pytest
-import sqlalchemy as sa
 
 from reliax.errors import WarehouseError
 from reliax.warehouse.database import URL_VARIABLE
@@ -32,10 +31,9 @@ def server():
 
 
 def new_database(server, monkeypatch, name, tablespace=None):
-    with sa.create_engine(server.url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as admin:
-        if tablespace:
-            admin.exec_driver_sql(f"CREATE TABLESPACE {name} LOCATION '{server.own(tablespace)}'")
-        admin.exec_driver_sql(f"CREATE DATABASE {name}" + (f" TABLESPACE {name}" if tablespace else ""))
+    if tablespace:
+        server.execute(f"CREATE TABLESPACE {name} LOCATION '{server.own(tablespace)}'")
+    server.execute(f"CREATE DATABASE {name}" + (f" TABLESPACE {name}" if tablespace else ""))
     monkeypatch.setenv(URL_VARIABLE, server.url.removesuffix("postgres") + name)
 
 
