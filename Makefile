@@ -27,6 +27,9 @@ benchmarks: install
 
 generated: install
 	$(EXPORT) > requirements.txt
+	$(BIN)/reliax schema > docs/monitor.schema.json
+	$(BIN)/reliax schema --markdown > docs/monitor-file.md
+	$(BIN)/python -m reliax.reports.data_dictionary > docs/data-dictionary.md
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -35,6 +35,7 @@ def build_app() -> typer.Typer:
         no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
+        context_settings={"max_content_width": 120},
         pretty_exceptions_enable=False,
     )
     for group in _GROUPS:

@@ -14,7 +14,7 @@ from reliax.errors import ReliaxError
 commands = typer.Typer()
 
 Candidate = Annotated[str, typer.Argument(metavar="BUNDLE", help="The candidate's id.")]
-AnyBundle = Annotated[str | None, typer.Argument(metavar="[BUNDLE]", help="Unset, every active bundle.")]
+AnyBundle = Annotated[str | None, typer.Argument(metavar="BUNDLE", help="Unset, every active bundle.")]
 Remark = Annotated[str | None, typer.Option("--reason", help="Why. It is recorded.")]
 
 
@@ -41,7 +41,7 @@ def rollback(
     bundle: Annotated[
         str | None,
         typer.Argument(
-            metavar="[BUNDLE]", help="The active bundle to withdraw, or an earlier one to go back to."
+            metavar="BUNDLE", help="The active bundle to withdraw, or an earlier one to go back to."
         ),
     ] = None,
     reason: Remark = None,
@@ -81,7 +81,7 @@ def void(
     file: MonitorFile,
     by: By,
     reason: Reason,
-    batch: Annotated[int | None, typer.Argument(metavar="[BATCH]", help="The batch's number.")] = None,
+    batch: Annotated[int | None, typer.Argument(metavar="BATCH", help="The batch's number.")] = None,
     day: Annotated[
         date | None,
         typer.Option(
