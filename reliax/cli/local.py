@@ -31,7 +31,7 @@ def up(
     places: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[MONITORS]...",
+            metavar="MONITORS...",
             help="Monitor files or folders. Unset: monitors/, include/monitors/ or this folder.",
         ),
     ] = None,

@@ -58,8 +58,8 @@ def queue(
 def review(
     file: MonitorFile,
     by: By,
-    decision_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="The decision.")] = None,
-    answer: Annotated[str | None, typer.Argument(metavar="[ANSWER]", help="approve or decline.")] = None,
+    decision_id: Annotated[str | None, typer.Argument(metavar="ID", help="The decision.")] = None,
+    answer: Annotated[str | None, typer.Argument(metavar="ANSWER", help="approve or decline.")] = None,
     data: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Many decisions: `decision_id` and `answer`.")
     ] = None,
