@@ -29,6 +29,7 @@ class DriftStory:
     alarmed: date
     batches: Sequence[int]  # since it began
     shown_from: date  # the first day behind `change` and `bin_counts`
+    tested: int  # the decisions behind `change`
     change: Change
     bin_counts: Sequence[np.ndarray]  # for each of the bundle's bins
     waived_until: date | None
@@ -61,8 +62,8 @@ def _effect(story: DriftStory, version: str) -> str:
 
 
 def _what_the_test_saw(bundle: Bundle, story: DriftStory) -> str:
-    change, decisions = story.change, int(story.bin_counts[0].sum())
-    counted = f"the {decisions:,} decisions since {story.shown_from}"
+    change, what = story.change, "accounts counted" if bundle.ranker_id else "decisions"
+    counted = f"the {story.tested:,} {what} since {story.shown_from}"
     if not change.material and story.day != story.alarmed:
         return f"The test sees no material movement in {counted}, but an alarm stays until it is cleared."
     who = f" of those in segment “{bundle.drift_segments[change.stream - 1][:80]}”" if change.stream else ""

@@ -9,7 +9,7 @@ from reliax.bundle.content import Bundle, Grouping, Labelled
 from reliax.bundle.fields import commonest_first, fit_fields, places_in
 from reliax.columns import audited
 from reliax.config import Monitor
-from reliax.errors import ConfigError, FeedError
+from reliax.errors import FeedError
 from reliax.feeds.times import business_days
 from reliax.methods import drift, input_check
 from reliax.methods.cells import fit_cells
@@ -46,24 +46,6 @@ def fit_bundle(monitor: Monitor, rows: pa.Table, model_version: str | None = Non
         labelled=labelled,
         ranker_id=monitor.decisions.ranker,
     )
-
-
-def check_same_kind(monitor: Monitor, bundle: Bundle) -> None:
-    if bool(bundle.ranker_id) != bool(monitor.decisions.ranker):
-        fitted_for = "a ranker" if bundle.ranker_id else "a `score` column"
-        raise ConfigError(
-            f"{monitor.file}: the bundle {bundle.id} of {monitor.name} was fitted for {fitted_for}. "
-            "A ranker's records have other ids than a column's, so give this monitor another `name`"
-        )
-
-
-def with_ranker_of(monitor: Monitor, bundle: Bundle) -> Monitor:
-    """A ranker's monitor as that bundle serves it: with the bundle's ranker, and the fields that it reads."""
-    check_same_kind(monitor, bundle)
-    if bundle.ranker_id is None:
-        return monitor
-    kinds = bundle.fields.numeric, bundle.fields.categorical
-    return monitor.scored_by(bundle.ranker_id, *([field.name for field in kind] for kind in kinds))
 
 
 def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.ndarray) -> Labelled | None:

@@ -18,7 +18,7 @@ commands = typer.Typer()
 
 @commands.command()
 def verify(
-    file: Annotated[Path | None, typer.Argument(metavar="[MONITOR.yaml]", help="The monitor file.")] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="MONITOR.yaml", help="The monitor file.")] = None,
     pack: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Check an exported pack instead, with no warehouse.")
     ] = None,

@@ -4,7 +4,6 @@ import sqlalchemy as sa
 
 from reliax.bundle.claims import fit_bundle_claims
 from reliax.bundle.content import Bundle
-from reliax.bundle.fitting import with_ranker_of
 from reliax.config import Monitor
 from reliax.errors import ConfigError
 from reliax.evidence.assessing import Assessor
@@ -29,6 +28,24 @@ def store_assessor(connection: sa.Connection, monitor: str, assessor: Assessor) 
     name = store_policy(connection, monitor, assessor.policy)
     if assessor.claims:
         store_claims(connection, monitor, assessor.bundle.id, name, assessor.claims)
+
+
+def check_same_kind(monitor: Monitor, bundle: Bundle) -> None:
+    if bool(bundle.ranker_id) != bool(monitor.decisions.ranker):
+        fitted_for = "a ranker" if bundle.ranker_id else "a `score` column"
+        raise ConfigError(
+            f"{monitor.file}: the bundle {bundle.id} of {monitor.name} was fitted for {fitted_for}. "
+            "A ranker's records have other ids than a column's, so give this monitor another `name`"
+        )
+
+
+def with_ranker_of(monitor: Monitor, bundle: Bundle) -> Monitor:
+    """A ranker's monitor as that bundle serves it: with the bundle's ranker, and the fields that it reads."""
+    check_same_kind(monitor, bundle)
+    if bundle.ranker_id is None:
+        return monitor
+    kinds = bundle.fields.numeric, bundle.fields.categorical
+    return monitor.scored_by(bundle.ranker_id, *([field.name for field in kind] for kind in kinds))
 
 
 def _check_fields(monitor: Monitor, bundle: Bundle) -> None:

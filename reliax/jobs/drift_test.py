@@ -105,7 +105,9 @@ def _tell(connection: sa.Connection, monitor: Monitor, standing: Standing, bundl
     since = _since_change(connection, monitor, standing, bundle)
     # Later word describes the last week alone, which shows whether the movement goes on.
     shown = [step for step in since if day == alarmed or (day - step.run_date).days < 7]
-    days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [s.batch for s in shown])
+    # A ranker's batches repeat their accounts, which would make noise look like movement.
+    binned = shown[-1:] if bundle.ranker_id else shown
+    days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [s.batch for s in binned])
     counts = np.sum([step.counts for step in shown], axis=0)
     story = DriftStory(
         day=day,
@@ -113,6 +115,7 @@ def _tell(connection: sa.Connection, monitor: Monitor, standing: Standing, bundl
         alarmed=alarmed,
         batches=[step.batch for step in since],
         shown_from=min(step.run_date for step in shown),
+        tested=int(counts[0, -1]),
         change=drift.locate_change(bundle.drift.tails, counts[None], monitor.policy.drift_tolerance),
         bin_counts=[np.sum(field, axis=0) for field in zip(*days, strict=True)],
         waived_until=waived_until,

@@ -12,11 +12,12 @@ from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.evidence.assessing import Assessor
 from reliax.evidence.wording import in_words
-from reliax.warehouse import records, reviews
+from reliax.warehouse import records, reviews, work_queue
 from reliax.warehouse.bundles import load_bundle, load_claims
 from reliax.warehouse.database import reading
 from reliax.warehouse.inputs import load_inputs
 from reliax.warehouse.registry import load_policy
+from reliax.warehouse.schema.work_queue import REASON_COLUMNS
 from reliax.warehouse.standing import load_standing
 
 
@@ -42,7 +43,8 @@ def explain(monitor: Monitor, decision_id: str) -> list[Account]:
                 Account(f"A person decided {decision_id}, as it was in batch {review.batch}", lines)
             )
     if not accounts:
-        raise ReliaxError(f"{monitor.name} has no record of a decision {decision_id!r}")
+        hint = "; with a ranker, a record's id is ACCOUNT@YYYY-MM-DD" if monitor.decisions.ranker else ""
+        raise ReliaxError(f"{monitor.name} has no record of a decision {decision_id!r}{hint}")
     return accounts
 
 
@@ -58,12 +60,22 @@ def _revisions(connection: sa.Connection, monitor: Monitor, decision_id: str) ->
             assessor = Assessor(load_bundle(connection, monitor.name, record.bundle_id), policy, claims)
         lines = in_words(record._asdict(), policy, assessor)
         lines |= {"Bundle": record.bundle_id or "None.", "Inputs": _inputs(connection, record)}
+        if monitor.decisions.ranker and record.batch not in voided:
+            lines["Queue"] = _in_the_queue(connection, monitor, record)
         if record.reason_codes:
             lines["Lender's codes"] = record.reason_codes
         if void := voided.get(record.batch):
             lines = {"Void": f"{void.actor} voided its batch: {void.reason}"} | lines
         heading = f"Decision {decision_id}, of {decided:%Y-%m-%d %H:%M %Z}"
         yield Account(f"{heading}: revision {record.revision}, batch {record.batch}", lines)
+
+
+def _in_the_queue(connection: sa.Connection, monitor: Monitor, record: sa.Row[Any]) -> str:
+    row = work_queue.queued(connection, monitor.name, record.decision_date, record.decision_id)
+    if row is None:
+        return "It is not in that day's queue."
+    reasons = "; ".join(reason for name in REASON_COLUMNS if isinstance(reason := row[name], str))
+    return f"Rank {row['rank']:,}." + f" {reasons}." * bool(reasons)
 
 
 def _inputs(connection: sa.Connection, record: sa.Row[Any]) -> str:

@@ -34,6 +34,12 @@ def blank_reasons(connection: sa.Connection, monitor: str, batch: int, positions
         connection.execute(blank.where(place == sa.bindparam("place")), [{"place": at} for at in wanted])
 
 
+def queued(connection: sa.Connection, monitor: str, day: date, decision_id: str) -> sa.RowMapping | None:
+    query = "SELECT * FROM work_queue WHERE monitor = :monitor AND queue_date = :day AND decision_id = :name"
+    bound = sa.text(query).bindparams(sa.bindparam("day", day, sa.Date), monitor=monitor, name=decision_id)
+    return connection.execute(bound).mappings().first()
+
+
 def ids_of_account(connection: sa.Connection, monitor: str, account: str) -> list[str]:
     """Of its records and its quarantined rows, on every day."""
     start = account + SEPARATOR

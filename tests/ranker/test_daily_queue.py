@@ -8,6 +8,7 @@ from reliax.feeds import spool
 from reliax.jobs import governance
 from reliax.jobs.check import check_monitor
 from reliax.jobs.erasure import apply_retention, erase
+from reliax.jobs.explain import explain
 from reliax.jobs.score import sealing
 from reliax.jobs.score.shards import stage_shard
 from reliax.jobs.verify.stored import verify
@@ -48,6 +49,8 @@ def test_the_queue_is_the_days_top_through_reruns_late_rows_and_voids(book, each
         ranker=book.ranker.id,
     )
     assert beside == [(2 * CAPACITY,)]
+    name, reason = book.queue(day(0), "decision_id, reason_1")[2]
+    assert explain(book.monitor, name)[0].lines["Queue"].startswith(f"Rank 3. {reason}")
 
     governance.void(book.monitor, 2, "risk-lead", "a bad export")
     assert_queue_is_the_top_of(book, day(0), early)

@@ -1,5 +1,6 @@
 """An account that comes back counts once in a label horizon."""
 
+import re
 from collections import defaultdict
 from datetime import date
 from itertools import pairwise
@@ -111,6 +112,8 @@ def test_a_shift_in_the_same_accounts_alarms_within_days_and_shows_in_the_weekly
     book.every_day(day(3), 4, shifted)
     assert (book.status().drift, book.status().guarantee) == ("ALARM", "suspended")
     assert {row[0] for row in book.queue(day(6), "route")} == {"BLOCK"}
+    [alert] = query("SELECT * FROM alerts WHERE topic LIKE 'drift:%'")
+    assert 0 < int(re.search(r"Of the (\d+) accounts counted", str(alert._asdict()))[1]) < 600
     week = check_week(book.monitor, day(6))
     assert {"arrears", "raw score against development"} <= set(week.moved)
 

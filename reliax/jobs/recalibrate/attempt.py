@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.bundle.content import Bundle
-from reliax.bundle.fitting import check_same_kind, fit_bundle, with_ranker_of
+from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError, FeedError
 from reliax.evidence.assessing import Assessor
-from reliax.jobs.assessors import fit_assessor
+from reliax.jobs.assessors import check_same_kind, fit_assessor, with_ranker_of
 from reliax.jobs.ranked import calibration_rows, with_named_ranker
 from reliax.jobs.recalibrate import calibration_file, cohorts, trial
 from reliax.jobs.recalibrate.cohorts import Cohorts

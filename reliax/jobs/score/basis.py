@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING
 
-from reliax.bundle.fitting import with_ranker_of
 from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor
-from reliax.jobs.assessors import load_assessor
+from reliax.jobs.assessors import load_assessor, with_ranker_of
 from reliax.jobs.conditions import require_bundle
 from reliax.warehouse import audit
 from reliax.warehouse.database import reading
