@@ -90,7 +90,8 @@ def _lock(connection: sa.Connection, name: str) -> None:
 def _migrated(url: sa.URL, process: int) -> sa.Engine:
     """One engine for each process, since a forked worker must not share its parent's connections."""
     if url.get_backend_name() == "postgresql":
-        timeout = {"connect_timeout": url.query.get("connect_timeout", 10)}
+        # A prepared statement's general plan would search each array of ids from end to end.
+        settings = {"connect_timeout": url.query.get("connect_timeout", 10), "prepare_threshold": None}
         engine = sa.create_engine(
             url,
             # Whatever the server's default: a writer must see the work of the one that it waited for.
@@ -98,7 +99,7 @@ def _migrated(url: sa.URL, process: int) -> sa.Engine:
             hide_parameters=True,
             pool_pre_ping=True,
             pool_size=1,
-            connect_args=timeout,
+            connect_args=settings,
         )
     else:
         engine = _sqlite_engine(url)

@@ -3,13 +3,16 @@
 import sqlite3
 import threading
 from contextlib import closing
+from datetime import date
 from functools import partial
 
 import pytest
 import sqlalchemy as sa
 
+from reliax.feeds import spool
 from reliax.jobs import governance
 from reliax.jobs.score import daily
+from reliax.jobs.score.shards import stage_shard
 from reliax.jobs.verify.stored import verify
 from reliax.warehouse.database import URL_VARIABLE, warehouse_url, writing
 from tests.lender import day, query, scalar
@@ -25,8 +28,8 @@ def one_by_one(lender, elsewhere, *works):
 
 
 def batches_in_order(lender):
-    days = [str(row.run_date) for row in query("SELECT run_date FROM batches ORDER BY batch")]
-    return [partial(lender.score, day(int(text[-2:]) - 1)) for text in days]
+    batches = query("SELECT run_date FROM batches ORDER BY batch")
+    return [partial(lender.score, date.fromisoformat(str(batch.run_date))) for batch in batches]
 
 
 @pytest.fixture
@@ -109,6 +112,19 @@ def test_a_promotion_during_scoring(lender, elsewhere, overtake):
     score()
     assert_intact(lender, clean)
     assert query("SELECT DISTINCT bundle_id FROM evidence") == [(candidate,)]
+
+
+def test_the_shards_of_a_range_of_days_measured_at_once(lender, elsewhere, monkeypatch):
+    """The third day repeats an id of the first, which its workers could not yet know."""
+    monkeypatch.setattr(spool, "chunk_rows", lambda schema: 64)
+    lender.send([*lender.days[2], lender.days[2][0] | {"id": lender.days[0][0]["id"]}])
+    clean = one_by_one(lender, elsewhere, partial(lender.score, day(0), day(2)))
+    lender.begin()
+    shards = [partial(stage_shard, lender.monitor, day(at), shard, 2) for at in range(3) for shard in (0, 1)]
+    assert at_once(*shards) == ["done"] * 6
+    results = daily.score_days(lender.monitor, day(0), day(2))
+    assert [result.staged_parts for result in results] == [2, 2, 0]
+    assert_intact(lender, clean)
 
 
 def test_days_out_of_order(lender, elsewhere):
