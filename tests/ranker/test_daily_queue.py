@@ -77,6 +77,21 @@ def test_chunks_and_shards_change_neither_the_queue_nor_the_turns(book, monkeypa
     assert verify(book.monitor, replay=True).findings == []
 
 
+def test_days_staged_before_earlier_ones_are_sealed_count_as_in_one_process(book):
+    book.go_live()
+    first, joined, later = (book.accounts(30, prefix) for prefix in "abc")
+    for offset, accounts in enumerate((first, joined)):
+        book.send_on(day(offset), accounts)
+        stage_shard(book.monitor, day(offset), 0, 1)
+    book.score(day(0), day(1))
+    for offset in (2, 3):
+        book.send_on(day(offset), later)
+        stage_shard(book.monitor, day(offset), 0, 1)
+    book.score(day(2), day(3))
+    counted = query("SELECT SUM(counted) FROM evidence WHERE batch > 1 GROUP BY batch ORDER BY batch")
+    assert counted == [(30,), (30,), (0,)]
+
+
 def test_a_crash_while_sealing_leaves_no_queue_and_uses_no_turn(book, monkeypatch):
     book.go_live()
     book.send_on(day(0), accounts := book.accounts(50, "a"))

@@ -43,6 +43,7 @@ class Ranked:
 
     contenders: pa.Table  # each day's riskiest, with their inputs
     turns: pa.Table
+    staggered: bool  # the turns were taken as those of the monitor's first batch
     score_counts: dict[str, list[int]]  # by ISO day
 
 

@@ -68,7 +68,7 @@ class Ranking:
         rows = rows.append_column("score", pa.array(scores.probability))
         return Scored(
             rows.append_column("counted", pa.array(counted)),
-            Ranked(self.top(contenders), turns.taken, counts),
+            Ranked(self.top(contenders), turns.taken, self.rota.opening, counts),
         )
 
     def top(self, contenders: pa.Table) -> pa.Table:

@@ -52,8 +52,10 @@ class Rota:
             taken = pa.concat_tables([taken, pa.table([accounts, pa.array(day - rested)], schema=TURNS)])
         return Turns(counted, taken.combine_chunks())
 
-    def clashes(self, connection: sa.Connection, taken: pa.Table) -> bool:
-        """Whether another run has since stored a turn too near one of these."""
+    def clashes(self, connection: sa.Connection, taken: pa.Table, staggered: bool) -> bool:
+        """Whether turns that another run has since stored would have changed these."""
+        if staggered:
+            return work_queue.has_turns(connection, self.monitor, self.voided)
         if not len(taken):
             return False
         stored = self._stored_near(connection, taken).rename_columns({"day": "other"})

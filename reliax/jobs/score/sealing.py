@@ -110,11 +110,8 @@ def _if_still_new(connection: sa.Connection, monitor: Monitor, basis: Basis, sta
         stored = records.latest_revisions(connection, monitor.name, measured.records["decision_id"])
         if (stored["batch"].to_numpy() >= int(since[0].subject)).any():
             raise Stale
-        if (
-            basis.ranking
-            and measured.ranked
-            and basis.ranking.rota.clashes(connection, measured.ranked.turns)
-        ):
+        ranking, ranked = basis.ranking, measured.ranked
+        if ranking and ranked and ranking.rota.clashes(connection, ranked.turns, ranked.staggered):
             raise Stale
     return stage.parts()
 
