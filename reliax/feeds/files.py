@@ -10,6 +10,7 @@ import pyarrow as pa
 from reliax.errors import FeedError
 from reliax.feeds import delimited, json_lines, parquet
 from reliax.feeds.chunks import Chunk, Request
+from reliax.feeds.line_ends import ends_a_line
 from reliax.feeds.sources import (
     ARRIVING_SECONDS,
     Source,
@@ -73,12 +74,8 @@ def _format(source: Source) -> ModuleType:
 def _refuse_unfinished_line(source: Source, last: Chunk | None) -> None:
     """Many writers end with no newline, so that alone is only a reason to look again."""
     seconds = age(source)
-    if codec(source) or seconds >= ARRIVING_SECONDS:
+    if codec(source) or seconds >= ARRIVING_SECONDS or ends_a_line(source):
         return
-    with open_bytes(source) as stream:
-        stream.seek(max(stream.size() - 4, 0))
-        if stream.read().rstrip(b"\0").endswith((b"\n", b"\r")):
-            return
     if last and len(last) - 1 in last.broken:
         raise StillWriting(f"{source.name} is still being written: its last line is unfinished")
     time.sleep(max(_SETTLING_SECONDS - seconds, 0))
