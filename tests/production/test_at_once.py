@@ -153,6 +153,8 @@ def test_a_server_with_a_stricter_default_isolation_lets_no_chain_fork(lender, p
     with sa.create_engine(warehouse_url(), poolclass=sa.NullPool).begin() as connection:
         setting = "default_transaction_isolation = 'repeatable read'"
         connection.exec_driver_sql(f"ALTER DATABASE {warehouse_url().database} SET {setting}")
+    with writing("cards") as connection:
+        assert connection.scalar(sa.text("SHOW transaction_isolation")) == "read committed"
     lender.begin()
     assert at_once(*[partial(lender.score, day(offset)) for offset in range(3)]) == ["done"] * 3
     assert scalar("SELECT count(*) FROM batches") == 3

@@ -1,6 +1,7 @@
 """A disk that fills, and a server that restarts."""
 
 import os
+import resource
 import tempfile
 from functools import partial
 
@@ -112,3 +113,12 @@ def test_a_full_disk_under_tmpdir(lender, elsewhere, room, monkeypatch):
     assert state() == before
     lender.score(day(2))
     assert_intact(lender, clean)
+
+
+def test_no_temporary_folder_has_any_room(lender):
+    def score_with_no_room():
+        tempfile.tempdir = None
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        lender.score(day(0))
+
+    assert Forked(score_with_no_room).ending().startswith("ReliaxError: the batch needs more room in TMPDIR")
