@@ -1,0 +1,27 @@
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from reliax.errors import WarehouseError
+from reliax.warehouse import migrations
+from reliax.warehouse.database import reading, writing
+from reliax.warehouse.schema import metadata
+
+pytestmark = pytest.mark.usefixtures("each_database")
+
+
+def test_the_migrations_give_the_schema_that_the_code_expects():
+    with reading() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": migrations.VERSION_TABLE})
+        assert compare_metadata(context, metadata) == []
+        for table in metadata.sorted_tables:
+            key = sa.inspect(connection).get_pk_constraint(table.name)["constrained_columns"]
+            assert key == table.primary_key.columns.keys()
+
+
+def test_a_warehouse_from_a_later_release_is_refused():
+    with writing() as connection:
+        connection.exec_driver_sql(f"UPDATE {migrations.VERSION_TABLE} SET version_num = '9999'")
+        with pytest.raises(WarehouseError, match="later Reliax"):
+            migrations.migrate(connection)
