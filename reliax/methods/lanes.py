@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 WIDTH = 64
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
@@ -31,6 +31,8 @@ class _LanesModel(models.PrimitiveModel):
 
 _LANES = _Lanes()
 Lowered = tuple[Any, Callable[..., Any]]
+# Callers leave out the first argument, which mypy could not know.
+intrinsic: Callable[[Callable[..., Lowered]], Any] = extending.intrinsic
 
 
 @intrinsic

@@ -14,6 +14,7 @@ from reliax.warehouse.guards import plain_inserts
 # SQLite runs one long INSERT about twice as fast as many short ones.
 _VALUES_PER_INSERT = 900
 _GUARDED_ROWS = 10_000
+_IN_SQLITE = {pa.bool_(): pa.int8(), pa.date32(): pa.string()}
 
 
 def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **shared: int) -> None:
@@ -43,10 +44,18 @@ def one_of(connection: sa.Connection, column: Any, values: Sequence[str]) -> sa.
 
 def fetch_table(connection: sa.Connection, query: sa.Select[Any], schema: pa.Schema) -> pa.Table:
     """The query's columns, in order, as an Arrow table."""
-    columns = list(zip(*connection.execute(query), strict=True)) or [()] * len(schema)
-    return pa.table(
-        [pa.array(values, field.type) for values, field in zip(columns, schema, strict=True)], schema=schema
+    stored = schema
+    if connection.dialect.name == "sqlite":
+        stored = pa.schema([field.with_type(_IN_SQLITE.get(field.type, field.type)) for field in schema])
+    return pa.Table.from_struct_array(pa.array(fetch_tuples(connection, query), pa.struct(stored))).cast(
+        schema
     )
+
+
+def fetch_tuples(connection: sa.Connection, query: sa.Select[Any]) -> list[tuple[Any, ...]]:
+    """The driver's own rows, which come twice as fast as SQLAlchemy's."""
+    with connection.execute(query) as result:
+        return list(result.cursor.fetchall())
 
 
 def _copy(driver: Any, statement: str, rows: pa.Table) -> None:
@@ -54,8 +63,9 @@ def _copy(driver: Any, statement: str, rows: pa.Table) -> None:
     import pyarrow.csv
 
     # Arrow writes the shortest digits that read back as the same double, and quotes text but not null.
+    # It garbles a table whose first chunk is empty, hence the combining.
     text = io.BytesIO()
-    pyarrow.csv.write_csv(rows, text, pyarrow.csv.WriteOptions(include_header=False))
+    pyarrow.csv.write_csv(rows.combine_chunks(), text, pyarrow.csv.WriteOptions(include_header=False))
     try:
         with driver.cursor() as cursor, cursor.copy(statement) as copy:
             copy.write(text.getbuffer())

@@ -13,6 +13,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.warehouse import views
+from reliax.warehouse.bulk import fetch_tuples
 from reliax.warehouse.database import reading
 from reliax.warehouse.schema.base import Instant
 from reliax.warehouse.schema.drift import drift_steps
@@ -67,7 +68,7 @@ def records_between(connection: sa.Connection, batch_id: int, start: int, stop: 
     query = _untyped(columns).where(
         records.c.batch_id == batch_id, records.c.position >= start, records.c.position < stop
     )
-    found = connection.execute(query.order_by(records.c.position).limit(2 * (stop - start))).all()
+    found = fetch_tuples(connection, query.order_by(records.c.position).limit(2 * (stop - start)))
     damaged, arrays = np.zeros(len(found), bool), {}
     for column, values in zip(columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True):
         allowed = {_kind(column), type(None)} if column.nullable else {_kind(column)}
