@@ -121,7 +121,7 @@ def nearest_rows(
 
             hopeful = at_most(bound, load(limits, 0))
             while hopeful:
-                lane = trailing_zeros(hopeful)
+                lane = trailing_zeros(hopeful)  # type: ignore[call-arg]
                 hopeful &= hopeful - 1
                 row, first, total = start + lane, block * width, spread(0)
                 for axis in range(axes, width):
