@@ -1,5 +1,5 @@
-# An example to copy. docs/monitor-file.md lists every setting, and `reliax init FILE` drafts a monitor from
-# a sample of your decisions. Paths are relative to this file.
+# An example to copy. docs/monitor-file.md lists every setting, and `reliax init FILE` writes a first draft
+# for your own decisions. Paths are relative to this file.
 name: cards
 timezone: Europe/London
 
@@ -9,7 +9,7 @@ decisions:
   time: decided_at
   score: pd # the model's probability of default, from 0 to 1
 
-features: # the fields that the model sees
+features: # the model's inputs
   numeric: [limit, income]
   categorical: [product]
 
