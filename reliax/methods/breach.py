@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from reliax.methods.conformal import conformal_rank
+from reliax.methods.intervals import upper_bound
 
 RISK = 0.05
 WINDOW_DAYS = 365
@@ -53,14 +54,6 @@ def share_risk(tests: int) -> np.ndarray:
     if tests <= 1:
         return np.full(tests, RISK)
     return np.append(RISK / 2, np.full(tests - 1, RISK / 2 / (tests - 1)))
-
-
-def upper_bound(events: np.ndarray, rows: np.ndarray, risk: np.ndarray | float) -> np.ndarray:
-    """Clopper-Pearson: the true rate exceeds this in at most `risk` of samples."""
-    from scipy.special import betaincinv
-
-    others = rows - events
-    return np.where(others > 0, betaincinv(events + 1, np.maximum(others, 1), 1 - risk), 1.0)
 
 
 def allowed_misses(rows: int, coverage: float) -> int:

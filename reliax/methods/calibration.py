@@ -3,9 +3,13 @@
 import numpy as np
 
 
+def equal_bins(probabilities: np.ndarray, bins: int) -> np.ndarray:
+    return np.minimum((probabilities * bins).astype(np.intp), bins - 1)
+
+
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray, bins: int = 15) -> float:
     """ECE: |default rate − mean probability| over equal-width bins, weighted by their size."""
-    place = np.minimum((probabilities * bins).astype(np.intp), bins - 1)
+    place = equal_bins(probabilities, bins)
     return float(np.abs(np.bincount(place, weights=labels - probabilities)).sum() / len(labels))
 
 

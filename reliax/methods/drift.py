@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from reliax.methods.input_check import InputCheck, Inputs, fit_input_check
+from reliax.methods.intervals import upper_bound
 
 Level = Literal["OK", "WATCH", "ALARM"]
 
@@ -130,7 +131,7 @@ def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray)
     blank = Tails(signal, side, cut, empty, empty)
     counts = blank.count(anchor.measure(inputs.take(others)).distance, scores[others], streams[others])
     risks = BOUND_RISK * blank.stream_weights[:, None] / len(cut)
-    bounds = np.maximum(_upper_bounds(counts, risks), LEAST_BOUND)
+    bounds = np.maximum(upper_bound(counts[:, :-1], counts[:, -1:], risks), LEAST_BOUND)
     return DriftReference(anchor, Tails(signal, side, cut, counts, bounds))
 
 
@@ -177,14 +178,6 @@ def _cuts(values: np.ndarray, side: int) -> np.ndarray:
     # Where many rows share a cut, as with scores in grades, also watch the tail that includes them.
     tied = [cut for cut in cuts if np.mean(side * values == cut) > max(0.01, 2 / len(values))]
     return side * np.concatenate([cuts, np.nextafter(tied, -np.inf)])
-
-
-def _upper_bounds(counts: np.ndarray, risks: np.ndarray) -> np.ndarray:
-    """Clopper-Pearson."""
-    from scipy.special import betaincinv
-
-    hits, misses = counts[:, :-1], counts[:, -1:] - counts[:, :-1]
-    return np.where(misses > 0, betaincinv(hits + 1, np.maximum(misses, 1), 1 - risks), 1.0)
 
 
 def _unstaked(decisions: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from reliax.methods.breach import upper_bound
+from reliax.methods.calibration import equal_bins
 from reliax.methods.cells import quantile_edges
 
 BINS = 15
@@ -39,8 +39,8 @@ class Scales:
         """(4, bins), from each loan's score, its bracket as one number, and its label."""
         cuts = {
             "band": (np.searchsorted(self.bands, scores), scores),
-            "reliability": (_equal_bins(scores), scores),
-            "bracket": (_equal_bins(brackets), brackets),
+            "reliability": (equal_bins(scores, BINS), scores),
+            "bracket": (equal_bins(brackets, BINS), brackets),
             "rank": (np.searchsorted(self.ranks, scores), scores),
         }
         sums = np.zeros((4, self.places["rank"].stop))
@@ -91,15 +91,3 @@ def fall_p_value(before: Auc, now: Auc) -> float | None:
 
     spread = np.sqrt(before.variance + now.variance)
     return float(ndtr((now.value - before.value) / spread)) if spread else None
-
-
-def share_with_interval(events: int, rows: int) -> tuple[float, float, float] | tuple[None, None, None]:
-    """The share, and the ends of its exact 95% interval."""
-    if not rows:
-        return None, None, None
-    others, high = upper_bound(np.array([rows - events, events]), np.array(rows), 0.025)
-    return events / rows, float(1 - others), float(high)
-
-
-def _equal_bins(probabilities: np.ndarray) -> np.ndarray:
-    return np.minimum((probabilities * BINS).astype(np.intp), BINS - 1)

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
-from scipy.stats import binomtest
 
 from reliax.methods.fairness import PRIORITY_SHARE, Audit
+from reliax.methods.intervals import wilson_interval
 from reliax.ranker.evaluation import Driver, Evaluation
 from reliax.reports.charts import BLUE, GREEN, GREY, INK, ORANGE, chart, short
 
@@ -96,8 +96,8 @@ def group_rates(audit: Audit) -> Figure:
             axes.plot(np.array(rates, float)[:, 0], range(len(counted)), marker, color=colour, label=name)
             for place, (rate, among) in enumerate(rates):
                 if rate is not None:
-                    interval = binomtest(round(rate * among), among).proportion_ci(method="wilson")
-                    axes.hlines(place, interval.low, interval.high, color=colour, linewidth=1.2)
+                    low, high = wilson_interval(round(rate * among), among)
+                    axes.hlines(place, low, high, color=colour, linewidth=1.2)
         axes.axvline(PRIORITY_SHARE, color=GREY, linewidth=1, linestyle="--", label="Overall priority rate")
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))

@@ -13,8 +13,8 @@ from scipy.stats import binomtest
 from reliax.errors import ReliaxError
 from reliax.jobs.drift import check_week
 from reliax.jobs.report import write_report
+from reliax.methods.intervals import wilson_interval
 from reliax.reports.dashboard import figures
-from reliax.reports.dashboard.cohorts import wilson_interval
 from reliax.reports.dashboard.plot import day_axis, round_axis
 from tests.dashboard.pages import FIELD, FORMULA, LAST_DAY, SCRIPT, SQL, AwkwardLender, Page
 from tests.lender import Lender, day, query, run_cli

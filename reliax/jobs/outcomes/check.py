@@ -16,7 +16,7 @@ from reliax.jobs.outcomes.judging import Judge
 from reliax.jobs.outcomes.loading import Loaded, load_outcomes
 from reliax.jobs.outcomes.window import load_windows
 from reliax.jobs.outcomes.yardstick import EVERYONE, Tally, Yardsticks
-from reliax.methods.validation import share_with_interval
+from reliax.methods.intervals import share_with_interval
 from reliax.warehouse import audit, cohorts, outcome_checks
 from reliax.warehouse.database import writing
 from reliax.warehouse.outcome_checks import CheckRows

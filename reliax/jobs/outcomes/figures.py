@@ -11,7 +11,8 @@ from reliax.jobs.outcomes.window import Window
 from reliax.jobs.outcomes.yardstick import EVERYONE, Tally
 from reliax.methods import validation
 from reliax.methods.conformal import conformal_rank
-from reliax.methods.validation import DEFAULTS, LOANS, PREDICTED, share_with_interval
+from reliax.methods.intervals import share_with_interval
+from reliax.methods.validation import DEFAULTS, LOANS, PREDICTED
 from reliax.warehouse.outcomes import outcomes_feed
 
 Row = dict[str, Any]

@@ -1,17 +1,16 @@
 """Arrival and coverage of outcomes, by the week in which the decisions were made."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from reliax.methods.intervals import wilson_interval
 from reliax.reports.dashboard import events, figures
 from reliax.reports.dashboard.plot import THIRD, WIDE, Axis, Label, Plot, day_axis, round_axis, stretches
 from reliax.reports.dashboard.routes import MARGIN
 from reliax.warehouse.dashboard import Rows
 
-_Z_95 = 1.959963984540054
 _ROOM_FOR_A_NOTE = 140
 
 
@@ -32,13 +31,6 @@ class Week:
     @property
     def name(self) -> str:
         return f"Decided {figures.day(self.first)} to {figures.day(self.last)}"
-
-
-def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
-    """At 95%. An exact interval would need SciPy, which is slow to import."""
-    share, pull = hits / trials, _Z_95**2 / trials
-    spread = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return max((share + pull / 2 - spread) / (1 + pull), 0), min((share + pull / 2 + spread) / (1 + pull), 1)
 
 
 def weeks_of(history: Rows, horizon: int, targets: Mapping[str, float]) -> dict[date, Week]:
