@@ -32,11 +32,11 @@ def calibrate(
     for assessor in calibrate(monitor, data):
         bundle, claims = assessor.bundle, assessor.claims
         console.print(f"Bundle {bundle.id} is active.", style="bold")
-        start, end = (time.astimezone(monitor.timezone) for time in (bundle.period_start, bundle.period_end))
+        start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)
         lines = {"Model version": bundle.model_version} if bundle.model_version else {}
         if bundle.ranker_id:
             lines["Ranker"] = f"{bundle.ranker_id}; rows that it was fitted on, and repeats, are left out"
-        lines["Reference"] = f"{len(bundle.scores):,} decisions, from {start:%Y-%m-%d} to {end:%Y-%m-%d}"
+        lines["Reference"] = f"{len(bundle.scores):,} decisions, from {start} to {end}"
         if bundle.labelled and claims:
             lines["Outcomes"] = (
                 f"{len(bundle.labelled.labels):,}, of which {bundle.labelled.labels.mean():.1%} went bad"

@@ -44,6 +44,9 @@ class Monitor(Section):
     def today(self) -> date:
         return datetime.now(self.timezone).date()
 
+    def day_of(self, time: datetime) -> date:
+        return time.astimezone(self.timezone).date()
+
     def command(self, verb: str, arguments: str = "") -> str:
         """A command line for this monitor, to show as a next step."""
         return f"reliax {verb} {shlex.quote(str(self.file))} {arguments}".rstrip()

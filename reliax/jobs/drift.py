@@ -242,7 +242,7 @@ def _alert_on_movement(connection: sa.Connection, monitor: Monitor, standing: St
 def _after_calibration(connection: sa.Connection, monitor: Monitor, standing: Standing, day: date) -> bool:
     """A go-live backfill has no live decisions, and Slack hears nothing of it."""
     ends = (describe_bundle(connection, monitor.name, name).period_end for name in standing.active.values())
-    return day > min(ends).astimezone(monitor.timezone).date()
+    return day > monitor.day_of(min(ends))
 
 
 def _state(decisions: int, fields: list[FieldCheck], first: date) -> str:

@@ -41,9 +41,7 @@ def compare(
 
 
 def _described(monitor: Monitor, bundle: Bundle) -> dict[str, str]:
-    start, end = (
-        time.astimezone(monitor.timezone).date() for time in (bundle.period_start, bundle.period_end)
-    )
+    start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)
     lines = {"Bundle": bundle.id} | ({"Model version": bundle.model_version} if bundle.model_version else {})
     lines |= {"Ranker": bundle.ranker_id} if bundle.ranker_id else {}
     lines |= {"Period": f"{start} to {end}", "Applicants": f"{len(bundle.scores):,}"}

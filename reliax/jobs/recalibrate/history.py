@@ -32,7 +32,7 @@ class History:
     def first_day(self, monitor: Monitor) -> date:
         """No stored decision is fitted on twice, and none from before the change."""
         assert self.incumbent
-        ends = [self.incumbent.period_end.astimezone(monitor.timezone).date()]
+        ends = [monitor.day_of(self.incumbent.period_end)]
         if self.last_try:
             ends.append(date.fromisoformat(self.last_try.figures["fitted_until"]))
         return max(max(ends) + timedelta(1), self.change_began or date.min)
@@ -46,7 +46,7 @@ class History:
             wait = min(wait, RETRY_DAYS)
         age = monitor.policy.bundle_max_age_days
         notice = URGENT_DAYS + monitor.schedule.approval_days
-        end = self.incumbent.period_end.astimezone(monitor.timezone).date()
+        end = monitor.day_of(self.incumbent.period_end)
         if self.suspended or (self.change_began or end) > end or (age and (day - end).days > age - notice):
             wait = min(wait, URGENT_DAYS)
         tried = date.fromisoformat(self.last_try.figures["date"])

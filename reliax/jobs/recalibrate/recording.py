@@ -80,9 +80,7 @@ def refuse(connection: sa.Connection, monitor: Monitor, attempt: Attempt, day: d
 def _details(monitor: Monitor, attempt: Attempt, day: date) -> dict[str, object]:
     assert attempt.candidate
     bundle, incumbent = attempt.candidate.bundle, attempt.history.incumbent
-    start, end = (
-        time.astimezone(monitor.timezone).date() for time in (bundle.period_start, bundle.period_end)
-    )
+    start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)
     return {
         "model_version": bundle.model_version,
         "replaces": incumbent.id if incumbent else None,

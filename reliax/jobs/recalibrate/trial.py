@@ -71,7 +71,7 @@ def inputs_gate(monitor: Monitor, bundle: Bundle, later: pa.Table) -> Gate:
 
 
 def eligibility_gate(monitor: Monitor, bundle: Bundle, barred: dict[str, str], day: date) -> Gate:
-    age, end = monitor.policy.bundle_max_age_days, bundle.period_end.astimezone(monitor.timezone).date()
+    age, end = monitor.policy.bundle_max_age_days, monitor.day_of(bundle.period_end)
     if bundle.id in barred:
         return Gate("eligible", False, f"This data gives bundle {bundle.id}, which {barred[bundle.id]}.")
     if age and end + timedelta(age) <= day:

@@ -33,7 +33,7 @@ class Basis:
 
     def is_retrospective(self, monitor: Monitor, day: date) -> bool:
         ends = (assessor.bundle.period_end for assessor in self.assessors.values())
-        return day <= min(ends).astimezone(monitor.timezone).date()
+        return day <= monitor.day_of(min(ends))
 
 
 def load_basis(monitor: Monitor) -> Basis:
