@@ -10,6 +10,8 @@ from reliax.config import Policy
 Finding = Mapping[str, Any]  # a row of `assessing.FINDINGS`
 Verdict = dict[str, Any]  # a row of the `verdicts` table, without its keys and its count
 
+DRIFT_LEVELS = ("OK", "WATCH", "ALARM")  # mildest first
+
 
 @dataclass(frozen=True)
 class Conditions:

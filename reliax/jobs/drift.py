@@ -18,6 +18,7 @@ from reliax.bundle.bins import FieldBins, range_labels
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
+from reliax.evidence.routing import DRIFT_LEVELS
 from reliax.jobs.conditions import require_bundle
 from reliax.methods import psi
 from reliax.methods.conformal import SET_NAMES
@@ -30,7 +31,6 @@ from reliax.warehouse.standing import DRIFT_ALARM, Standing, load_standing
 
 _USUAL_WEEKS = 4
 _NOTABLE_MISSING_CHANGE = 0.01
-_LEVELS = ("OK", "WATCH", "ALARM")
 _PSI_TOPIC = "psi"
 _DEVELOPMENT = "raw score against development"
 
@@ -85,7 +85,7 @@ def _read_week(connection: sa.Connection, monitor: Monitor, standing: Standing, 
     earlier = [counts for age, counts in by_week.items() if _first_day(day, age + 1) >= started]
     usual = sum(earlier, Counter[str]())
     levels = [
-        (t.decision_date, t.batch, _LEVELS.index(t.drift))
+        (t.decision_date, t.batch, DRIFT_LEVELS.index(t.drift))
         for t in totals
         if t.drift and t.decision_date >= first
     ]
@@ -99,7 +99,7 @@ def _read_week(connection: sa.Connection, monitor: Monitor, standing: Standing, 
         review_share=_share(routes, "REVIEW"),
         block_share=_share(routes, "BLOCK"),
         usual_person_share=_share(usual, "REVIEW", "BLOCK"),
-        drift=_LEVELS[max(levels)[2]] if levels else None,
+        drift=DRIFT_LEVELS[max(levels)[2]] if levels else None,
         **_estimates(connection, monitor, first, day, voided),
     )
     alarmed = any(DRIFT_ALARM in standing.suspensions[name] for name in standing.active.values())

@@ -6,13 +6,13 @@ from datetime import date
 import sqlalchemy as sa
 
 from reliax.config import Monitor
+from reliax.evidence.routing import DRIFT_LEVELS
 from reliax.jobs.conditions import bundle_conditions, staleness
 from reliax.warehouse import intake, outbox
 from reliax.warehouse.drift_steps import latest_step
 from reliax.warehouse.registry import describe_bundle, policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing, load_standing
 
-_DRIFT_ORDER = ("OK", "WATCH", "ALARM")
 _GUARANTEE_ORDER = ("active", "none", "suspended")
 
 
@@ -59,7 +59,7 @@ def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
         policy=policy_id(monitor.policy),
         bundle=bundles[-1].bundle if bundles else None,
         pending_bundle=standing.pending.subject if standing.pending else None,
-        drift=max((bundle.drift for bundle in bundles), key=_DRIFT_ORDER.index, default="OK"),
+        drift=max((bundle.drift for bundle in bundles), key=DRIFT_LEVELS.index, default="OK"),
         guarantee=guarantee,
         data=days[last_day] if last_day else "no_data",
         last_day=last_day,

@@ -12,7 +12,7 @@ from reliax.alerts import feed as feed_alerts
 from reliax.alerts.content import recovery
 from reliax.columns import PROVENANCE
 from reliax.config import Monitor
-from reliax.evidence.routing import Router
+from reliax.evidence.routing import DRIFT_LEVELS, Router
 from reliax.feeds.decisions import decisions_schema
 from reliax.jobs import drift_test, erasure
 from reliax.jobs.assessors import store_assessor
@@ -92,8 +92,8 @@ def seal(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date, s
     erasure.keep_erased(connection, monitor.name, batch)
     if not basis.is_retrospective(monitor, day):
         _alert_on_quarantine(connection, monitor, writer, batch, day, rows_read)
-        _alert_on_bundles(connection, monitor, basis, router, writer, day)
-    drift = next((level for level in ("ALARM", "WATCH", "OK") if level in writer.decisions_by("drift")), None)
+        _alert_on_bundles(connection, monitor, router, writer, day)
+    drift = next((level for level in reversed(DRIFT_LEVELS) if level in writer.decisions_by("drift")), None)
     return Sealed(
         batch, rows_read, writer.stored, writer.quarantined, writer.decisions_by("route"), drift, notices
     )
@@ -148,7 +148,7 @@ def _alert_on_quarantine(
 
 
 def _alert_on_bundles(
-    connection: sa.Connection, monitor: Monitor, basis: Basis, router: Router, writer: BatchWriter, day: date
+    connection: sa.Connection, monitor: Monitor, router: Router, writer: BatchWriter, day: date
 ) -> None:
     uncalibrated = {
         version: rows
