@@ -1,11 +1,10 @@
 from dataclasses import asdict
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from reliax.cli.options import AsJson, By, Day, MonitorFile, Reason, parse_day
+from reliax.cli.options import AsJson, By, Day, MonitorFile, Reason, Until
 from reliax.cli.terminal import console, print_json
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError
@@ -75,9 +74,7 @@ def export(
     file: MonitorFile,
     day: Day,
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
-    until: Annotated[
-        date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The last day, included.")
-    ] = None,
+    until: Until = None,
     kind: Annotated[
         Literal["parquet", "csv"], typer.Option("--format", help="The tables' format.")
     ] = "parquet",

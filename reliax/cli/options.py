@@ -27,6 +27,9 @@ MonitorFile = Annotated[Path, typer.Argument(metavar="MONITOR.yaml", help="The m
 Day = Annotated[
     date, typer.Option("--date", parser=parse_day, metavar="YYYY-MM-DD", help="The business day.")
 ]
+Until = Annotated[
+    date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The last day, included.")
+]
 By = Annotated[
     str, typer.Option("--by", callback=_not_blank, metavar="NAME", help="Who decides. It is recorded.")
 ]

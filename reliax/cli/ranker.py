@@ -1,6 +1,5 @@
 """The work-queue ranker."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from reliax.cli.options import AsJson
-from reliax.cli.terminal import console, print_table
+from reliax.cli.terminal import console, print_json, print_table
 from reliax.errors import ReliaxError
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def train(
         about = {"ranker_id": stored.id, "name": settings.name, "seed": seed}
         sizes = {"rows": rows, "unlabelled_rows": evaluation.unlabelled_rows}
         capacity = {"share": stored.ranker.capacity_share} | asdict(evaluation.champion.chosen_capacity)
-        _print_json(about | champion | {"challenger": challenger, "capacity": capacity} | sizes)
+        print_json(about | champion | {"challenger": challenger, "capacity": capacity} | sizes)
         return
     console.print(f"Stored the ranker {settings.name} as {stored.id}.")
     split = "out-of-time" if settings.time else "stratified"
@@ -105,7 +104,7 @@ def queue(
         values = _values(queued, {size, best, *(round(ranked * percent / 100) for percent in range(101))})
         about = {"ranker_id": stored.id, "accounts": ranked, "capacity": size, "best_capacity": best}
         curve = [{"capacity": each, "expected_value": value} for each, value in values.items()]
-        _print_json(about | {"expected_values": curve, "queue": queued.accounts.to_pylist()})
+        print_json(about | {"expected_values": curve, "queue": queued.accounts.to_pylist()})
         return
     console.print(f"Queued {size:,} of {ranked:,} accounts with {stored.ranker.config.name} ({stored.id}).")
     print_table(
@@ -156,7 +155,3 @@ def _account_line(account: dict[str, Any]) -> tuple[object, ...]:
     # An id is the lender's text, and must not send control codes to the terminal.
     name = "".join(each if each.isprintable() else " " for each in str(account["account_id"]))
     return account["rank"], name, probability, account["decile"], "; ".join(reasons) or "None raises its risk"
-
-
-def _print_json(document: dict[str, Any]) -> None:
-    typer.echo(json.dumps(document, indent=2))

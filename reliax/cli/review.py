@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from reliax.cli.options import AsJson, By, MonitorFile, parse_day
+from reliax.cli.options import AsJson, By, MonitorFile, Until, parse_day
 from reliax.cli.terminal import console, print_json, print_table
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError, writing_to
@@ -90,9 +90,7 @@ def overrides(
     since: Annotated[
         date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The first business day.")
     ] = None,
-    until: Annotated[
-        date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The last day, included.")
-    ] = None,
+    until: Until = None,
     as_json: AsJson = False,
 ) -> None:
     """Report how often reviewers differ from the model and from the lender's own decision."""

@@ -1,12 +1,11 @@
 from dataclasses import asdict
-from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import AsJson, Day, MonitorFile, parse_day
+from reliax.cli.options import AsJson, Day, MonitorFile, Until
 from reliax.cli.terminal import console, errors, print_json, print_pairs
 from reliax.config import load_monitor
 from reliax.errors import FeedError
@@ -58,9 +57,7 @@ def calibrate(
 def score(
     file: MonitorFile,
     day: Day,
-    until: Annotated[
-        date | None, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The last day, included.")
-    ] = None,
+    until: Until = None,
 ) -> None:
     """Score a day's decisions, or those of a range of days."""
     monitor = load_monitor(file)
