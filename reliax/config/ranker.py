@@ -25,6 +25,10 @@ def words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).casefold()
 
 
+def names_a_protected_attribute(name: str) -> bool:
+    return bool(_PROTECTED_NAME.search(words(name)))
+
+
 class Rewording(Section):
     """Other words for a reason, at values of the feature where its own would be untrue."""
 
@@ -213,7 +217,7 @@ class RankerConfig(Section):
             if words(column) in taken:
                 raise ValueError(f"{column!r} cannot be a feature: it is {taken[words(column)]}")
         for name in (*self.inputs, *self.features):
-            if _PROTECTED_NAME.search(words(name)):
+            if names_a_protected_attribute(name):
                 raise ValueError(
                     f"{name!r} cannot be a feature: it names a protected attribute. List it under "
                     "`protected` to audit it, or rename it if it means something else"

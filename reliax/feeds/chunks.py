@@ -84,7 +84,7 @@ class Chunk:
         return len(self.row_numbers)
 
 
-def chunk_rows(columns: int) -> int:
+def rows_per_read(columns: int) -> int:
     return max(1, min(_CHUNK_ROWS, _CHUNK_CELLS // max(columns, 1)))
 
 

@@ -16,9 +16,9 @@ from reliax.feeds.chunks import (
     BrokenRow,
     Chunk,
     Request,
-    chunk_rows,
     plain_array,
     row_too_long,
+    rows_per_read,
 )
 from reliax.feeds.layout import Layout, find_layout
 from reliax.feeds.sources import Source, cut_short, in_memory, open_bytes
@@ -54,7 +54,7 @@ def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
     held: list[_Block] = []
     for block in _blocks(source, layout, request.encoding):
         held.append(block)
-        if sum(map(len, held)) >= chunk_rows(layout.width) or len(held) == _BLOCKS_IN_A_CHUNK:
+        if sum(map(len, held)) >= rows_per_read(layout.width) or len(held) == _BLOCKS_IN_A_CHUNK:
             yield _chunk(source, layout, positions, _joined(held))
             held = []
     if held:

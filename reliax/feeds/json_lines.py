@@ -17,10 +17,10 @@ from reliax.feeds.chunks import (
     BrokenRow,
     Chunk,
     Request,
-    chunk_rows,
     folded,
     plain_array,
     row_too_long,
+    rows_per_read,
 )
 from reliax.feeds.sources import Source, in_memory, open_bytes
 
@@ -58,7 +58,7 @@ def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
     header = column_names(source, request)
     keys = {name: header[position] for name, position in request.locate(header, source.name).items()}
     first_line = 1
-    for lines in _blocks(source, min(_BLOCK_BYTES, chunk_rows(len(keys)) * 20 * len(header))):
+    for lines in _blocks(source, min(_BLOCK_BYTES, rows_per_read(len(keys)) * 20 * len(header))):
         numbers = np.arange(first_line, first_line + len(lines))
         first_line += len(lines)
         if any(map(bytes.isspace, lines)):

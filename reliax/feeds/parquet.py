@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reliax.feeds.chunks import Chunk, Request, chunk_rows, typed_chunk
+from reliax.feeds.chunks import Chunk, Request, rows_per_read, typed_chunk
 from reliax.feeds.sources import Source, codec, cut_short, in_memory, open_bytes
 from reliax.feeds.times import INSTANT
 
@@ -23,7 +23,7 @@ def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
         # Spark and Hive store instants in UTC as INT96, which Arrow reads as having no zone.
         in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
         first_row = 1
-        for batch in file.iter_batches(chunk_rows(len(titles)), columns=list(set(titles.values()))):
+        for batch in file.iter_batches(rows_per_read(len(titles)), columns=list(set(titles.values()))):
             cells = {name: batch.column(title) for name, title in titles.items()}
             cells |= {name: cells[name].cast(INSTANT) for name, title in titles.items() if title in in_utc}
             yield typed_chunk(source.name, cells, first_row)

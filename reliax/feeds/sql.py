@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from reliax.config import Decisions, Feed
 from reliax.errors import ConfigError, FeedError
-from reliax.feeds.chunks import Chunk, Request, chunk_rows, typed_chunk
+from reliax.feeds.chunks import Chunk, Request, rows_per_read, typed_chunk
 from reliax.feeds.sources import Source
 from reliax.secrets import connection_uri
 
@@ -34,7 +34,7 @@ def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]
             time = columns[Request({feed.time: "decisions.time"}).locate(header, source.name)[feed.time]]
             dated = isinstance(time["type"], sa.Date | sa.DateTime) and connection.dialect.name != "sqlite"
             query = query.where(_near(source.days, sa.column(time["name"]), dated, feed))
-        rows = min(_FETCH_ROWS, chunk_rows(5 * len(positions)))
+        rows = min(_FETCH_ROWS, rows_per_read(5 * len(positions)))
         first_row = 1
         for part in connection.execution_options(yield_per=rows).execute(query).partitions(rows):
             yield typed_chunk(origin, dict(zip(positions, zip(*part, strict=True), strict=True)), first_row)

@@ -43,11 +43,6 @@ class Validation:
     """Departures from the reference, as shares of the sound rows. They quarantine nothing."""
 
 
-def warm_up() -> None:
-    with _one_at_a_time:
-        _batch_definition()
-
-
 def validate(monitor: Monitor, rows: pa.Table, expected: Expected | None) -> Validation:
     if not len(rows):
         return Validation(rows, ())

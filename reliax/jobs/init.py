@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from reliax.config.feeds import MAX_FIELDS
-from reliax.config.ranker import _PROTECTED_NAME, words
+from reliax.config.ranker import names_a_protected_attribute, words
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.answers import APPROVED, BOOKED, WENT_BAD
 from reliax.feeds.profile import Profile, Sample, profile
@@ -139,7 +139,7 @@ class _Drafter:
                 self.put(f"decisions.{setting}", found[0].name)
 
     def fields(self, sample_file: str) -> None:
-        personal = [column for column in self.unused if _PROTECTED_NAME.search(words(column.name))]
+        personal = [column for column in self.unused if names_a_protected_attribute(column.name)]
         audit = [column.name for column in personal if 0 < len(column.words) <= 12]
         rest = [column for column in self.unused if column not in personal]
         numeric = [

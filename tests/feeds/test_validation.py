@@ -5,7 +5,7 @@ import pandas as pd
 
 from reliax.feeds import validation
 from reliax.feeds.decisions import parse_frame
-from reliax.feeds.validation import Expected, validate, warm_up
+from reliax.feeds.validation import Expected, validate
 
 
 def test_invalid_rows_get_a_problem_and_unusual_ones_do_not(lender):
@@ -55,7 +55,6 @@ def test_validation_opens_no_connection_and_prints_nothing(lender, monkeypatch, 
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: attempts.append(address))
     validation._batch_definition.cache_clear()
-    warm_up()
     validate(lender.monitor(), lender.read_column("pd", ["0.1"]), None)
     assert attempts == []
     assert capfd.readouterr() == ("", "")
