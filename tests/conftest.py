@@ -1,10 +1,10 @@
 import os
-import uuid
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 from hypothesis import settings
+
+from tests.databases import new_postgres_database
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -36,15 +36,8 @@ def data_dir():
 @pytest.fixture
 def postgres_url():
     """The URL of a new, empty PostgreSQL database."""
-    if not os.environ.get("RELIAX_TEST_POSTGRES_URL"):
-        pytest.skip("set RELIAX_TEST_POSTGRES_URL to a server where the tests may create databases")
-    server = sa.create_engine(os.environ["RELIAX_TEST_POSTGRES_URL"], isolation_level="AUTOCOMMIT")
-    name = f"reliax_test_{uuid.uuid4().hex}"
-    with server.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        yield server.url.set(database=name).render_as_string(hide_password=False)
-        connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
-    server.dispose()
+    with new_postgres_database() as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -1,8 +1,6 @@
 """One monitor with an eventful history, built once on each database. Tests leave it as they found it."""
 
-import os
-import uuid
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, nullcontext
 
 import pytest
 import sqlalchemy as sa
@@ -10,24 +8,13 @@ import sqlalchemy as sa
 from reliax.warehouse import guards, inspection
 from reliax.warehouse.database import warehouse_url
 from tests.audit.history import History
+from tests.databases import new_postgres_database
 
 
-@contextmanager
 def new_database(kind, folder):
     if kind == "sqlite":
-        yield f"sqlite:///{folder / 'history.db'}"
-        return
-    if not os.environ.get("RELIAX_TEST_POSTGRES_URL"):
-        pytest.skip("set RELIAX_TEST_POSTGRES_URL to a server where the tests may create databases")
-    server = sa.create_engine(os.environ["RELIAX_TEST_POSTGRES_URL"], isolation_level="AUTOCOMMIT")
-    name = f"reliax_history_{uuid.uuid4().hex}"
-    with server.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        try:
-            yield server.url.set(database=name).render_as_string(hide_password=False)
-        finally:
-            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
-    server.dispose()
+        return nullcontext(f"sqlite:///{folder / 'history.db'}")
+    return new_postgres_database()
 
 
 @pytest.fixture(scope="session")
