@@ -37,7 +37,7 @@ def up(
     ] = None,
     port: Annotated[int, typer.Option(min=1, max=65_535, help="The port of Airflow's pages.")] = 8080,
 ) -> None:
-    """Start a local Airflow, on loopback, with the monitors loaded. Ctrl-C stops it."""
+    """Run the monitors in a local Airflow that only this machine can reach. Ctrl-C stops it."""
     from reliax.jobs.status import read_status
     from reliax.orchestration.discovery import find_monitors, yaml_files
     from reliax.orchestration.local import ADMIN, local_airflow

@@ -18,7 +18,7 @@ _GROUPS_SHOWN = 30
 
 @commands.command()
 def outcomes(file: MonitorFile, day: Day) -> None:
-    """Load outcomes, and check as of a day that they arrived and that the claims held."""
+    """Load outcomes, then test their arrival and the guarantee as of a day."""
     monitor = load_monitor(file)
     if monitor.outcomes is None:
         console.print(f"{file} has no `outcomes`, so there is nothing to load or check.")

@@ -34,7 +34,7 @@ def simulate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what each rule and target would do to this book, before one is chosen."""
+    """Compare rules and targets by the approvals, reviews and losses that they would bring."""
     monitor = load_monitor(file)
     if out and out.suffix.lower() not in (".png", ".svg"):
         raise ReliaxError(f"--out {out} must end in .png or .svg")

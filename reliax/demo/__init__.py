@@ -1,1 +1,1 @@
-"""`reliax demo`: a simulated lender, run through the real DAGs."""
+"""`reliax demo`: the story of a simulated lender, as the four DAGs see it."""

@@ -1,4 +1,4 @@
-"""Great Expectations on each chunk of decisions, with a suite made from the monitor and the bundle."""
+"""Checks each chunk of decisions with Great Expectations, and notes departures from the reference."""
 
 import os
 import threading

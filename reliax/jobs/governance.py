@@ -119,7 +119,7 @@ def clear_alarm(monitor: Monitor, bundle_id: str | None, by: str, reason: str) -
 
 def waive(monitor: Monitor, bundle_id: str | None, until: date, by: str, reason: str) -> str:
     """A later waiver replaces an earlier one, so a past date ends it."""
-    said = f"Decisions up to {until} are routed as usual, and each record says that no guarantee is claimed."
+    said = f"Decisions up to {until} are routed as usual, and their records carry no guarantee."
     with writing(monitor.name) as connection:
         standing = load_standing(connection, monitor.name)
         for name in _active(monitor, standing, bundle_id):

@@ -92,7 +92,7 @@ class Situation:
             for cause, entry in self.standing.suspensions[bundle.bundle].items()
         ]
         if bundle.waived_until:
-            effect = "Decisions are routed as usual, and each record says that no guarantee is claimed."
+            effect = "Decisions are routed as usual, and their records carry no guarantee."
             lasting = ["When the waiver ends, the suspension returns."] if causes else []
             lines = [f"{bundle.why}.", effect, *causes, *lasting]
         elif bundle.guarantee == "active":

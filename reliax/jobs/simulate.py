@@ -1,4 +1,4 @@
-"""What each rule and target would do to this book. Nothing is written to the warehouse."""
+"""Tries rules and targets on decisions with known outcomes. Nothing is written to the warehouse."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 PURPOSES = {
     "score": "Daily: validates new decisions, advances the drift test and writes the evidence.",
     "drift": "Weekly: says which fields moved, and sends the digest.",
-    "outcomes": "Daily: loads outcomes, and checks that they arrived and that the claims held.",
+    "outcomes": "Daily: loads outcomes, then tests their arrival and the guarantee.",
     "recalibrate": "When outcomes land: fits a candidate, runs the gates and waits for a named person.",
 }
 

@@ -1,4 +1,4 @@
-"""A broken batch is refused whole, and no data is a state of its own."""
+"""A broken batch is refused whole, and an empty day is told apart from a quiet one."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The same rows in the same batches give the same evidence, and it equals brute force."""
+"""Evidence does not depend on how a batch arrives, and it equals brute force."""
 
 import numpy as np
 import pytest
