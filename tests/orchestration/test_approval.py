@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from reliax.jobs import governance
+from reliax.jobs import conditions, governance
 from reliax.jobs.recalibrate import recalibrate
 from reliax.orchestration.markdown import table
 from tests.lender import day, query, write_csv
@@ -104,7 +104,7 @@ def test_silence_renews_the_request_until_the_candidate_lapses(approval, excepti
     assert (len(approval.requests), decisions()) == (2, [])
 
     later = datetime.now(UTC) + timedelta(14, seconds=1)
-    monkeypatch.setattr(governance, "datetime", SimpleNamespace(now=lambda zone: later))
+    monkeypatch.setattr(conditions, "datetime", SimpleNamespace(now=lambda zone: later))
     with pytest.raises(exceptions.AirflowSkipException):
         approval.resume(SILENCE)
     assert [action for action, *_ in decisions()] == ["lapse"]

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from reliax.errors import ReliaxError
-from reliax.jobs import governance
+from reliax.jobs import conditions, governance
 from tests.lender import day, query, run_cli, scalar
 from tests.recalibration.book import stored_rows
 
@@ -65,7 +65,7 @@ def test_an_unanswered_candidate_goes_stale_by_the_clock(book, first, monkeypatc
         def now(cls, tz=None):
             return datetime.now(tz) + timedelta(15)
 
-    monkeypatch.setattr(governance, "datetime", Later)
+    monkeypatch.setattr(conditions, "datetime", Later)
     with pytest.raises(ReliaxError, match="waited more than 14 days"):
         governance.approve(book.monitor, candidate, "risk-lead")
     assert "lapsed" in book.recalibrate().message
