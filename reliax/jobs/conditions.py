@@ -1,4 +1,4 @@
-"""How a bundle stands now. `status` uses this, so it loads no numerical library."""
+"""How a bundle stands now. `status` uses this, so it reads no bundle's content."""
 
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo

@@ -19,9 +19,12 @@ class Brackets:
         return self.low[under + tied], self.high[under]
 
     def probability(self, scores: np.ndarray) -> np.ndarray:
-        """The bracket as one number."""
-        low, high = self.at(scores)
-        return high / (1 - low + high)
+        return as_one_number(*self.at(scores))
+
+
+def as_one_number(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """A bracket's single probability of default."""
+    return high / (1 - low + high)
 
 
 def fit_brackets(scores: np.ndarray, labels: np.ndarray) -> Brackets:

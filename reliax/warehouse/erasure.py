@@ -35,6 +35,7 @@ def quarantined_of(
     """The same for their quarantined rows."""
     held = quarantine.c
     query = sa.select(held.decision_id, held.batch, held.position)
+    # The empty text keeps a planner on the index of ids.
     query = query.where(held.monitor + "" == monitor, one_of(connection, held.decision_id, ids))
     return connection.execute(query.order_by(held.batch, held.position)).all()
 

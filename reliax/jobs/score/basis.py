@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from reliax.jobs.score.ranking import Ranking
 
 
+# How often a batch is measured before a run gives up on a basis that keeps changing.
+ATTEMPTS = 20
+
+
 class Stale(Exception):
     """Another writer changed what the batch was measured against."""
 

@@ -13,7 +13,7 @@ from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.feeds.sources import StillWriting
 from reliax.feeds.spool import Spool
-from reliax.jobs.score.basis import Basis, Stale, load_basis
+from reliax.jobs.score.basis import ATTEMPTS, Basis, Stale, load_basis
 from reliax.jobs.score.gathering import measure_plan
 from reliax.jobs.score.parts import LocalStage
 from reliax.jobs.score.planning import Plan, plan_day
@@ -24,8 +24,6 @@ from reliax.progress import progress
 from reliax.scratch import Scratch
 from reliax.warehouse import intake, outbox, staging
 from reliax.warehouse.database import writing
-
-_ATTEMPTS = 20
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def score_days(monitor: Monitor, first: date, last: date) -> Iterator[DayResult]
 def _score_day(monitor: Monitor, day: date, spool: Spool) -> DayResult:
     passed_over: set[date] = set()
     faults: list[str] = []
-    for attempt in range(_ATTEMPTS):
+    for attempt in range(ATTEMPTS):
         basis, plan = load_basis(monitor), plan_day(monitor, day, passed_over)
         try:
             with LocalStage() as local:

@@ -18,7 +18,7 @@ from reliax.evidence.routing import Router
 from reliax.feeds.spool import chunk_rows, whole_ids
 from reliax.feeds.validation import validate
 from reliax.jobs.conditions import bundle_conditions
-from reliax.jobs.score.basis import Basis, Stale, load_basis
+from reliax.jobs.score.basis import ATTEMPTS, Basis, Stale, load_basis
 from reliax.jobs.score.measuring import assess_rows, measure_chunk
 from reliax.jobs.score.parts import LocalStage, Tally
 from reliax.jobs.score.planning import Plan, Survey
@@ -32,7 +32,6 @@ from reliax.warehouse.intake import Delivery
 from reliax.warehouse.registry import policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, load_standing
 
-_ATTEMPTS = 20
 _VERDICT = pa.schema(
     [(name, pa.string()) for name in ("route", "answer", "reason", "guarantee", "drift")]
     + [("waived", pa.bool_())]
@@ -68,7 +67,7 @@ def score_frame(monitor: Monitor, rows: pa.Table, day: date | None) -> pa.Table:
     if latest and latest > day:
         raise FeedError(f"the frame has decisions of {latest}, which is after the day to score, {day}")
     ordered = rows.sort_by([("decision_id", "ascending"), ("source_row", "ascending")])
-    for _ in range(_ATTEMPTS):
+    for _ in range(ATTEMPTS):
         try:
             return _store(monitor, load_basis(monitor), rows, ordered, day)
         except Stale:
@@ -104,7 +103,7 @@ def assess_row(snapshot: Snapshot, row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def load_snapshot(monitor: Monitor) -> Snapshot:
-    for _ in range(_ATTEMPTS):
+    for _ in range(ATTEMPTS):
         basis = load_basis(monitor)
         with reading() as connection:
             if audit.entries(connection, monitor.name, "promote", "rollback", after=basis.sequence):
