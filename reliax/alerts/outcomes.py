@@ -132,6 +132,8 @@ def overdue(monitor: Monitor, day: date, late: Sequence[Overdue]) -> Alert:
     policy, causes = monitor.policy, ["If they just take longer, raise `policy.grace_days`."]
     if monitor.decisions.booked is None:
         causes.append("If only booked loans get one, set `decisions.booked`.")
+    if any(not each.arrived for each in late):
+        causes.append("If a horizon is never reported, take it out of `outcomes.horizons`.")
     return Alert(
         severity="warning",
         title="Outcomes are overdue",

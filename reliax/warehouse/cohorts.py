@@ -22,6 +22,7 @@ _SHARED = pa.schema(
     [
         ("verdict", pa.int64()),
         *((name, pa.string()) for name in ("bundle_id", "segment", "prediction_set", "answer")),
+        ("lender_decision", pa.string()),
         *((name, pa.bool_()) for name in ("booked", "waived")),
     ]
 )
@@ -58,6 +59,19 @@ def note_outcomes(connection: sa.Connection, monitor: str, ids: pa.Array, of_acc
         days = connection.scalars(query.distinct()).all()
     changed = cohort_days.update().where(*counted, cohort_days.c.decision_date.in_(days))
     connection.execute(changed.values(counted_to=0))
+
+
+def loans_on_days_of(connection: sa.Connection, monitor: str, ids: pa.Array) -> int:
+    """How many loans were made on the days of these decisions, and in their batches."""
+    found = records.with_ids(connection, monitor, ids.to_pylist(), ["batch_id", "decision_date"])
+    places = connection.execute(found.distinct()).all()
+    not_declined = verdicts.c.lender_decision.is_distinct_from("decline")
+    query = sa.select(sa.func.sum(verdicts.c.decisions)).where(
+        verdicts.c.batch_id.in_({place.batch_id for place in places}),
+        verdicts.c.decision_date.in_({place.decision_date for place in places}),
+        sa.func.coalesce(verdicts.c.booked, not_declined),
+    )
+    return int(connection.scalar(query) or 0)
 
 
 def decision_days(connection: sa.Connection, monitor: str) -> list[date]:

@@ -120,12 +120,15 @@ def _count(
         rows = day_rows.take(places)
         yardstick = yardsticks[key["bundle_id"], key["policy_id"]] if key["bundle_id"] else None
         booked_only = rows["booked_only"].to_numpy()
-        due = rows["booked"].fill_null(False).to_numpy() | ~booked_only
+        declined = pc.equal(rows["lender_decision"], "decline").fill_null(False).to_numpy()
+        lent = np.where(booked_only, rows["booked"].fill_null(False).to_numpy(), ~declined)
         scores, sets = rows["score"].to_numpy(), places_in(SET_NAMES, rows, "prediction_set")
         answers = pc.index_in(rows["answer"], pa.array(ANSWERS)).to_numpy()
-        tested = yardstick.speaks_of(scores, due, rows["waived"].to_numpy()) if yardstick else due
+        tested = yardstick.speaks_of(scores, lent, rows["waived"].to_numpy()) if yardstick else lent
         attributes = _attributes(connection, monitor, yardstick, rows) if yardstick else {}
         for horizon, known in labels.items():
+            # No outcome is awaited for a decline, but one that comes is counted. `tested` does not move.
+            due = lent | (~booked_only & (known[places] != UNKNOWN))
             known = np.where(due, known[places], UNKNOWN)
             total = {
                 "due": int(due.sum()),
@@ -133,7 +136,7 @@ def _count(
                 "bad": int(np.count_nonzero(known == 1)),
                 "with_set": 0,
                 "covered": 0,
-                "booked_only": int(booked_only.sum()),
+                "booked_only": int(np.count_nonzero(booked_only | ~due)),
             }
             tally = None
             if yardstick:

@@ -1,0 +1,52 @@
+"""A feed that gives the lender's decision, and does not say which loans were booked."""
+
+import pytest
+
+from tests.lender import query
+from tests.outcomes.book import Book, said
+
+
+@pytest.fixture
+def deciding(tmp_path, each_database):
+    book = Book(tmp_path, decisions={"decision": "decision"}, outcomes={"horizons": [90]})
+    book.calibrate()
+    return book
+
+
+def approved(rows):
+    return [row for row in rows if row["decision"] == "approve"]
+
+
+def test_no_outcome_is_awaited_for_a_decline(deciding):
+    loans = approved(deciding.days(0, 2))
+    deciding.report(loans, "loans", [90])
+    [check] = deciding.check(130).horizons
+    assert check.due == check.arrived == len(loans) < 400
+    assert (check.verdict, check.population) == ("held", "booked loans")
+    assert not said("outcomes")
+
+
+def test_the_outcomes_of_declines_count_once_they_come(deciding):
+    rows = deciding.days(0, 2)
+    deciding.report(approved(rows), "loans", [90])
+    deciding.check(130)
+    deciding.report(rows, "bureau", [90])
+    [check] = deciding.check(131).horizons
+    assert (check.due, check.arrived, check.population) == (400, 400, "all decisions")
+    assert check.default_rate == sum(row["bad"] for row in rows) / 400
+
+
+def test_approvals_with_no_outcome_are_still_overdue(deciding):
+    loans = approved(deciding.days(0, 2))
+    deciding.report(loans[50:], "loans", [90])
+    [check] = deciding.check(130).horizons
+    assert (check.due - check.arrived, check.verdict) == (50, "overdue")
+
+
+def test_an_overdue_horizon_that_is_never_reported_names_its_setting(tmp_path):
+    book = Book(tmp_path)
+    book.calibrate()
+    book.report(book.days(0, 1), "last", [90])
+    assert book.verdicts(100) == ["overdue", "overdue", "held"]
+    [alert] = query("SELECT body FROM alerts WHERE title = 'Outcomes are overdue'")
+    assert "outcomes.horizons" in str(alert.body)
