@@ -17,6 +17,10 @@ _UNDECIDED = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "pending", 
 _UNDECIDED |= {"refer", "referred", "review", "withdrawn"}
 
 
+class UnclearAnswers(FeedError):
+    """A column's values need a setting to say which is which."""
+
+
 @dataclass(frozen=True)
 class Question:
     """What a column answers, the words that make that plain, and the settings for other words."""
@@ -82,7 +86,7 @@ def settle(
         unclear = sum(count for word, count in strange.items() if word not in plain)
         # Among 1 and 2, or 1 and -1, the 1 may well be the good one.
         if ("0" not in words and words.keys() & {"2", "-1"}) or 2 * unclear > words.total():
-            raise FeedError(
+            raise UnclearAnswers(
                 f"{origin} does not make plain which value means {question.meanings[0]}; "
                 f"set `{question.settings[0]}`"
             )

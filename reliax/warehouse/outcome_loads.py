@@ -52,6 +52,11 @@ def has_content(connection: sa.Connection, monitor: str, content: str) -> bool:
     return connection.scalar(query.limit(1)) is not None
 
 
+def has_repaid_label(connection: sa.Connection, monitor: str) -> bool:
+    query = sa.select(outcomes.c.load_id).filter_by(monitor=monitor, label=0)
+    return connection.scalar(query.limit(1)) is not None
+
+
 def begin_load(
     connection: sa.Connection, monitor: str, source_file: str, version: str | None, content: str, day: date
 ) -> int:

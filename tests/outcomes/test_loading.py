@@ -80,6 +80,7 @@ def test_a_label_can_be_restated_back(book, names):
 
 
 def test_a_row_appended_to_a_growing_file_restates_the_earlier_one(book):
+    book.configure(outcomes={"bad_value": "1"})
     book.send_labels("all", [("a", 90, 1)])
     load(book)
     for more in ([], [("b", 90, 0)]):
@@ -163,7 +164,7 @@ def test_a_table_that_is_updated_in_place_restates(tmp_path, monkeypatch):
 
 
 def test_a_label_is_unknown_until_the_decision_is_old_enough(book):
-    book.send_labels("a", [("a", 90, 1)])
+    book.send_labels("a", [("a", 90, 1), ("b", 90, 0)])
     load(book)
     assert labels(book, "a", offset=89) + labels(book, "a", offset=90) == [-1, 1]
 

@@ -20,6 +20,7 @@ from reliax.errors import FeedError
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.sources import Source, StillWriting, changed_at, file_errors, list_sources
 from reliax.feeds.spool import whole_ids
+from reliax.jobs.outcomes.coding import LabelCoding
 from reliax.methods.restatements import CONTRADICTED, KNOWN, NEW, STALE, Statements, sift
 from reliax.progress import progress
 from reliax.warehouse import cohorts, outbox, outcome_loads
@@ -70,10 +71,12 @@ def load_outcomes(monitor: Monitor, day: date) -> Loaded:
     with writing(monitor.name) as connection:
         known = outcome_loads.known_versions(connection, monitor.name, versions.values())
         unread = _oldest_first([source for source in sources if versions.get(source) not in known])
+        coding = LabelCoding(connection, monitor, unread)
         with progress("Loading outcomes", len(unread)) as advance:
             for source in unread:
                 try:
                     delivery = _read(monitor, source)
+                    coding.refuse_doubtful(source, delivery.reports)
                 except FeedError as error:
                     (arriving if isinstance(error, StillWriting) else refused).append(str(error))
                 else:

@@ -1,0 +1,58 @@
+"""A file whose labels are all 1 may hold the defaults, which come first, or the good loans of a 1/2 code."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from reliax.config import Monitor
+from reliax.errors import FeedError
+from reliax.feeds.answers import UnclearAnswers
+from reliax.feeds.outcomes import read_outcomes
+from reliax.feeds.sources import Source
+from reliax.warehouse import cohorts, outcome_loads
+from reliax.warehouse.outcomes import outcomes_feed
+
+
+@dataclass
+class LabelCoding:
+    connection: sa.Connection
+    monitor: Monitor
+    unread: Sequence[Source]
+
+    def refuse_doubtful(self, source: Source, reports: pa.Table) -> None:
+        """Reading good loans as bad would prove a false breach, and a suspension latches."""
+        feed, name = outcomes_feed(self.monitor), self.monitor.name
+        if feed.days_past_due or feed.bad_value is not None or feed.good_value is not None:
+            return
+        if pc.min(reports["label"]).as_py() != 1 or outcome_loads.has_repaid_label(self.connection, name):
+            return
+        plain = self._others_are_plain
+        if plain is None:
+            # Defaults are the few, and good loans the many.
+            ids = reports["decision_id"].unique()
+            plain = 2 * len(ids) <= cohorts.loans_on_days_of(self.connection, name, ids)
+        if not plain:
+            raise FeedError(
+                f"{source.name}: every {feed.label!r} in it would read as bad, and the feed has yet to show "
+                "a repaid loan; set `outcomes.bad_value` to the value that means bad"
+            )
+
+    @cached_property
+    def _others_are_plain(self) -> bool | None:
+        """What the first of the run's files that shows a second value says of the code, if one does."""
+        for source in self.unread:
+            # A broken file is refused in its own turn.
+            with suppress(FeedError):
+                try:
+                    if any(
+                        pc.min(rows["label"]).as_py() == 0 for rows in read_outcomes(self.monitor, source)
+                    ):
+                        return True
+                except UnclearAnswers:
+                    return False
+        return None
