@@ -28,7 +28,7 @@ REASONS = {
 }
 _ROUTES = {
     "ALLOW": "The answer may be acted on.",
-    "REVIEW": "A person decides, and sees the model's answer. This is not a decline.",
+    "REVIEW": "A person decides, with the model's answer in view. This is not a decline.",
     "BLOCK": "A person decides without the model's answer. This is not a decline.",
 }
 _SETS = {
