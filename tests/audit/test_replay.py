@@ -1,16 +1,18 @@
 """These faults are sealed into a sound chain, or lie beside it, so only replay can find them."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from reliax.evidence.routing import Router
+from reliax.jobs import governance
 from reliax.jobs.verify.stored import verify
 from reliax.methods import drift
 from reliax.methods.input_check import InputCheck
 from reliax.methods.venn_abers import Brackets
 from tests.audit.history import found
-from tests.lender import day, query
+from tests.lender import CALIBRATION_DAY, day, query, run_cli
 
 
 def test_an_eventful_history_replays_exactly(history):
@@ -25,6 +27,19 @@ def test_an_eventful_history_replays_exactly(history):
         == checked["records"] - checked["inputs erased"] - checked["inputs past retention"]
     )
     assert checked["drift steps replayed"] == len(query("SELECT 1 FROM drift_steps WHERE monitor = 'cards'"))
+
+
+@pytest.mark.parametrize("act", ["void", "clear"])
+def test_a_batch_that_the_drift_test_did_not_count_may_come_before_a_void_or_a_clearing(lender, act):
+    lender.calibrate(300)
+    lender.live(day(0), shift=3)
+    lender.live(CALIBRATION_DAY - timedelta(1))
+    if act == "void":
+        governance.void(lender.monitor, 1, "risk-lead", "a wrong feed")
+    else:
+        assert run_cli("clear-alarm", lender.file, "--by", "risk-lead", "--reason", "over").returncode == 0
+    assert len(query("SELECT 1 FROM drift_steps WHERE kind <> 'batch'")) == 1
+    assert found(verify(lender.monitor, replay=True)) == ""
 
 
 def scaled_distances(factor):

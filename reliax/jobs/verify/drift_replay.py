@@ -33,10 +33,15 @@ class DriftReplay:
 
     def count(self, batch: int, tolerance: float) -> np.ndarray | None:
         """Takes the batch's step, if it has one, and returns the counts that the step gives."""
-        while (step := self.next_step()) and (step.kind != "batch" or step.batch < batch):
-            self.pass_over(step)
+        step, skipped = self.next_step(), []
+        while step and (step.kind != "batch" or step.batch < batch):
+            skipped.append(step)
+            step = self._step_after(step.step_id)
         if step is None or step.batch != batch:
+            # The steps ahead may be those of a void or a clearing that comes later in the log.
             return None
+        for uncaused in skipped:
+            self.pass_over(uncaused)
         counts = np.array(step.counts)
         self._counted[batch] = counts, tolerance
         self._state = drift.advance(self.tails, self._state, counts, tolerance)
@@ -63,9 +68,10 @@ class DriftReplay:
             )
 
     def next_step(self) -> sa.Row[*tuple[Any, ...]] | None:
-        return inspection.drift_step_after(
-            self.connection, self.report.monitor, self.bundle_id, self._last_step
-        )
+        return self._step_after(self._last_step)
+
+    def _step_after(self, step_id: int) -> sa.Row[*tuple[Any, ...]] | None:
+        return inspection.drift_step_after(self.connection, self.report.monitor, self.bundle_id, step_id)
 
     def pass_over(self, step: sa.Row[*tuple[Any, ...]]) -> None:
         self._last_step = step.step_id
