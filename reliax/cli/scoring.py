@@ -128,7 +128,7 @@ def _outcome(result: "DayResult") -> str:
     sealed = result.sealed
     state = "" if result.state == "scored" else result.state.replace("_", " ")
     if not sealed.rows_read + result.unread:
-        return state
+        return state or "scored earlier; the feed no longer holds its rows"
     text = (
         f"{sealed.rows_read + result.unread:,} rows: {sealed.stored:,} stored, "
         f"{sealed.quarantined:,} quarantined, {sealed.already_stored + result.unread:,} already stored"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lender import day, query, scalar
+from tests.lender import day, query, run_cli, scalar
 
 pytestmark = pytest.mark.usefixtures("each_database")
 
@@ -88,3 +88,10 @@ def test_a_day_with_no_valid_row_is_refused(lender):
     lender.calibrate(100)
     lender.send([row | {"pd": "high"} for row in lender.applicants(5, day(0))])
     assert lender.score(day(0)).state == "refused"
+
+
+def test_a_day_whose_file_has_been_archived_says_that_it_was_scored(lender):
+    lender.calibrate(300)
+    lender.live(day(0))
+    next((lender.folder / "decisions").iterdir()).unlink()
+    assert "scored earlier" in run_cli("score", lender.file, "--date", day(0)).stdout
