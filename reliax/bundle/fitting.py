@@ -67,13 +67,12 @@ def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.nd
         columns[monitor.decisions.segment] = "segment"
     groupings = {column: _grouping(name, column, rows) for name, column in columns.items()}
     segments = groupings["segment"].codes if "segment" in groupings else np.full(len(rows), -1)
-    says_booked = "booked" in rows.column_names and rows["booked"].null_count < len(rows)
     return Labelled(
         horizon=monitor.outcomes.label_horizon,
         rows=np.flatnonzero(known),
         decision_ids=tuple(rows["decision_id"].to_pylist()),
         days=np.asarray(business_days(rows["decided_at"].combine_chunks(), monitor.timezone)),
-        booked=rows["booked"].fill_null(False).to_numpy() if says_booked else None,
+        booked=_booked(rows, reference),
         scores=scores,
         labels=labels,
         groupings=tuple(groupings.values()),
@@ -81,6 +80,22 @@ def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.nd
         brackets=fit_brackets(scores, labels),
         cells=fit_cells(scores, labels, segments),
     )
+
+
+def _booked(rows: pa.Table, reference: pa.Table) -> np.ndarray | None:
+    """Of the labelled rows. Where declines mostly have no outcome, the approvals stand for the loans."""
+    if "booked" in rows.column_names and rows["booked"].null_count < len(rows):
+        return rows["booked"].fill_null(False).to_numpy()
+    if "decision" not in rows.column_names or rows["decision"].null_count == len(rows):
+        return None
+    declined, known = _declined(reference), reference["label"].is_valid().to_numpy()
+    if declined.all() or (declined.any() and 2 * known[declined].mean() >= known[~declined].mean()):
+        return None
+    return ~_declined(rows)
+
+
+def _declined(rows: pa.Table) -> np.ndarray:
+    return pc.equal(rows["decision"], "decline").fill_null(False).to_numpy()
 
 
 def _grouping(name: str, column: str, rows: pa.Table) -> Grouping:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.lender import query
+from tests.lender import CALIBRATION_DAY, day, query
 from tests.outcomes.book import Book, said
 
 
@@ -50,3 +50,21 @@ def test_an_overdue_horizon_that_is_never_reported_names_its_setting(tmp_path):
     assert book.verdicts(100) == ["overdue", "overdue", "held"]
     [alert] = query("SELECT body FROM alerts WHERE title = 'Outcomes are overdue'")
     assert "outcomes.horizons" in str(alert.body)
+
+
+@pytest.mark.parametrize(("odds", "verdict"), [(1, "held"), (3, "breach")])
+def test_declines_with_no_outcome_do_not_dilute_a_breach(tmp_path, odds, verdict):
+    def mostly_declined(rows):
+        """On grounds other than the score, so the declines lie within the labelled range."""
+        return [
+            row | {"decision": "decline", "bad": ""} if at % 4 else row | {"decision": "approve"}
+            for at, row in enumerate(rows)
+        ]
+
+    book = Book(tmp_path, decisions={"decision": "decision"}, outcomes={"horizons": [90]})
+    book.calibrate(mostly_declined(book.applicants(6_000, CALIBRATION_DAY)))
+    rows = mostly_declined(book.applicants(6_000, day(0), odds=odds))
+    book.send(rows)
+    book.score(day(0))
+    book.report(approved(rows), "loans", [90])
+    assert book.verdicts(100) == [verdict]
