@@ -53,12 +53,6 @@ def reject(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None)
         return _withdraw(connection, monitor, bundle_id, "reject", by, reason)
 
 
-def lapse(monitor: Monitor, bundle_id: str, reason: str) -> str:
-    """Withdraws a candidate that nobody answered for, or that went stale."""
-    with writing(monitor.name) as connection:
-        return _withdraw(connection, monitor, bundle_id, "lapse", audit.SYSTEM, reason)
-
-
 def lapse_if_stale(monitor: Monitor, day: date) -> str | None:
     """Lapses the waiting candidate if it is stale, or has waited too long by the clock or by `day`."""
     with writing(monitor.name) as connection:

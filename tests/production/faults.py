@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from reliax.errors import ReliaxError
 from reliax.jobs.verify.stored import verify
+from reliax.warehouse import bundles
 from tests.lender import query
 from tests.scoring.snapshot import snapshot
 
@@ -65,6 +66,8 @@ def at_each_step(action):
 
 def count_steps(work):
     steps = []
+    # Reading a bundle is a step, so every run starts with none in memory.
+    bundles._loaded.clear()
     with at_each_step(steps.append):
         work()
     return len(steps)
@@ -75,6 +78,7 @@ def killed_at(step, work):
     steps = count(1)
 
     def doomed():
+        bundles._loaded.clear()
         query("SELECT 1")  # opening the warehouse takes steps too
         with at_each_step(lambda _: next(steps) == step and os.kill(os.getpid(), signal.SIGKILL)):
             work()

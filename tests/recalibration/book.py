@@ -1,5 +1,6 @@
 """A lender whose loans mature."""
 
+from reliax.jobs import governance
 from reliax.jobs.outcomes.loading import load_outcomes
 from reliax.jobs.recalibrate import recalibrate
 from reliax.warehouse import audit
@@ -70,3 +71,8 @@ def shown(result):
 def stored_rows():
     tables = ("audit_log", "bundles", "alerts", "recalibration_refusals")
     return {name: scalar(f"SELECT count(*) FROM {name}") for name in tables}
+
+
+def leave_unanswered(monitor, candidate, by):
+    """Takes what `approve` and `reject` take, and lets the candidate lapse."""
+    assert candidate in governance.lapse_if_stale(monitor, day(1_000))

@@ -6,7 +6,7 @@ import pytest
 from reliax.errors import ReliaxError
 from reliax.jobs import conditions, governance
 from tests.lender import day, query, run_cli, scalar
-from tests.recalibration.book import stored_rows
+from tests.recalibration.book import leave_unanswered, stored_rows
 
 
 @pytest.fixture
@@ -36,12 +36,12 @@ def test_approval_names_the_approver_and_the_figures_and_twice_changes_nothing(e
     assert kinds == [("raised",), ("recovered",)]
 
 
-@pytest.mark.parametrize("withdraw", [governance.reject, governance.lapse])
+@pytest.mark.parametrize("withdraw", [governance.reject, leave_unanswered])
 def test_a_rejected_or_lapsed_candidate_is_never_promoted(book, first, withdraw):
     candidate = book.offer()
     withdraw(book.monitor, candidate, "risk-lead")
     before = stored_rows()
-    assert "no longer waiting" in withdraw(book.monitor, candidate, "risk-lead")
+    assert "no longer waiting" in governance.reject(book.monitor, candidate, "risk-lead")
     with pytest.raises(ReliaxError, match="none is waiting"):
         governance.approve(book.monitor, candidate, "risk-lead")
     with pytest.raises(ReliaxError, match="neither active nor an earlier bundle"):

@@ -2,7 +2,7 @@ import pytest
 
 from reliax.jobs import governance
 from tests.lender import day, scalar
-from tests.recalibration.book import failed, stored_rows
+from tests.recalibration.book import failed, leave_unanswered, stored_rows
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def candidate(book):
     return book.recalibrate().candidate
 
 
-@pytest.mark.parametrize("answer", [governance.approve, governance.reject, governance.lapse])
+@pytest.mark.parametrize("answer", [governance.approve, governance.reject, leave_unanswered])
 def test_the_next_candidate_needs_both_time_and_new_outcomes(book, candidate, answer):
     answer(book.monitor, candidate, "risk-lead")
     assert failed(book.recalibrate(day(190))) == ["outcomes"]
