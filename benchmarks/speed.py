@@ -100,7 +100,7 @@ def calibrate(folder: Path, options: argparse.Namespace) -> None:
 
 def distances(folder: Path, options: argparse.Namespace) -> None:
     cases = {
-        "20 fields": {},
+        "20 fields": {"inputs": MILLION},
         "5 fields": {"fields": 5},
         "50 fields": {"fields": 50},
         "300 fields": {"fields": 300, "inputs": 30_000},

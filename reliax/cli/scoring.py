@@ -107,6 +107,9 @@ def status(file: MonitorFile, as_json: AsJson = False) -> None:
         "Last day": f"{found.last_day}, {found.data.replace('_', ' ')}"
         if found.last_day
         else "none scored yet",
+        "No bundle": ", ".join(
+            f"version {name or '(blank)'} is routed BLOCK" for name in found.blocked_versions
+        ),
         "Candidate": found.pending_bundle and f"{found.pending_bundle} waits for approval",
         "Alerts": found.pending_alerts and f"{found.pending_alerts} not yet delivered",
         "Next": found.next_step,

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from reliax.config import Monitor
 from reliax.evidence.routing import DRIFT_LEVELS
 from reliax.jobs.conditions import bundle_conditions, staleness
-from reliax.warehouse import intake, outbox
+from reliax.warehouse import intake, outbox, records
 from reliax.warehouse.drift_steps import latest_step
 from reliax.warehouse.registry import describe_bundle, policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing, load_standing
@@ -41,6 +41,7 @@ class Status:
     guarantee: str
     data: str  # the last day's state: `scored`, `no_data` or `refused`
     last_day: date | None
+    blocked_versions: list[str | None]  # in the last batch, and still with no bundle
     pending_alerts: int
     next_step: str | None
     bundles: list[BundleStatus]
@@ -53,6 +54,8 @@ def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
     last_day = max(days, default=None)
     bundles = [_of_bundle(connection, monitor, standing, name, last_day) for name in standing.active.values()]
     guarantee = max((bundle.guarantee for bundle in bundles), key=_GUARANTEE_ORDER.index, default="none")
+    unbundled = records.last_versions_without_bundle(connection, monitor.name)
+    blocked = [version for version in unbundled if version not in standing.active]
     return Status(
         monitor=monitor.name,
         mode=monitor.policy.mode,
@@ -63,6 +66,7 @@ def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
         guarantee=guarantee,
         data=days[last_day] if last_day else "no_data",
         last_day=last_day,
+        blocked_versions=blocked,
         pending_alerts=outbox.pending_count(connection, monitor.name),
         next_step=_next_step(monitor, standing, guarantee, last_day),
         bundles=bundles,

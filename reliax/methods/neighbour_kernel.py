@@ -21,6 +21,8 @@ BLOCK = WIDTH
 MISMATCH = 2.0
 # Splits fall on the first axes, so a box's later sides seldom rule anything out.
 _BOX_AXES = 8
+# After the leading axes, a point looks this often at whether a block can still hold a neighbour.
+_STRIDE = 32
 # A neighbour is one integer: its float32 squared distance's bits, then its place. Ties so fall the same
 # way in whatever order the blocks are visited, and a row's distance cannot depend on its batch.
 _PLACE = 2**32 - 1
@@ -46,17 +48,26 @@ _CACHE = _can_cache()
 def to_points(amounts: np.ndarray, codes: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     """(n, axes + categories) in float32: the rotated amounts, then the codes."""
     fields, axes = rotation.shape
-    points, rotated = np.empty((len(amounts), axes + codes.shape[1]), np.float32), np.empty(axes)
-    for row in range(len(amounts)):
+    points = np.empty((len(amounts), axes + codes.shape[1]), np.float32)
+    # Four rows at a time, so that a wide rotation is read from memory a quarter as often.
+    rotated = np.empty((4, axes))
+    for start in range(0, len(amounts), 4):
         rotated[:] = 0
+        last = len(amounts) - 1
         for field in range(fields):
-            amount = amounts[row, field]
+            a, b = amounts[start, field], amounts[min(start + 1, last), field]
+            c, d = amounts[min(start + 2, last), field], amounts[min(start + 3, last), field]
             for axis in range(axes):
-                rotated[axis] += amount * rotation[field, axis]
-        for axis in range(axes):
-            points[row, axis] = rotated[axis]
-        for field in range(codes.shape[1]):
-            points[row, axes + field] = codes[row, field]
+                weight = rotation[field, axis]
+                rotated[0, axis] += a * weight
+                rotated[1, axis] += b * weight
+                rotated[2, axis] += c * weight
+                rotated[3, axis] += d * weight
+        for row in range(start, min(start + 4, len(amounts))):
+            for axis in range(axes):
+                points[row, axis] = rotated[row - start, axis]
+            for field in range(codes.shape[1]):
+                points[row, axes + field] = codes[row, field]
     return points
 
 
@@ -129,12 +140,11 @@ def nearest_rows(
                         total, load(blocks, first + axis), spread(points[row, axis]), mismatch
                     )
                 total = add_squares(total, blocks, first, points, row * width, leading)
-                if not at_most(total, spread(limits[0, lane])):
-                    continue
-                total = add_squares(
-                    total, blocks, first + leading, points, row * width + leading, axes - leading
-                )
-                closer = at_most(total, spread(limits[0, lane]))
+                done, closer = leading, at_most(total, spread(limits[0, lane]))
+                while closer and done < axes:
+                    more = min(_STRIDE, axes - done)
+                    total = add_squares(total, blocks, first + done, points, row * width + done, more)
+                    done, closer = done + more, at_most(total, spread(limits[0, lane]))
                 if not closer:
                     continue
                 store(sums, 0, total)

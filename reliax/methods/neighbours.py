@@ -8,7 +8,7 @@ import numpy as np
 from reliax.methods.neighbour_kernel import BLOCK, home_blocks, mean_distances, nearest_rows, to_points
 
 NEIGHBOURS = 10
-_ROWS_PER_TASK = 16_384
+_FEWEST_PER_TASK, _MOST_PER_TASK = 2_048, 16_384
 _LEADING_SHARE = 0.8
 
 
@@ -50,9 +50,13 @@ class Neighbours:
     def _search(self, amounts: np.ndarray, codes: np.ndarray, skip: int) -> np.ndarray:
         means = np.empty(len(amounts))
         k = min(NEIGHBOURS + skip, len(self._order))
+        cores = os.cpu_count() or 1
+        # As many tasks for each core, so that none is left to finish alone.
+        tasks = cores * (1 + len(means) // (cores * _MOST_PER_TASK))
+        size = max(_FEWEST_PER_TASK, -(-len(means) // tasks))
 
         def search_from(start: int) -> None:
-            rows = slice(start, start + _ROWS_PER_TASK)
+            rows = slice(start, start + size)
             inputs = _contiguous(amounts[rows], codes[rows])
             points = to_points(*inputs, self._rotation)
             homes = home_blocks(points, self._split_axes, self._split_values)
@@ -63,12 +67,12 @@ class Neighbours:
             )
             mean_distances(*inputs, self._amounts, self._codes, nearest, skip, means[rows])
 
-        if len(means) <= _ROWS_PER_TASK:
+        if len(means) <= size:
             search_from(0)
         else:
             # Plain threads, since numba's own pool does not survive the forks that Airflow makes.
-            with ThreadPoolExecutor(os.cpu_count()) as threads:
-                list(threads.map(search_from, range(0, len(means), _ROWS_PER_TASK)))
+            with ThreadPoolExecutor(cores) as threads:
+                list(threads.map(search_from, range(0, len(means), size)))
         return means
 
     def _split(self, points: np.ndarray, rows: np.ndarray, first_block: int) -> np.ndarray:

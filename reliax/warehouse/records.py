@@ -96,3 +96,10 @@ def decisions_by_day(
 def quarantined(connection: sa.Connection, monitor: str, decision_id: str) -> Sequence[sa.Row[Any]]:
     query = quarantine.select().filter_by(monitor=monitor, decision_id=decision_id)
     return connection.execute(query.order_by(quarantine.c.batch, quarantine.c.position)).all()
+
+
+def last_versions_without_bundle(connection: sa.Connection, monitor: str) -> list[str | None]:
+    """The model versions that had no bundle when the last batch was scored."""
+    last = sa.select(batches.c.batch_id).filter_by(monitor=monitor, batch=last_batch(connection, monitor))
+    query = sa.select(verdicts.c.model_version).filter_by(batch_id=last.scalar_subquery(), bundle_id=None)
+    return sorted(connection.scalars(query.distinct()), key=str)
