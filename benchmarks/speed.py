@@ -4,6 +4,7 @@ python benchmarks/speed.py [SECTION ...] [--runs N] [--postgres URL] [--evidentl
 """
 
 import argparse
+import os
 import shutil
 import sys
 import uuid
@@ -151,8 +152,6 @@ def _time_distances(
 
 
 def one_decision(folder: Path, options: argparse.Namespace) -> None:
-    import os
-
     from sklearn.isotonic import IsotonicRegression
     from sklearn.neighbors import NearestNeighbors
 
@@ -244,6 +243,27 @@ def features(folder: Path, options: argparse.Namespace) -> None:
         row(f"`{name}`", *measured)
 
 
+def interfaces(folder: Path, options: argparse.Namespace) -> None:
+    """Scoring through the DAG and the Python API, once each, after a first call has paid for the imports."""
+    from reliax.api import Engine
+    from reliax.orchestration.runner import dag_runner
+
+    book, sizes = Book(folder), (100, 10_000, MILLION)
+    book.start_afresh()
+    os.environ["RELIAX_WAREHOUSE_URL"] = book.warehouse
+    engine = Engine(book.monitor)
+
+    def run_dag(on: date) -> None:
+        assert airflow.run("book_score", last_day=on).state == "success"
+
+    with dag_runner(folder / "airflow", [book.monitor], folder / "airflow.log") as airflow:
+        for offset, rows in enumerate(sizes):
+            book.send(rows, day(offset))
+            frame = decisions(rows, day(10 + offset)).to_pandas()
+            calls = partial(run_dag, day(offset)), partial(engine.assess, frame), partial(engine.score, frame)
+            row(f"{rows:,} rows: DAG, `assess`, `score`", *map(call, calls))
+
+
 @contextmanager
 def new_database(server_url: str) -> Iterator[str]:
     server, name = sa.create_engine(server_url, isolation_level="AUTOCOMMIT"), f"bench_{uuid.uuid4().hex}"
@@ -256,7 +276,10 @@ def new_database(server_url: str) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (score, distances, calibrate, one_decision, scale, features)}
+    sections = {
+        each.__name__: each
+        for each in (score, distances, calibrate, one_decision, scale, features, interfaces)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--runs", type=int, default=3)

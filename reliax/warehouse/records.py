@@ -58,9 +58,27 @@ def current_records(
     connection: sa.Connection, monitor: str, ids: pa.ChunkedArray, voided: Collection[int], schema: pa.Schema
 ) -> pa.Table:
     """One row for each of `ids`, all null where it has no record. `schema` names columns of `evidence`."""
-    query = with_ids(connection, monitor, ids.drop_null().to_pylist(), schema.names)
-    found = fetch_table(connection, query.where(batches.c.batch.not_in(voided)), schema)
-    return found.take(pc.index_in(ids, found["decision_id"]))
+    keys = [pa.field(name, pa.int64()) for name in ("batch_id", "verdict")]
+    own = [field for field in schema if _STORED_AS.get(field.name, field.name) in records.c]
+    narrow, rest = (
+        pa.schema([*keys, *own]),
+        pa.schema([*keys, *(field for field in schema if field not in own)]),
+    )
+    query = with_ids(connection, monitor, ids.drop_null().to_pylist(), narrow.names)
+    found = fetch_table(connection, query.where(batches.c.batch.not_in(voided)), narrow)
+    found = found.take(pc.index_in(ids, found["decision_id"]))
+
+    # What records share is fetched once, not for each of them.
+    query = sa.select(*(verdicts.c[name] if name in verdicts.c else batches.c[name] for name in rest.names))
+    query = query.join_from(verdicts, batches, batches.c.batch_id == verdicts.c.batch_id)
+    wanted = verdicts.c.batch_id.in_(found["batch_id"].drop_null().unique().to_pylist())
+    shared = fetch_table(connection, query.where(wanted), rest)
+    shared = shared.take(
+        pc.index_in(
+            *(pc.add(pc.shift_left(rows["batch_id"], 32), rows["verdict"]) for rows in (found, shared))
+        )
+    )
+    return pa.table([(found if field in own else shared)[field.name] for field in schema], schema=schema)
 
 
 def revisions(connection: sa.Connection, monitor: str, decision_id: str) -> Sequence[sa.Row[Any]]:

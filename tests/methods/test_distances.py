@@ -19,7 +19,13 @@ def correlated(random, rows, fields=12):
     return random.normal(size=(rows, 4)) @ mixing + 0.3 * random.normal(size=(rows, fields))
 
 
-@given(st.integers(0, 99), st.integers(12, 400), st.sampled_from([0, 1, 2, 5, 9, 200]), st.integers(0, 3), st.booleans())
+@given(
+    st.integers(0, 99),
+    st.integers(12, 400),
+    st.sampled_from([0, 1, 2, 5, 9, 200]),
+    st.integers(0, 3),
+    st.booleans(),
+)
 def test_the_search_equals_brute_force(seed, rows, fields, categories, tied):
     random = np.random.default_rng(seed)
     amounts = random.normal(size=(rows + 40, fields))
