@@ -107,9 +107,7 @@ def status(file: MonitorFile, as_json: AsJson = False) -> None:
         "Last day": f"{found.last_day}, {found.data.replace('_', ' ')}"
         if found.last_day
         else "none scored yet",
-        "No bundle": ", ".join(
-            f"version {name or '(blank)'} is routed BLOCK" for name in found.blocked_versions
-        ),
+        "No bundle": found.without_bundle and f"{found.without_bundle:,} in the last batch were routed BLOCK",
         "Candidate": found.pending_bundle and f"{found.pending_bundle} waits for approval",
         "Alerts": found.pending_alerts and f"{found.pending_alerts} not yet delivered",
         "Next": found.next_step,

@@ -41,7 +41,7 @@ class Status:
     guarantee: str
     data: str  # the last day's state: `scored`, `no_data` or `refused`
     last_day: date | None
-    blocked_versions: list[str | None]  # in the last batch, and still with no bundle
+    without_bundle: int  # the last batch's decisions whose model version had none
     pending_alerts: int
     next_step: str | None
     bundles: list[BundleStatus]
@@ -54,8 +54,6 @@ def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
     last_day = max(days, default=None)
     bundles = [_of_bundle(connection, monitor, standing, name, last_day) for name in standing.active.values()]
     guarantee = max((bundle.guarantee for bundle in bundles), key=_GUARANTEE_ORDER.index, default="none")
-    unbundled = records.last_versions_without_bundle(connection, monitor.name)
-    blocked = [version for version in unbundled if version not in standing.active]
     return Status(
         monitor=monitor.name,
         mode=monitor.policy.mode,
@@ -66,7 +64,7 @@ def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
         guarantee=guarantee,
         data=days[last_day] if last_day else "no_data",
         last_day=last_day,
-        blocked_versions=blocked,
+        without_bundle=records.last_batch_without_bundle(connection, monitor.name),
         pending_alerts=outbox.pending_count(connection, monitor.name),
         next_step=_next_step(monitor, standing, guarantee, last_day),
         bundles=bundles,

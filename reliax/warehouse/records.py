@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.warehouse.bulk import fetch_table, one_of
-from reliax.warehouse.schema.evidence import batches, quarantine, records, verdicts
+from reliax.warehouse.schema.evidence import batches, quarantine, records, route_totals, verdicts
 
 # Where each is stored, and what it was sent as, by the names of a table of parsed decisions.
 _STORED = pa.schema(
@@ -116,8 +116,8 @@ def quarantined(connection: sa.Connection, monitor: str, decision_id: str) -> Se
     return connection.execute(query.order_by(quarantine.c.batch, quarantine.c.position)).all()
 
 
-def last_versions_without_bundle(connection: sa.Connection, monitor: str) -> list[str | None]:
-    """The model versions that had no bundle when the last batch was scored."""
+def last_batch_without_bundle(connection: sa.Connection, monitor: str) -> int:
+    """How many of the last batch's decisions came from a model version that had no bundle."""
     last = sa.select(batches.c.batch_id).filter_by(monitor=monitor, batch=last_batch(connection, monitor))
-    query = sa.select(verdicts.c.model_version).filter_by(batch_id=last.scalar_subquery(), bundle_id=None)
-    return sorted(connection.scalars(query.distinct()), key=str)
+    query = sa.select(route_totals.c.decisions).filter_by(batch_id=last.scalar_subquery(), reason="no_bundle")
+    return sum(connection.scalars(query))

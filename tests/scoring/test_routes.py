@@ -79,7 +79,7 @@ def test_a_model_version_with_no_bundle_is_blocked_while_the_other_goes_on(lende
     assert {row[:2] for row in stored[::3]} == {("v1", "active")}
     assert {row[1:3] for row in stored[1::3] + stored[2::3]} == {("suspended", "no_bundle")}
     assert query("SELECT topic FROM alerts") == [("no_bundle",)]
-    assert lender.status().blocked_versions == [None, "v2"]
+    assert lender.status().without_bundle == 60
 
 
 def test_an_expired_bundle_suspends_the_guarantee(lender):
