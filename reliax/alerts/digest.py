@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from datetime import date
 
 from reliax.alerts.content import Alert
-from reliax.alerts.movement import named, percent, worst_few
+from reliax.alerts.movement import worst_few
 from reliax.alerts.week import FieldCheck, Week
 from reliax.config import Monitor
+from reliax.figures import counted, named, percent, rough_percent
 
 _CHARTED, _REASONS_SHOWN = 12, 3
 _DRIFT = {
@@ -47,7 +48,7 @@ def headline(week: Week) -> str:
     if not figures.decisions:
         days = f"from {week.first_day} to {week.last_day}"
         return f"No data: no live decisions were scored {days}, so nothing is known about drift."
-    volume = f"{figures.decisions:,} decisions on {figures.days_with_data} of 7 days"
+    volume = f"{counted(figures.decisions, 'decision')} on {figures.days_with_data} of 7 days"
     if usual := figures.usual_decisions:
         volume += f" ({figures.decisions / usual - 1:+.0%} on a usual week's {usual:,.0f})"
     ended = " It no longer applies." * (figures.drift == "ALARM" and not week.alarm_in_force)
@@ -72,7 +73,8 @@ def _stability(week: Week) -> list[str]:
 def _data_quality(week: Week) -> list[str]:
     notes = {
         "Missing values changed": [
-            f"{field.label} {percent(field.reference_missing_share)} → {percent(field.missing_share)}"
+            f"{field.label} {rough_percent(field.reference_missing_share)} → "
+            f"{rough_percent(field.missing_share)}"
             for field in week.fields
             if field.missing_changed
         ],
@@ -95,17 +97,18 @@ def _routes(week: Week) -> list[str]:
     if figures.review_share is not None and figures.block_share is not None:
         usual = figures.usual_person_share
         lines.append(
-            f"Sent to a person: {percent(figures.review_share + figures.block_share)} "
-            f"(REVIEW {percent(figures.review_share)}, BLOCK {percent(figures.block_share)})"
-            + ("." if usual is None else f", against {percent(usual)} in earlier weeks.")
+            f"Sent to a person: {rough_percent(figures.review_share + figures.block_share)} "
+            f"(REVIEW {rough_percent(figures.review_share)}, BLOCK {rough_percent(figures.block_share)})"
+            + ("." if usual is None else f", against {rough_percent(usual)} in earlier weeks.")
         )
     if figures.estimated_default_rate is not None:
         doubt = "" if figures.drift != "ALARM" else " Under ALARM they may be far off."
         low, high = figures.estimated_default_rate_low, figures.estimated_default_rate_high
         lines.append(
             "Estimates ahead of outcomes, over all applicants: "
-            f"default rate {figures.estimated_default_rate:.1%} (brackets {low:.1%} to {high:.1%}), "
-            f"coverage {figures.estimated_coverage:.1%}.{doubt}"
+            f"default rate {percent(figures.estimated_default_rate)} "
+            f"(brackets {percent(low)} to {percent(high)}), "
+            f"coverage {percent(figures.estimated_coverage)}.{doubt}"
         )
     return lines
 

@@ -7,9 +7,10 @@ from datetime import date, timedelta
 import numpy as np
 
 from reliax.alerts.content import Alert, Option
-from reliax.alerts.movement import how_it_moved, named, percent, worst_few
+from reliax.alerts.movement import how_it_moved, worst_few
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
+from reliax.figures import named, rough_percent
 from reliax.methods.drift import Change
 from reliax.methods.psi import judge_stability
 
@@ -68,8 +69,8 @@ def _what_the_test_saw(bundle: Bundle, story: DriftStory) -> str:
         return f"The test sees no material movement in {counted}, but an alarm stays until it is cleared."
     who = f" of those in segment “{bundle.drift_segments[change.stream - 1][:80]}”" if change.stream else ""
     return (
-        f"Of {counted}, {percent(change.share)}{who} {_TAILS[change.signal, change.side]}, "
-        f"against {percent(change.reference_share)} in the reference."
+        f"Of {counted}, {rough_percent(change.share)}{who} {_TAILS[change.signal, change.side]}, "
+        f"against {rough_percent(change.reference_share)} in the reference."
     )
 
 

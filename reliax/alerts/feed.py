@@ -6,6 +6,7 @@ from datetime import date
 
 from reliax.alerts.content import Alert
 from reliax.config import Monitor
+from reliax.figures import counted
 
 
 def refused(monitor: Monitor, day: date, faults: Sequence[str]) -> Alert:
@@ -36,7 +37,7 @@ def quarantined(monitor: Monitor, day: date, batch: int, reasons: Counter[str], 
         severity="warning",
         title="Many rows went to quarantine",
         summary=f"Batch {batch}, of {day}, sent {reasons.total():,} of {rows_read:,} rows to quarantine.",
-        details=tuple(f"{rows:,} rows: {reason}" for reason, rows in reasons.most_common()),
+        details=tuple(f"{counted(rows, 'row')}: {reason}" for reason, rows in reasons.most_common()),
         effect="Those rows have no record and are never released without a person.",
         next_step="See the `quarantine` table. Resend mended rows; to replace stored ones, void their batch.",
         command=monitor.command("status"),
@@ -48,7 +49,9 @@ def no_bundle(monitor: Monitor, day: date, versions: Mapping[str | None, int]) -
         severity="critical",
         title="A model version has no bundle",
         summary=f"On {day}, decisions came from a model version that is not calibrated.",
-        details=tuple(f"{version or '(blank)'}: {rows:,} decisions" for version, rows in versions.items()),
+        details=tuple(
+            f"{version or '(blank)'}: {counted(rows, 'decision')}" for version, rows in versions.items()
+        ),
         effect="Its decisions are routed BLOCK.",
         next_step="Fit a candidate from that version's calibration data, and approve it.",
         command=monitor.command("recalibrate", f"--date {day} --data FILE"),

@@ -5,33 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from reliax.bundle.bins import MISSING, UNSEEN, FieldBins
+from reliax.figures import counted, rough_percent
 from reliax.methods.psi import Rise, largest_rise
-
-SHOWN = 8
-
-
-def percent(share: float) -> str:
-    """With a decimal where a whole number would hide a small share, or round up to all."""
-    return f"{share:.1%}" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def how_it_moved(bins: FieldBins, counts: np.ndarray, psi: float, is_score: bool) -> str:
     ranges = 0 if bins.edges is None else len(bins.edges) + 1
     rise = largest_rise(np.array(bins.reference), counts, ranges)
     return (
-        f"{bins.name}{' (the score)' * is_score}: {_values(bins, rise, ranges)} in {percent(rise.share)} of "
-        f"decisions, against {percent(rise.reference_share)} in the reference (PSI {psi:.2f})"
+        f"{bins.name}{' (the score)' * is_score}: {_values(bins, rise, ranges)} "
+        f"in {rough_percent(rise.share)} of decisions, "
+        f"against {rough_percent(rise.reference_share)} in the reference (PSI {psi:.2f})"
     )
 
 
-def worst_few(lines: Sequence[str], shown: int = SHOWN) -> list[str]:
+def worst_few(lines: Sequence[str], shown: int = 8) -> list[str]:
     more = len(lines) - shown
-    return [*lines[:shown], f"and {more:,} more field{'s' * (more > 1)}"] if more > 0 else list(lines)
-
-
-def named(names: Sequence[str], shown: int = SHOWN) -> str:
-    more = len(names) - shown
-    return ", ".join(names[:shown]) + (f" and {more:,} more" if more > 0 else "")
+    return [*lines[:shown], f"and {counted(more, 'more field')}"] if more > 0 else list(lines)
 
 
 def _values(bins: FieldBins, rise: Rise, ranges: int) -> str:

@@ -6,6 +6,7 @@ from datetime import date
 
 from reliax.alerts.content import Alert, Option, recovery
 from reliax.config import Monitor
+from reliax.figures import exact_percent, percent
 
 FEED_TOPIC, OVERDUE_TOPIC, WARNING_TOPIC = "outcomes_feed", "outcomes_overdue", "outcomes_warning"
 _FINDINGS_SHOWN = 6
@@ -48,13 +49,13 @@ class Finding:
         """For a finding that is proven."""
         happened = {"miss_rate": "fell outside their set", "default_rate": "went bad", "repay_rate": "repaid"}
         loans = "booked loans" if self.population == "booked loans" else "decisions"
-        bounds = [f"{self.promised:.1%} is promised"] if self.binding else []
-        bounds += [] if self.reference is None else [f"calibration had {self.reference:.1%}"]
+        bounds = [f"{percent(self.promised)} is promised"] if self.binding else []
+        bounds += [] if self.reference is None else [f"calibration had {percent(self.reference)}"]
         group = "" if self.kind == "all" else f" ({group_title(self.kind, self.group_name)})"
         return (
-            f"At {self.horizon_days} days, {self.rate:.1%} of {self.decisions:,} {loans}{group} "
+            f"At {self.horizon_days} days, {percent(self.rate)} of {self.decisions:,} {loans}{group} "
             f"from {self.began} on {happened[self.measure]}; {' and '.join(bounds)}. "
-            f"The limit, with the calibration's noise, is {self.rate_limit:.1%}."
+            f"The limit, with the calibration's noise, is {percent(self.rate_limit)}."
         )
 
 
@@ -137,8 +138,8 @@ def overdue(monitor: Monitor, day: date, late: Sequence[Overdue]) -> Alert:
     return Alert(
         severity="warning",
         title="Outcomes are overdue",
-        summary=f"As of {day}, some days' decisions have under {100 * policy.completeness:g}% of their "
-        f"outcomes, more than {policy.grace_days} days after they were due.",
+        summary=f"As of {day}, some days' decisions have under {exact_percent(policy.completeness)} "
+        f"of their outcomes, more than {policy.grace_days} days after they were due.",
         details=tuple(
             f"At {each.horizon_days} days: {each.arrived:,} of {each.due:,} have arrived, for "
             + (

@@ -4,6 +4,7 @@ from reliax.cli.alerts import deliver_after_job
 from reliax.cli.options import Day, MonitorFile
 from reliax.cli.terminal import console, print_table
 from reliax.config import load_monitor
+from reliax.figures import count, decimal
 
 commands = typer.Typer()
 
@@ -28,10 +29,10 @@ def drift(file: MonitorFile, day: Day) -> None:
             (
                 (
                     f.label,
-                    _figure(f.psi),
-                    _figure(f.noise_limit),
+                    decimal(f.psi, 3),
+                    decimal(f.noise_limit, 3),
                     f.status.replace("_", " "),
-                    f"{f.decisions:,}",
+                    count(f.decisions),
                 )
                 for f in week.fields[:_FIELDS_LISTED]
             ),
@@ -39,7 +40,3 @@ def drift(file: MonitorFile, day: Day) -> None:
     if len(week.fields) > _FIELDS_LISTED:
         console.print(f"The other {len(week.fields) - _FIELDS_LISTED:,} are in the table `psi_checks`.")
     deliver_after_job(monitor)
-
-
-def _figure(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 
+from reliax import figures
 from reliax.alerts.content import Option
 from reliax.config import Monitor
 from reliax.evidence.wording import REASONS
 from reliax.jobs.conditions import staleness
 from reliax.jobs.status import BundleStatus, Status
-from reliax.reports.dashboard import figures
 from reliax.reports.dashboard.summary import Headline, Tile, Tone
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.dashboard import RouteTotal, Rows

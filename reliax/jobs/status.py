@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor
 from reliax.evidence.routing import DRIFT_LEVELS
+from reliax.figures import exact_percent
 from reliax.jobs.conditions import bundle_conditions, staleness
 from reliax.warehouse import intake, outbox, records
 from reliax.warehouse.drift_steps import latest_step
@@ -79,6 +80,7 @@ def _of_bundle(
     day, coverage = last_day or described.period_end.date(), monitor.policy.coverage
     # Too few rows for the threshold's rank to exist.
     thin = described.labelled_rows * (1 - coverage) < coverage - 1e-9
+    target = exact_percent(coverage)
     since = {cause: entry.figures["date"] for cause, entry in standing.suspensions[bundle_id].items()}
     suspensions = {
         DRIFT_ALARM: f"the drift test alarmed on {since.get(DRIFT_ALARM)}",
@@ -90,9 +92,9 @@ def _of_bundle(
     elif cause := conditions.suspension_on(day):
         why = suspensions[cause]
     elif thin:
-        why = f"{described.labelled_rows} calibration outcomes are too few for {coverage * 100:g}% coverage"
+        why = f"{described.labelled_rows} calibration outcomes are too few for {target} coverage"
     else:
-        why = f"over many decisions, {coverage * 100:g}% of sets hold the outcome"
+        why = f"over many decisions, {target} of sets hold the outcome"
     step = latest_step(connection, monitor.name, bundle_id)
     return BundleStatus(
         bundle=bundle_id,

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
+from reliax import figures
 from reliax.errors import ReliaxError
 from reliax.jobs.drift import check_week
 from reliax.jobs.report import write_report
 from reliax.methods.intervals import wilson_interval
-from reliax.reports.dashboard import figures
 from reliax.reports.dashboard.plot import day_axis, round_axis
 from tests.dashboard.pages import FIELD, FORMULA, LAST_DAY, SCRIPT, SQL, AwkwardLender, Page
 from tests.lender import Lender, day, query, run_cli
@@ -180,4 +180,4 @@ def test_a_calendar_of_any_length_has_a_readable_number_of_ticks(first, days, mo
 
 @given(st.floats(0, 1, exclude_min=True, exclude_max=True))
 def test_rounding_never_turns_some_into_none_or_all(share):
-    assert figures.percent(share) not in ("0.0%", "100.0%")
+    assert not {figures.percent(share), figures.rough_percent(share)} & {"0%", "0.0%", "100%", "100.0%"}

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from reliax import figures
 from reliax.methods.intervals import wilson_interval
-from reliax.reports.dashboard import events, figures
+from reliax.reports.dashboard import events
 from reliax.reports.dashboard.plot import THIRD, WIDE, Axis, Label, Plot, day_axis, round_axis, stretches
 from reliax.reports.dashboard.routes import MARGIN
 from reliax.warehouse.dashboard import Rows

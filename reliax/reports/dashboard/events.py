@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from reliax.reports.dashboard import figures
+from reliax import figures
 from reliax.reports.dashboard.plot import Label, Plot, Shape
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.standing import DRIFT_ALARM

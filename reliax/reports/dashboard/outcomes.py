@@ -9,8 +9,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from reliax import figures
 from reliax.config import Monitor
-from reliax.reports.dashboard import cohorts, figures, validation
+from reliax.reports.dashboard import cohorts, validation
 from reliax.reports.dashboard.events import Event
 from reliax.reports.dashboard.page import csv_address
 from reliax.reports.dashboard.plot import Axis, Plot

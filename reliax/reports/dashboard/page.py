@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from reliax import figures
 from reliax.evidence.wording import REASONS
-from reliax.reports.dashboard import figures
 from reliax.reports.spreadsheet import csv_text
 
 _FOLDER = Path(__file__).parent / "templates"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import accumulate, pairwise
 
-from reliax.reports.dashboard import events, figures
+from reliax import figures
+from reliax.reports.dashboard import events
 from reliax.reports.dashboard.page import csv_address
 from reliax.reports.dashboard.plot import WIDE, Axis, Plot, round_axis
 from reliax.reports.dashboard.summary import Tile

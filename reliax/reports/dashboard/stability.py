@@ -8,7 +8,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from reliax.reports.dashboard import figures
+from reliax import figures
 from reliax.reports.dashboard.page import csv_address
 from reliax.reports.dashboard.plot import Axis, Plot, day_axis, round_axis, stretches
 from reliax.warehouse import dashboard as warehouse

@@ -8,8 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from reliax import figures
 from reliax.methods.intervals import wilson_interval
-from reliax.reports.dashboard import figures
 from reliax.reports.dashboard.plot import Axis, Label, Plot, round_axis, stretches
 from reliax.warehouse.dashboard import Rows
 

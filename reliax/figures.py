@@ -1,5 +1,6 @@
-"""How numbers and dates are written on the page."""
+"""How numbers, dates and lists are written for people: in the terminal, in Slack and on a page."""
 
+from collections.abc import Sequence
 from datetime import date
 
 UNKNOWN = "–"
@@ -22,6 +23,11 @@ def percent(share: float | None) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
+def rough_percent(share: float) -> str:
+    """A whole number, unless that would hide a small share or round up to all."""
+    return percent(share) if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
 def exact_percent(share: float) -> str:
     """For settings and ticks, which are round numbers."""
     return f"{share * 100:g}%"
@@ -41,6 +47,12 @@ def compact(value: float) -> str:
 def day(value: date | None) -> str:
     """With spaces that do not break."""
     return UNKNOWN if value is None else f"{value.day}\xa0{value:%b}\xa0{value.year}"
+
+
+def named(names: Sequence[str], shown: int = 8) -> str:
+    """The first few, as in "age, limit and 3 more"."""
+    more = len(names) - shown
+    return ", ".join(names[:shown]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def sentence(text: str) -> str:
