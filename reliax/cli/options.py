@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from reliax.config import Monitor, SqlTable
+from reliax.errors import ReliaxError
+
 
 def parse_day(text: str) -> date:
     try:
@@ -23,6 +26,26 @@ def _not_blank(text: str) -> str:
     return text.strip()
 
 
+def file_or_table(
+    monitor: Monitor, data: str | None, table: str | None, url_env: str | None, connection: str | None
+) -> str | SqlTable | None:
+    """A table is in the database of the monitor's own feeds, unless another is named."""
+    if table is None:
+        if url_env or connection:
+            raise ReliaxError("--url-env and --connection say where --table is; name the table too")
+        return data
+    if data is not None or (url_env and connection):
+        raise ReliaxError(
+            "give --data or --table, and with --table at most one of --url-env and --connection"
+        )
+    if url_env or connection:
+        return SqlTable(table, url_env, connection)
+    for feed in (monitor.decisions, monitor.outcomes):
+        if feed and feed.table:
+            return SqlTable(table, feed.url_env, feed.connection)
+    raise ReliaxError(f"--table needs --url-env or --connection, since {monitor.name} reads no table itself")
+
+
 MonitorFile = Annotated[Path, typer.Argument(metavar="MONITOR.yaml", help="The monitor file.")]
 Day = Annotated[
     date, typer.Option("--date", parser=parse_day, metavar="YYYY-MM-DD", help="The business day.")
@@ -34,4 +57,10 @@ By = Annotated[
     str, typer.Option("--by", callback=_not_blank, metavar="NAME", help="Who decides. It is recorded.")
 ]
 Reason = Annotated[str, typer.Option("--reason", callback=_not_blank, help="Why. It is recorded.")]
+Table = Annotated[str | None, typer.Option(metavar="NAME", help="A SQL table or view, in place of --data.")]
+UrlEnv = Annotated[
+    str | None,
+    typer.Option(metavar="VARIABLE", help="The variable with its SQLAlchemy URL, if not the feeds'."),
+]
+Connection = Annotated[str | None, typer.Option(metavar="ID", help="Or its Airflow connection.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

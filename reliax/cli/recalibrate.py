@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import Day, MonitorFile
+from reliax.cli.options import Connection, Day, MonitorFile, Table, UrlEnv, file_or_table
 from reliax.cli.terminal import console, print_pairs, print_table
 from reliax.config import load_monitor
 
@@ -16,15 +15,18 @@ def recalibrate(
     file: MonitorFile,
     day: Day,
     data: Annotated[
-        Path | None,
+        str | None,
         typer.Option(metavar="FILE", help="Fit on this file, as for a new model, not on the warehouse."),
     ] = None,
+    table: Table = None,
+    url_env: UrlEnv = None,
+    connection: Connection = None,
 ) -> None:
     """Fit a candidate bundle and put it through the gate, or say what is missing."""
     from reliax.jobs.recalibrate import recalibrate
 
     monitor = load_monitor(file)
-    result = recalibrate(monitor, day, data)
+    result = recalibrate(monitor, day, file_or_table(monitor, data, table, url_env, connection))
     console.print(result.message, style="bold")
     if result.gates:
         verdicts = ((gate.name, "passed" if gate.passed else "FAILED", gate.words) for gate in result.gates)

@@ -1,14 +1,13 @@
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import AsJson, Day, MonitorFile, Until
+from reliax.cli.options import AsJson, Connection, Day, MonitorFile, Table, Until, UrlEnv, file_or_table
 from reliax.cli.terminal import console, errors, print_json, print_pairs
 from reliax.config import load_monitor
-from reliax.errors import FeedError
+from reliax.errors import FeedError, ReliaxError
 
 if TYPE_CHECKING:
     from reliax.jobs.score.daily import DayResult
@@ -20,15 +19,21 @@ commands = typer.Typer()
 def calibrate(
     file: MonitorFile,
     data: Annotated[
-        Path, typer.Option(metavar="FILE", help="Past decisions that the model did not train on.")
-    ],
+        str | None, typer.Option(metavar="FILE", help="Past decisions that the model did not train on.")
+    ] = None,
+    table: Table = None,
+    url_env: UrlEnv = None,
+    connection: Connection = None,
 ) -> None:
     """Fit the first bundle and make it active."""
     from reliax.evidence.wording import rule_in_words
     from reliax.jobs.calibrate import calibrate
 
     monitor = load_monitor(file)
-    for assessor in calibrate(monitor, data):
+    location = file_or_table(monitor, data, table, url_env, connection)
+    if location is None:
+        raise ReliaxError("give the calibration data, as --data FILE or --table NAME")
+    for assessor in calibrate(monitor, location):
         bundle, claims = assessor.bundle, assessor.claims
         console.print(f"Bundle {bundle.id} is active.", style="bold")
         start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)
@@ -48,7 +53,7 @@ def calibrate(
         else:
             column = f" in `{monitor.outcomes.label}`" if monitor.outcomes and monitor.outcomes.label else ""
             lines["Guarantee"] = (
-                f"none: the file has no outcomes{column}. The input check and drift still run."
+                f"none: the data has no outcomes{column}. The input check and drift still run."
             )
         print_pairs(lines | {"Rule": rule_in_words(assessor)})
 

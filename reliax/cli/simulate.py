@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reliax.cli.options import AsJson, MonitorFile
+from reliax.cli.options import AsJson, Connection, MonitorFile, Table, UrlEnv, file_or_table
 from reliax.cli.terminal import console, errors, print_json, print_table
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError
@@ -21,8 +21,11 @@ commands = typer.Typer()
 def simulate(
     file: MonitorFile,
     data: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Decisions with outcomes. Default: the bundle's own.")
+        str | None, typer.Option(metavar="FILE", help="Decisions with outcomes. Default: the bundle's own.")
     ] = None,
+    table: Table = None,
+    url_env: UrlEnv = None,
+    connection: Connection = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the chart, as .png or .svg.")
     ] = None,
@@ -40,7 +43,8 @@ def simulate(
         raise ReliaxError(f"--out {out} must end in .png or .svg")
     from reliax.jobs.simulate import Choices, simulate
 
-    studies = simulate(monitor, data, Choices(margin, loss, coverage or (), max_default_rate or ()))
+    location = file_or_table(monitor, data, table, url_env, connection)
+    studies = simulate(monitor, location, Choices(margin, loss, coverage or (), max_default_rate or ()))
     if as_json:
         print_json([asdict(study) for study in studies])
     for study in [] if as_json else studies:

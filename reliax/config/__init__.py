@@ -1,8 +1,8 @@
 """The monitor file. Airflow parses it often, so nothing here imports a numerical library."""
 
-from reliax.config.feeds import Decisions, Features, Feed, Outcomes
+from reliax.config.feeds import Decisions, Features, Feed, Outcomes, SqlTable
 from reliax.config.loading import load_monitor
 from reliax.config.monitor import Monitor
 from reliax.config.policy import Policy
 
-__all__ = ["Decisions", "Features", "Feed", "Monitor", "Outcomes", "Policy", "load_monitor"]
+__all__ = ["Decisions", "Features", "Feed", "Monitor", "Outcomes", "Policy", "SqlTable", "load_monitor"]

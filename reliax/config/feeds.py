@@ -4,6 +4,7 @@ import codecs
 import re
 from collections import Counter
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, Self
 
@@ -13,6 +14,15 @@ from reliax.config.section import Section
 
 MAX_FIELDS = 2_000
 MAX_CAPACITY = 1_000_000
+
+
+@dataclass(frozen=True)
+class SqlTable:
+    """A table or view, and the environment variable or the Airflow connection that holds its address."""
+
+    name: str
+    url_env: str | None = None
+    connection: str | None = None
 
 
 class Feed(Section):
@@ -37,6 +47,10 @@ class Feed(Section):
     header: tuple[str, ...] = ()
     """The names of all the columns, in order, for CSV files that have no header row."""
 
+    @property
+    def sql_table(self) -> SqlTable | None:
+        return SqlTable(self.table, self.url_env, self.connection) if self.table else None
+
     @field_validator("encoding")
     @classmethod
     def _is_a_text_encoding(cls, encoding: str) -> str:
@@ -59,7 +73,7 @@ class Feed(Section):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if (self.path is None) == (self.table is None):
+        if bool(self.path) == bool(self.table):
             raise ValueError("set either `path` or `table`")
         if self.table and (self.url_env is None) == (self.connection is None):
             raise ValueError("a `table` needs either `url_env` or `connection`")
@@ -155,6 +169,10 @@ class Outcomes(Feed):
     """For snapshots: for each horizon, the days past due from which a loan is bad."""
     closed: str | None = None
     """The column that says that the loan is closed. It then keeps its last label."""
+    updated_at: str | None = None
+    """The column with the time that a row was last written. A `table` without it is read whole each run."""
+    late_days: PositiveInt = 7
+    """For a `table`: how many days before the latest `updated_at` that it has seen a run reads again."""
     horizons: tuple[PositiveInt, ...] = Field((30, 60, 90), min_length=1)
     """The ages in days at which outcomes are due. The guarantee speaks of the last."""
     score_horizon: PositiveInt

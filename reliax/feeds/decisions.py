@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from reliax.feeds.chunks import Chunk, Request, plain_array, typed_chunk
 from reliax.feeds.reading import PROVENANCE_FIELDS, Reading, Scan, required, scan_of
 from reliax.feeds.record_ids import accounts_of, record_ids
 from reliax.feeds.rules import first_broken_rule
-from reliax.feeds.sources import Source, file_source
+from reliax.feeds.sources import Source
 from reliax.feeds.times import INSTANT, business_days
 from reliax.feeds.values import Parsed, parse_categories, parse_free_text, parse_ids
 
@@ -58,10 +57,10 @@ def decision_days(monitor: Monitor, source: Source) -> dict[date | None, int]:
     counts: Counter[date | None] = Counter()
     for chunk in reading:
         days = business_days(reading.times(chunk, feed.time, monitor.timezone).values, monitor.timezone)
-        found = pc.value_counts(days.filter(_within(days, source.days)) if source.days else days)
+        found = pc.value_counts(days.filter(source.window.holds(days)) if source.window else days)
         counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
     # A table's undated rows come back with every query, so on a quiet day they may be all there is.
-    if 2 * counts[None] > counts.total() and not source.days:
+    if 2 * counts[None] > counts.total() and not source.window:
         raise FeedError(
             f"{source.name}: {feed.time!r} is not a time in {counts[None]:,} of {counts.total():,} rows; "
             "check `decisions.time`, or set `decisions.date_format`"
@@ -72,7 +71,7 @@ def decision_days(monitor: Monitor, source: Source) -> dict[date | None, int]:
 def read_decisions(monitor: Monitor, source: Source) -> Iterator[pa.Table]:
     """A fault of the whole file may be raised after some chunks, so keep nothing until the last."""
     for rows in _parse(monitor, source.name, scan_of(source, monitor.decisions)):
-        yield rows.filter(_within(rows["day"], source.days)) if source.days else rows
+        yield rows.filter(source.window.holds(rows["day"])) if source.window else rows
 
 
 def parse_frame(monitor: Monitor, frame: "pd.DataFrame | pa.Table") -> pa.Table:
@@ -101,9 +100,8 @@ def raw_values(monitor: Monitor, rows: pa.Table) -> list[str]:
     ]
 
 
-def read_calibration(monitor: Monitor, path: str | Path) -> pa.Table:
-    """Every row must be sound, since a bundle fitted on what is left of a file would not describe it."""
-    source = file_source(path)
+def read_calibration(monitor: Monitor, source: Source) -> pa.Table:
+    """Every row must be sound, since a bundle fitted on what is left of the data would not describe it."""
     limit = min(MAX_CALIBRATION_ROWS, MAX_CALIBRATION_CELLS // len(monitor.features.names))
     parts: list[pa.Table] = []
     for part in _parse(monitor, source.name, scan_of(source, monitor.decisions), calibration=True):
@@ -218,10 +216,6 @@ class _ScoreScale:
                 f"{self._origin} is above 1 in {share:.0%} of rows, and looks like {scale}; "
                 "`decisions.score` must name a probability of default, from 0 to 1"
             )
-
-
-def _within(days: pa.Array, span: tuple[date, date]) -> pa.Array:
-    return pc.and_(pc.greater_equal(days, span[0]), pc.less_equal(days, span[1])).fill_null(True)
 
 
 def _without_repeats(monitor: Monitor, source: Source, rows: pa.Table) -> pa.Table:

@@ -12,8 +12,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from reliax.config import Decisions, Feed, Monitor
+from reliax.config import Decisions, Feed, Monitor, SqlTable
 from reliax.errors import FeedError, ReliaxError
 
 # A file that looks cut short is taken to be still arriving for this long, and to be damaged after it.
@@ -35,6 +36,18 @@ class StillWriting(FeedError):
 
 
 @dataclass(frozen=True)
+class Window:
+    """The rows whose time in `column` is in these business days, or cannot be read."""
+
+    column: str
+    first: date
+    last: date = date(2999, 12, 31)
+
+    def holds(self, days: pa.Array | pa.ChunkedArray) -> pa.Array:
+        return pc.and_(pc.greater_equal(days, self.first), pc.less_equal(days, self.last)).fill_null(True)
+
+
+@dataclass(frozen=True)
 class Source:
     """One file, or one query of a table."""
 
@@ -44,17 +57,30 @@ class Source:
     """Where the file is. A table has none."""
     store: str | None = field(default=None, repr=False, compare=False)
     """For a file that is not local, an fsspec URL of its store. It may hold credentials."""
-    days: tuple[date, date] | None = None
-    """The first and last business day to read from a table."""
+    table: SqlTable | None = None
+    window: Window | None = None
+    """The part of the table to read, if not all."""
+
+
+# Where a person says that calibration data is: a path, an fsspec URL or a table.
+Location = str | Path | SqlTable
 
 
 def list_sources(monitor: Monitor, feed: Feed, day: date | None = None) -> list[Source]:
-    if feed.path is None:
-        days = (day - timedelta(feed.late_days), day) if day and isinstance(feed, Decisions) else None
-        return [Source(str(feed.table), None, days=days)]
-    with file_errors(_without_credentials(feed.path), "://" in feed.path):
-        found = _remote_files(feed.path) if "://" in feed.path else _local_files(monitor, feed.path)
+    if table := feed.sql_table:
+        if day and isinstance(feed, Decisions):
+            return [replace(source_at(table), window=Window(feed.time, day - timedelta(feed.late_days), day))]
+        return [source_at(table)]
+    path = str(feed.path)
+    with file_errors(_without_credentials(path), "://" in path):
+        found = _remote_files(path) if "://" in path else _local_files(monitor, path)
         return sorted((source for source in found if _is_data(source.name)), key=lambda source: source.name)
+
+
+def source_at(location: Location) -> Source:
+    if isinstance(location, SqlTable):
+        return Source(location.name, None, table=location)
+    return file_source(location)
 
 
 def file_source(path: str | Path) -> Source:

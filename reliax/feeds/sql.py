@@ -4,48 +4,66 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import sqlalchemy as sa
 
-from reliax.config import Decisions, Feed
+from reliax.config import Feed, SqlTable
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.chunks import Chunk, Request, rows_per_read, typed_chunk
-from reliax.feeds.sources import Source
+from reliax.feeds.sources import Source, Window
 from reliax.secrets import connection_uri
 
 _FETCH_ROWS = 50_000
 
 
+def column_names(table: SqlTable) -> list[str]:
+    with _connected(table) as connection:
+        return list(_column_types(connection, table))
+
+
 def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]:
-    schema, _, name = str(feed.table).rpartition(".")
-    origin = f"the table {source.name}"
-    with _connected(origin, feed) as connection:
-        columns = sa.inspect(connection).get_columns(name, schema or None)
-        header = [column["name"] for column in columns]
-        positions = request.locate(header, origin)
+    table = source.table
+    assert table is not None
+    schema, _, name = table.name.rpartition(".")
+    with _connected(table) as connection:
+        types = _column_types(connection, table)
+        header = list(types)
+        positions = request.locate(header, _origin(table))
         # Untyped columns, so that values arrive as the database holds them and a bad one is only a bad row.
         query: Any = sa.select(*(sa.column(header[at]) for at in positions.values()))
         query = query.select_from(sa.table(name, schema=schema or None))
-        if source.days and isinstance(feed, Decisions):
-            time = columns[Request({feed.time: "decisions.time"}).locate(header, source.name)[feed.time]]
-            dated = isinstance(time["type"], sa.Date | sa.DateTime) and connection.dialect.name != "sqlite"
-            query = query.where(_near(source.days, sa.column(time["name"]), dated, feed))
+        if source.window:
+            [at] = Request({source.window.column: ""}).locate(header, _origin(table)).values()
+            dated = (
+                isinstance(types[header[at]], sa.Date | sa.DateTime) and connection.dialect.name != "sqlite"
+            )
+            query = query.where(_near(source.window, sa.column(header[at]), dated, feed))
         rows = min(_FETCH_ROWS, rows_per_read(5 * len(positions)))
         first_row = 1
         for part in connection.execution_options(yield_per=rows).execute(query).partitions(rows):
-            yield typed_chunk(origin, dict(zip(positions, zip(*part, strict=True), strict=True)), first_row)
+            columns = dict(zip(positions, zip(*part, strict=True), strict=True))
+            yield typed_chunk(_origin(table), columns, first_row)
             first_row += len(part)
 
 
-def _near(
-    days: tuple[date, date], time: sa.ColumnClause[Any], dated: bool, feed: Feed
-) -> sa.ColumnElement[bool]:
-    """Rows that may be in those days, in any time zone. The exact cut is made once times are parsed."""
-    start, end = days[0] - timedelta(2), days[1] + timedelta(3)
+def _origin(table: SqlTable) -> str:
+    return f"the table {table.name}"
+
+
+def _column_types(connection: sa.Connection, table: SqlTable) -> dict[str, Any]:
+    schema, _, name = table.name.rpartition(".")
+    return {
+        column["name"]: column["type"] for column in sa.inspect(connection).get_columns(name, schema or None)
+    }
+
+
+def _near(window: Window, time: sa.ColumnClause[Any], dated: bool, feed: Feed) -> sa.ColumnElement[bool]:
+    """Rows that may be in the window, in any time zone. The exact cut is made once times are parsed."""
+    start, end = window.first - timedelta(2), window.last + timedelta(3)
     if dated:
         return sa.or_(sa.and_(time >= start, time < end), time.is_(None))
     if feed.date_format and not feed.date_format.startswith("%Y-%m-%d"):
@@ -57,8 +75,8 @@ def _near(
 
 
 @contextmanager
-def _connected(origin: str, feed: Feed) -> Iterator[sa.Connection]:
-    url = _address(feed)
+def _connected(table: SqlTable) -> Iterator[sa.Connection]:
+    url, origin = _address(table), _origin(table)
     if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
         raise FeedError(f"{origin} cannot be read: there is no SQLite file at {url.database}")
     try:
@@ -71,22 +89,22 @@ def _connected(origin: str, feed: Feed) -> Iterator[sa.Connection]:
     except sa.exc.SQLAlchemyError as error:
         # The driver's own words may quote the address or a cell.
         kind = type(getattr(error, "orig", error)).__name__
-        where = feed.url_env or f"the connection {feed.connection!r}"
+        where = table.url_env or f"the connection {table.connection!r}"
         raise FeedError(
             f"{origin} cannot be read ({kind}); check that the database in {where} is up and lets its user in"
         ) from None
 
 
-def _address(feed: Feed) -> sa.URL:
-    if feed.url_env and not feed.url_env.isidentifier():
+def _address(table: SqlTable) -> sa.URL:
+    if table.url_env and not table.url_env.isidentifier():
         raise ConfigError("`url_env` must be the name of an environment variable, not the URL itself")
-    text = connection_uri(feed.connection) if feed.connection else os.environ.get(str(feed.url_env))
+    text = connection_uri(table.connection) if table.connection else os.environ.get(str(table.url_env))
     if not text:
-        raise ConfigError(f"{feed.url_env}, which `url_env` names, is not set")
+        raise ConfigError(f"{table.url_env}, which `url_env` names, is not set")
     try:
-        url = _from_airflow(text) if feed.connection else sa.make_url(text)
+        url = _from_airflow(text) if table.connection else sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
-        raise ConfigError(f"{feed.connection or feed.url_env} does not hold a database URL") from None
+        raise ConfigError(f"{table.connection or table.url_env} does not hold a database URL") from None
     return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
 
 

@@ -1,7 +1,6 @@
 """Fits a monitor's first bundle. Later ones go through the gate."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +10,7 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import FeedError, ReliaxError
 from reliax.evidence.assessing import Assessor
+from reliax.feeds.sources import Location, Source, source_at
 from reliax.jobs.assessors import fit_assessor, store_assessor
 from reliax.jobs.ranked import calibration_rows, with_named_ranker, without_repeats
 from reliax.progress import progress
@@ -20,11 +20,11 @@ from reliax.warehouse.database import writing
 from reliax.warehouse.standing import load_standing
 
 
-def calibrate(monitor: Monitor, data: Path) -> list[Assessor]:
-    """One bundle for each model version in the file."""
+def calibrate(monitor: Monitor, data: Location) -> list[Assessor]:
+    """One bundle for each model version in the data."""
     monitor = with_named_ranker(monitor)
     with progress("Fitting"):
-        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(monitor, data)]
+        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(monitor, source_at(data))]
     with writing(monitor.name) as connection:
         active = load_standing(connection, monitor.name).active
         if active and not {assessor.bundle.id for assessor in assessors} <= set(active.values()):
@@ -55,7 +55,7 @@ def by_model_version(rows: pa.Table) -> Iterator[tuple[str | None, pa.Table]]:
         )
 
 
-def _fit(monitor: Monitor, data: Path) -> Iterator[Bundle]:
+def _fit(monitor: Monitor, data: Source) -> Iterator[Bundle]:
     for version, rows in by_model_version(without_repeats(monitor, calibration_rows(monitor, data))):
         try:
             yield fit_bundle(monitor, rows, version)
@@ -63,4 +63,4 @@ def _fit(monitor: Monitor, data: Path) -> Iterator[Bundle]:
             which = f", model version {version}" if version else ""
             if monitor.decisions.ranker:
                 which = ", without repeats of an account and the rows that the ranker was fitted on"
-            raise FeedError(f"{data}{which}: {error}") from None
+            raise FeedError(f"{data.name}{which}: {error}") from None

@@ -81,7 +81,7 @@ def _feed(monitor: Monitor, feed: Feed, read: Callable[[Monitor, Source], Iterat
         if len(faulty) and not first:
             first = f"row {faulty['source_row'][0]}: {faulty['problem'][0]}"
     which = f"{source.name}, the last of {len(sources):,} files," if len(sources) > 1 else source.name
-    span = f" from {source.days[0]} to {source.days[1]}" if source.days else ""
+    span = f" since {source.window.first}" if source.window else ""
     if not bad:
         return Finding("ok" if count else "note", f"{which} has {count:,} sound rows{span}")
     state: Literal["note", "failed"] = "failed" if 2 * bad > count else "note"

@@ -1,12 +1,11 @@
 """Calibration data, whether a column or a ranker gives the scores. Only a ranker's monitor loads LightGBM."""
 
-from pathlib import Path
-
 import pyarrow as pa
 
 from reliax.config import Monitor
 from reliax.errors import FeedError
 from reliax.feeds.decisions import read_calibration
+from reliax.feeds.sources import Source
 
 
 def with_named_ranker(monitor: Monitor) -> Monitor:
@@ -20,7 +19,7 @@ def with_named_ranker(monitor: Monitor) -> Monitor:
     return monitor.scored_by(stored.id, config.numeric_inputs, config.categorical_inputs)
 
 
-def calibration_rows(monitor: Monitor, data: Path) -> pa.Table:
+def calibration_rows(monitor: Monitor, data: Source) -> pa.Table:
     """`monitor` comes from `with_named_ranker`."""
     rows = read_calibration(monitor, data)
     if monitor.decisions.ranker is None:
@@ -32,7 +31,7 @@ def calibration_rows(monitor: Monitor, data: Path) -> pa.Table:
     stored, rows = load_ranker(monitor.decisions.ranker), unseen_by_ranker(monitor, rows)
     if not len(rows):
         raise FeedError(
-            f"{data}: the ranker {stored.id} was fitted on every one of these rows, and a bundle must "
+            f"{data.name}: the ranker {stored.id} was fitted on every one of these rows, and a bundle must "
             "not be; bring other accounts, or later dates"
         )
     accounts = inputs_of(stored.ranker, rows)

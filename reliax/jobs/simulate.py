@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +13,7 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor, Policy
 from reliax.errors import ConfigError, FeedError, ReliaxError
 from reliax.evidence.simulation import FOLDS, Simulation, Trial, simulate_policies
+from reliax.feeds.sources import Location, Source, source_at
 from reliax.jobs.calibrate import by_model_version
 from reliax.jobs.ranked import calibration_rows, with_named_ranker, without_repeats
 from reliax.progress import progress
@@ -45,7 +45,7 @@ class Study:
     simulation: Simulation
 
 
-def simulate(monitor: Monitor, data: Path | None, choices: Choices) -> list[Study]:
+def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[Study]:
     """One study for each model version."""
     if monitor.outcomes is None:
         raise ConfigError(f"{monitor.file} has no `outcomes`, and a simulation needs them")
@@ -59,12 +59,12 @@ def simulate(monitor: Monitor, data: Path | None, choices: Choices) -> list[Stud
     with progress("Simulating"):
         if data is None:
             return [_on_bundle(monitor, choices, bundle) for bundle in bundles.values()]
-        named = with_named_ranker(monitor)
+        named, source = with_named_ranker(monitor), source_at(data)
         # A bundle's rules say nothing of another ranker's scores.
         bundles = {v: bundle for v, bundle in bundles.items() if bundle.ranker_id == named.decisions.ranker}
         return [
-            _on_file(named, choices, bundles.get(version), rows, version, data)
-            for version, rows in by_model_version(without_repeats(named, calibration_rows(named, data)))
+            _on_file(named, choices, bundles.get(version), rows, version, source)
+            for version, rows in by_model_version(without_repeats(named, calibration_rows(named, source)))
         ]
 
 
@@ -76,13 +76,18 @@ def _on_bundle(monitor: Monitor, choices: Choices, bundle: Bundle) -> Study:
 
 
 def _on_file(
-    monitor: Monitor, choices: Choices, active: Bundle | None, rows: pa.Table, version: str | None, data: Path
+    monitor: Monitor,
+    choices: Choices,
+    active: Bundle | None,
+    rows: pa.Table,
+    version: str | None,
+    data: Source,
 ) -> Study:
     """Rules come from the active bundle if the file is mostly new to it, and else from the file itself."""
     known = rows.filter(rows["label"].is_valid())
     if len(known) < MIN_ROWS:
         raise FeedError(
-            f"{data} has {len(known)} outcomes for a model version; a simulation needs {MIN_ROWS}"
+            f"{data.name} has {len(known)} outcomes for a model version; a simulation needs {MIN_ROWS}"
         )
     if active and active.labelled:
         seen = pc.is_in(known["decision_id"], pa.array(active.labelled.decision_ids, pa.string()))
@@ -94,7 +99,7 @@ def _on_file(
             trial = _trial(monitor, active.labelled, fresh)
             return _study(monitor, choices, active, trial, len(rows) - repeats, note, cross_fit=False)
     bundle = fit_bundle(monitor, rows, version)
-    labelled = _enough(bundle, str(data))
+    labelled = _enough(bundle, data.name)
     ordered = known.take(pc.index_in(pa.array(labelled.decision_ids, pa.string()), known["decision_id"]))
     note = f"Cross-fitted in {FOLDS} folds of {data.name}."
     return _study(

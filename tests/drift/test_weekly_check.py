@@ -6,6 +6,7 @@ import pytest
 
 from reliax.bundle.fitting import fit_bundle
 from reliax.feeds.decisions import read_calibration
+from reliax.feeds.sources import file_source
 from reliax.jobs import governance
 from reliax.jobs.calibrate import calibrate
 from reliax.jobs.deliver import deliver
@@ -187,7 +188,7 @@ def test_a_promotion_in_midweek_splits_the_week_between_the_bundles(lender, tmp_
     old = lender.status().bundle
     live_with(lender, day(0), 300, product="loan")
     file = write_csv(tmp_path / "later.csv", lender.applicants(1_000, day(1)))
-    new = fit_bundle(lender.monitor, read_calibration(lender.monitor, file))
+    new = fit_bundle(lender.monitor, read_calibration(lender.monitor, file_source(file)))
     with writing("cards") as connection:
         store_bundle(connection, "cards", new)
         audit.append(connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old})

@@ -6,7 +6,7 @@ from reliax.cli import build_app
 from reliax.config import load_monitor
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.decisions import read_calibration
-from reliax.feeds.sources import list_sources
+from reliax.feeds.sources import file_source, list_sources
 from reliax.jobs.init import draft_monitor
 
 SAMPLE = pd.DataFrame(
@@ -42,7 +42,7 @@ def test_the_draft_loads_and_reads_its_own_sample(lender, name):
     assert monitor.features.categorical == ("branch", "no: #1\n'x'")
     assert monitor.audit == ("sex",)
     assert "'date_of_birth', 'note'" in doubts and "score_horizon" in doubts
-    assert read_calibration(monitor, sample)["label"].to_pylist() == [0, 1] * 20
+    assert read_calibration(monitor, file_source(sample))["label"].to_pylist() == [0, 1] * 20
 
 
 def test_a_sample_with_no_label_is_taken_for_a_day_of_the_feed(lender):

@@ -83,7 +83,7 @@ def test_snapshots_are_read(lender):
 
 def test_calibration_data_may_lack_the_columns_that_a_bundle_can_do_without(lender):
     monitor = lender.monitor(outcomes={}, decision="verdict", booked="taken", audit=["age_band"])
-    rows = read_calibration(monitor, lender.file(CALIBRATION))
+    rows = read_calibration(monitor, file_source(lender.file(CALIBRATION)))
     assert rows.schema.field("label").type == pa.int8() and "problem" not in rows.column_names
     assert rows["label"].to_pylist() == [1, None]
     assert [rows[name].null_count for name in ("decision", "booked", "audit:age_band")] == [2, 2, 2]
@@ -92,13 +92,16 @@ def test_calibration_data_may_lack_the_columns_that_a_bundle_can_do_without(lend
 @pytest.mark.parametrize("outcomes", [None, {"label": "defaulted"}])
 def test_calibration_data_with_no_label_column_is_all_unknown(lender, outcomes):
     assert (
-        read_calibration(lender.monitor(outcomes=outcomes), lender.file(CALIBRATION))["label"].null_count == 2
+        read_calibration(lender.monitor(outcomes=outcomes), file_source(lender.file(CALIBRATION)))[
+            "label"
+        ].null_count
+        == 2
     )
 
 
 def test_a_calibration_row_that_is_sent_twice_counts_once(lender):
     rows = read_calibration(
-        lender.monitor(outcomes={}), lender.file(CALIBRATION + "2,2025-03-04,0.20,,card,\n")
+        lender.monitor(outcomes={}), file_source(lender.file(CALIBRATION + "2,2025-03-04,0.20,,card,\n"))
     )
     assert rows["decision_id"].to_pylist() == ["1", "2"]
 
@@ -118,10 +121,10 @@ def test_a_calibration_row_that_is_sent_twice_counts_once(lender):
 )
 def test_one_bad_calibration_row_refuses_the_file(lender, row, cause):
     with pytest.raises(FeedError, match=f"1 of 3 rows.*row 4.*{cause}"):
-        read_calibration(lender.monitor(outcomes={}), lender.file(f"{CALIBRATION}{row}\n"))
+        read_calibration(lender.monitor(outcomes={}), file_source(lender.file(f"{CALIBRATION}{row}\n")))
 
 
 def test_calibration_data_over_the_limit_is_refused(lender, monkeypatch):
     monkeypatch.setattr("reliax.feeds.decisions.MAX_CALIBRATION_ROWS", 1)
     with pytest.raises(FeedError, match="over the limit of 1 "):
-        read_calibration(lender.monitor(), lender.file(CALIBRATION))
+        read_calibration(lender.monitor(), file_source(lender.file(CALIBRATION)))

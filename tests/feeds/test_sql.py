@@ -1,16 +1,23 @@
 import json
+import os
 import uuid
 from datetime import date
 from urllib.parse import quote, urlencode
 
+import pandas as pd
 import pytest
 import sqlalchemy as sa
 
+from reliax.cli.options import file_or_table
 from reliax.columns import PROVENANCE
-from reliax.errors import ConfigError, FeedError
+from reliax.config import SqlTable
+from reliax.errors import ConfigError, FeedError, ReliaxError
 from reliax.feeds.decisions import decision_days
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.sources import list_sources
+from reliax.jobs.recalibrate import recalibrate
+from reliax.jobs.simulate import Choices, simulate
+from tests.lender import CALIBRATION_DAY, Lender, run_cli
 
 TABLE = 'Decisions"; drop table x --'
 QUOTED = '"Decisions""; drop table x --"'
@@ -133,3 +140,31 @@ def test_an_address_that_fails_is_not_quoted(lender, monkeypatch, url):
     with pytest.raises((FeedError, ConfigError), match=r"LENDER_URL|driver") as refusal:
         read(lender)
     assert "s3cret" not in str(refusal.value)
+
+
+def test_calibration_data_in_a_table_gives_the_bundle_that_its_file_does(tmp_path, database):
+    lender = Lender(tmp_path)
+    rows = lender.applicants(300, CALIBRATION_DAY)
+    from_file = lender.calibrate(rows).bundle
+    engine = sa.create_engine(database.url, poolclass=sa.NullPool)
+    pd.DataFrame(rows[::-1]).rename(columns=str.upper).to_sql("past", engine, index=False)
+    table = ("--table", "past", "--url-env", "LENDER_URL")
+
+    fresh = os.environ | {"RELIAX_WAREHOUSE_URL": f"sqlite:///{tmp_path / 'fresh.db'}"}
+    assert f"Bundle {from_file.id} is active" in run_cli("calibrate", lender.file, *table, env=fresh).stdout
+    file, data = tmp_path / "calibration.csv", SqlTable("past", "LENDER_URL")
+    choices = Choices(None, None, (), ())
+    [simulated], [expected] = (simulate(lender.monitor, each, choices) for each in (data, file))
+    assert simulated.simulation == expected.simulation
+    tried, expected = (recalibrate(lender.monitor, date(2025, 6, 1), each) for each in (data, file))
+    assert tried.gates and tried.gates == expected.gates
+
+
+def test_a_calibration_table_is_looked_for_beside_the_monitors_own(lender):
+    monitor = lender.monitor(table="decisions", connection="lending")
+    assert file_or_table(monitor, None, "past", None, None) == SqlTable("past", connection="lending")
+    assert file_or_table(monitor, None, "past", "OTHER", None) == SqlTable("past", url_env="OTHER")
+    with pytest.raises(ReliaxError, match="--data or --table"):
+        file_or_table(monitor, "past.csv", "past", None, None)
+    with pytest.raises(ReliaxError, match="needs --url-env or --connection"):
+        file_or_table(lender.monitor(), None, "past", None, None)

@@ -4,6 +4,7 @@ import pytest
 
 from reliax.bundle.fitting import fit_bundle
 from reliax.feeds.decisions import read_calibration
+from reliax.feeds.sources import file_source
 from reliax.jobs import governance
 from reliax.warehouse import audit
 from reliax.warehouse.bundles import store_bundle
@@ -205,7 +206,7 @@ def test_a_replaced_bundles_breach_is_recorded_and_leaves_its_successor_alone(tm
     old = book.status().bundle
     book.report(book.days(0, 1, 1_000, odds=10), "old", [90])
     file = write_csv(tmp_path / "new.csv", book.applicants(6_000, day(1), odds=10))
-    new = fit_bundle(book.monitor, read_calibration(book.monitor, file))
+    new = fit_bundle(book.monitor, read_calibration(book.monitor, file_source(file)))
     with writing("cards") as connection:
         store_bundle(connection, "cards", new)
         audit.append(connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old})

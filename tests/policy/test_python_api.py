@@ -16,6 +16,7 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.errors import FeedError
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.one_row import RowParser
+from reliax.feeds.sources import file_source
 from reliax.jobs.governance import clear_alarm, void
 from reliax.jobs.score.frames import RECORD
 from reliax.warehouse import audit
@@ -108,7 +109,7 @@ def test_one_decision_honours_what_happened_since_the_last(each_database, lender
     assert engine.assess_one(row) == first
 
     data = write_csv(lender.folder / "later.csv", lender.applicants(300, CALIBRATION_DAY))
-    bundle = fit_bundle(lender.monitor, read_calibration(lender.monitor, data), "v1")
+    bundle = fit_bundle(lender.monitor, read_calibration(lender.monitor, file_source(data)), "v1")
     with writing("cards") as connection:
         store_bundle(connection, "cards", bundle)
         audit.append(connection, "cards", "promote", bundle.id, details={"model_version": "v1"})

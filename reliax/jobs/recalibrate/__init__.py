@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from datetime import date
-from pathlib import Path
 
 import sqlalchemy as sa
 
 from reliax.config import Monitor
+from reliax.feeds.sources import Location, source_at
 from reliax.jobs import governance
 from reliax.jobs.conditions import require_bundle
 from reliax.jobs.recalibrate import attempt, recording
@@ -23,8 +23,8 @@ __all__ = ["Recalibration", "recalibrate"]
 _OVERTAKING = ("propose", "refuse", "promote", "reject", "lapse", "rollback", "suspend", "clear", "void")
 
 
-def recalibrate(monitor: Monitor, day: date, data: Path | None = None) -> Recalibration:
-    """As of the end of `day`, from the warehouse or from the file `data`."""
+def recalibrate(monitor: Monitor, day: date, data: Location | None = None) -> Recalibration:
+    """As of the end of `day`, from the warehouse or from `data`."""
     lapsed = governance.lapse_if_stale(monitor, day)
     result = None
     while result is None:
@@ -32,7 +32,7 @@ def recalibrate(monitor: Monitor, day: date, data: Path | None = None) -> Recali
     return replace(result, message=f"{lapsed} {result.message}") if lapsed else result
 
 
-def _run(monitor: Monitor, day: date, data: Path | None) -> Recalibration | None:
+def _run(monitor: Monitor, day: date, data: Location | None) -> Recalibration | None:
     """The fit holds no lock, so scoring goes on meanwhile. None means that it was overtaken."""
     with reading() as connection:
         standing, head = load_standing(connection, monitor.name), audit.head(connection, monitor.name)
@@ -40,7 +40,7 @@ def _run(monitor: Monitor, day: date, data: Path | None) -> Recalibration | None
         attempts: list[Attempt] = []
         not_due: list[str] = []
         if standing.pending is None and data:
-            attempts = [attempt.from_file(connection, monitor, standing, data, day)]
+            attempts = [attempt.from_file(connection, monitor, standing, source_at(data), day)]
         elif standing.pending is None:
             attempts, not_due = _try_each_version(connection, monitor, standing, day)
     if not attempts and not_due:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import date
-from pathlib import Path
+from pathlib import PurePath
 
 import pyarrow.compute as pc
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError, FeedError
 from reliax.evidence.assessing import Assessor
+from reliax.feeds.sources import Source
 from reliax.jobs.assessors import check_same_kind, fit_assessor, with_ranker_of
 from reliax.jobs.ranked import calibration_rows, with_named_ranker
 from reliax.jobs.recalibrate import calibration_file, cohorts, trial
@@ -57,7 +58,7 @@ def from_warehouse(
 
 
 def from_file(
-    connection: sa.Connection, monitor: Monitor, standing: Standing, data: Path, day: date
+    connection: sa.Connection, monitor: Monitor, standing: Standing, data: Source, day: date
 ) -> Attempt:
     monitor = calibration_file.with_fields(monitor, calibration_file.fields_in(monitor, data))
     monitor = with_named_ranker(monitor)
@@ -66,7 +67,7 @@ def from_file(
     same_model = calibration_file.is_same_model(connection, monitor, history, rows)
     found = cohorts.from_file(monitor, rows, history.change_began if same_model else None, day)
     gates = tuple(data_gates(monitor, history, found, from_file=True))
-    attempt = Attempt(history, gates, data.name, same_model)
+    attempt = Attempt(history, gates, PurePath(data.name).name, same_model)
     if history.change_began and pc.any(pc.less(found.rows["day"], history.change_began)).as_py():
         caution = (
             f"The file holds decisions from before the change of {history.change_began}. "

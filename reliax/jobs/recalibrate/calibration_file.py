@@ -1,7 +1,6 @@
-"""A file of calibration data for a candidate: its fields, its model version, and whose scores it holds."""
+"""Calibration data that a person brings for a candidate: its fields, its model version, and whose scores it holds."""
 
 from collections.abc import Collection
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +9,9 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor
 from reliax.errors import FeedError
-from reliax.feeds import files
 from reliax.feeds.chunks import Request
-from reliax.feeds.sources import file_source
+from reliax.feeds.reading import column_names
+from reliax.feeds.sources import Source
 from reliax.jobs.calibrate import by_model_version
 from reliax.jobs.recalibrate.history import History
 from reliax.warehouse.bundles import load_bundle
@@ -35,20 +34,17 @@ def with_fields(monitor: Monitor, names: Collection[str]) -> Monitor:
     return monitor.model_copy(update={"features": features.model_copy(update=kept)})
 
 
-def fields_in(monitor: Monitor, data: Path) -> list[str]:
+def fields_in(monitor: Monitor, data: Source) -> list[str]:
     feed = monitor.decisions
     request = Request(
         {title: f"decisions.{name}" for name in ("id", "time", "score") if (title := getattr(feed, name))},
         optional=monitor.features.names,
-        encoding=feed.encoding,
-        header=feed.header,
     )
-    source = file_source(data)
-    return list(request.locate(files.column_names(source, request), source.name))
+    return list(request.locate(column_names(data, feed, request), data.name))
 
 
 def choose_version(
-    monitor: Monitor, standing: Standing, data: Path, rows: pa.Table
+    monitor: Monitor, standing: Standing, data: Source, rows: pa.Table
 ) -> tuple[str | None, pa.Table]:
     """Of a file's several versions, the one that has no bundle yet."""
     if monitor.decisions.model_version is None:
@@ -57,7 +53,7 @@ def choose_version(
     chosen = [version for version in versions if version not in standing.active] or list(versions)
     if len(chosen) > 1:
         raise FeedError(
-            f"{data} holds {len(versions)} model versions in {monitor.decisions.model_version!r}; "
+            f"{data.name} holds {len(versions)} model versions in {monitor.decisions.model_version!r}; "
             "a candidate is for one, so give each its own file"
         )
     return chosen[0], versions[chosen[0]]
