@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import settings
 
 from tests.databases import new_postgres_database
@@ -53,3 +54,20 @@ def lender(tmp_path):
     from tests.lender import Lender
 
     return Lender(tmp_path)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database(request, tmp_path, monkeypatch):
+    """Runs statements on the lender's database, whose address is in LENDER_URL."""
+    sqlite = request.param == "sqlite"
+    url = f"sqlite:///{tmp_path / 'lender.db'}" if sqlite else request.getfixturevalue("postgres_url")
+    monkeypatch.setenv("LENDER_URL", url)
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
+
+    def run(*statements):
+        with engine.begin() as connection:
+            for statement in statements:
+                connection.exec_driver_sql(statement)
+
+    run.url = engine.url
+    return run

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from reliax.errors import FeedError
+from reliax.figures import named
 
 MAX_ROW_BYTES = 1 << 20
 _CHUNK_ROWS = 250_000
@@ -51,9 +52,8 @@ class Request:
                 found[name] = matches[0]
         if absent := [name for name in self.required if name not in found]:
             spare = [title for position, title in enumerate(header) if position not in found.values()]
-            listed = ", ".join(self._describe(name, spare) for name in absent[:5])
-            more = f" and {len(absent) - 5:,} more" if len(absent) > 5 else ""
-            raise FeedError(f"{origin} has no column {listed}{more}")
+            described = [self._describe(name, spare) for name in absent[:5]]
+            raise FeedError(f"{origin} has no column {named(described + absent[5:], 5)}")
         return found
 
     def _describe(self, name: str, spare: Sequence[str]) -> str:

@@ -178,7 +178,7 @@ def _cells(monitor: Monitor, reading: Reading, chunk: Chunk, column: FeedColumn,
         case "decision_id":
             return parse_ids(chunk.cells[title])
         case "decided_at":
-            return reading.times(chunk, title, monitor.timezone)
+            return required(reading.times(chunk, title, monitor.timezone))
         case "decision":
             parsed = reading.answers(chunk, title, APPROVED, feed.approve_value, feed.decline_value)
             parsed = replace(parsed, values=pc.if_else(parsed.values, "approve", "decline"))

@@ -13,7 +13,7 @@ from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.reading import PROVENANCE_FIELDS, Reading, required, scan_of
 from reliax.feeds.record_ids import record_ids
 from reliax.feeds.sources import Source
-from reliax.feeds.times import business_days
+from reliax.feeds.times import INSTANT, business_days
 from reliax.feeds.values import Parsed, parse_ids
 
 _MAX_DAYS = 36_500
@@ -25,6 +25,7 @@ _FIELDS = {
     "as_of": pa.field("as_of", pa.date32()),
     "days_past_due": pa.field("days_past_due", pa.int32()),
     "closed": pa.field("closed", pa.bool_()),
+    "updated_at": pa.field("updated_at", INSTANT),
 }
 
 
@@ -34,7 +35,7 @@ def read_outcomes(monitor: Monitor, source: Source) -> Iterator[pa.Table]:
     if feed is None:
         raise ConfigError(f"{monitor.file} has no `outcomes`")
     shape = ("as_of", "days_past_due") if feed.days_past_due else ("horizon", "label")
-    settings = ("id", *shape, "closed", "scored_on")
+    settings = ("id", *shape, "closed", "updated_at", "scored_on")
     titles = {setting: title for setting in settings if (title := getattr(feed, setting))}
     request = Request(
         {title: f"outcomes.{setting}" for setting, title in titles.items()},
@@ -50,7 +51,11 @@ def read_outcomes(monitor: Monitor, source: Source) -> Iterator[pa.Table]:
         if feed.scored_on:
             days = arrays.pop()
             arrays[0] = record_ids(arrays[0], days)
-        yield pa.Table.from_arrays(arrays + reading.provenance(chunk, parsed), schema=schema)
+        rows = pa.Table.from_arrays(arrays + reading.provenance(chunk, parsed), schema=schema)
+        if source.window:
+            updated = business_days(rows["updated_at"].combine_chunks(), monitor.timezone)
+            rows = rows.filter(source.window.holds(updated))
+        yield rows
 
 
 def _cells(monitor: Monitor, feed: Outcomes, reading: Reading, chunk: Chunk, setting: str) -> Parsed:
@@ -64,8 +69,10 @@ def _cells(monitor: Monitor, feed: Outcomes, reading: Reading, chunk: Chunk, set
             parsed = reading.answers(chunk, title, WENT_BAD, feed.bad_value, feed.good_value)
             return replace(parsed, values=parsed.values.cast(pa.int8()))
         case "as_of" | "scored_on":
-            parsed = reading.times(chunk, title, monitor.timezone)
+            parsed = required(reading.times(chunk, title, monitor.timezone))
             return replace(parsed, values=business_days(parsed.values, monitor.timezone))
+        case "updated_at":
+            return reading.times(chunk, title, monitor.timezone)
         case "days_past_due":
             # Some servicers count the days until a payment is due as negative.
             return _whole_days(reading.numbers(chunk, title), least=-_MAX_DAYS)

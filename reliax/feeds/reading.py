@@ -73,16 +73,13 @@ class Reading:
         return parse_numbers(chunk.cells[name], self.feed.missing, mark, self.prefix)
 
     def times(self, chunk: Chunk, name: str, zone: ZoneInfo) -> Parsed:
-        """A row cannot do without its time, so a blank one is unreadable too."""
-
         def day_first() -> bool | None:
             if name not in self._day_first:
                 self._day_first[name] = self._settle_order(name)
             return self._day_first[name]
 
         feed = self.feed
-        parsed = parse_times(chunk.cells[name], zone, day_first, feed.date_format, feed.missing, self.prefix)
-        return required(parsed)
+        return parse_times(chunk.cells[name], zone, day_first, feed.date_format, feed.missing, self.prefix)
 
     def answers(
         self,

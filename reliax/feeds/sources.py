@@ -14,7 +14,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reliax.config import Decisions, Feed, Monitor, SqlTable
+from reliax.config import Decisions, Feed, Monitor, Outcomes, SqlTable
 from reliax.errors import FeedError, ReliaxError
 
 # A file that looks cut short is taken to be still arriving for this long, and to be damaged after it.
@@ -67,10 +67,9 @@ Location = str | Path | SqlTable
 
 
 def list_sources(monitor: Monitor, feed: Feed, day: date | None = None) -> list[Source]:
+    """Every file; or of a table, the decisions up to `day` or the outcomes since it, with the late days."""
     if table := feed.sql_table:
-        if day and isinstance(feed, Decisions):
-            return [replace(source_at(table), window=Window(feed.time, day - timedelta(feed.late_days), day))]
-        return [source_at(table)]
+        return [replace(source_at(table), window=_window(feed, day) if day else None)]
     path = str(feed.path)
     with file_errors(_without_credentials(path), "://" in path):
         found = _remote_files(path) if "://" in path else _local_files(monitor, path)
@@ -166,6 +165,14 @@ def file_errors(name: str, remote: bool) -> Iterator[None]:
         raise FeedError(f"{name} cannot be read: {cause}") from None
 
 
+def _window(feed: Feed, day: date) -> Window | None:
+    if isinstance(feed, Decisions):
+        return Window(feed.time, day - timedelta(feed.late_days), day)
+    if isinstance(feed, Outcomes) and feed.updated_at:
+        return Window(feed.updated_at, day - timedelta(feed.late_days))
+    return None
+
+
 def _local_files(monitor: Monitor, pattern: str) -> Iterator[Source]:
     folder = monitor.file.parent
     pattern = str(Path(pattern).expanduser())
@@ -187,7 +194,10 @@ def _remote_files(url: str) -> Iterator[Source]:
         pattern = f"{pattern.rstrip('/')}/**"
     for path, details in filesystem.glob(pattern, detail=True).items():
         if details["type"] == "file":
-            yield _stamped(Source(_without_credentials(filesystem.unstrip_protocol(path)), None, path, url))
+            name = _without_credentials(filesystem.unstrip_protocol(path))
+            # A listed ETag saves a request for each file. A listed time may be rounded.
+            listed = details if details.keys() & {"ETag", "etag"} else filesystem.info(path)
+            yield Source(name, _version(listed), path, url)
 
 
 def _filesystem(url: str) -> tuple[Any, str]:

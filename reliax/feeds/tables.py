@@ -12,7 +12,7 @@ from reliax.config import Feed
 from reliax.errors import FeedError
 from reliax.feeds import files
 from reliax.feeds.chunks import Chunk, Request
-from reliax.feeds.reading import Reading, scan_of
+from reliax.feeds.reading import Reading, required, scan_of
 from reliax.feeds.sources import file_source
 from reliax.feeds.times import INSTANT
 from reliax.feeds.values import Parsed, parse_categories, parse_ids
@@ -56,7 +56,7 @@ def read_table(
         if name in numeric:
             return reading.numbers(chunk, name)
         if name in times:
-            return reading.times(chunk, name, ZoneInfo("UTC"))
+            return required(reading.times(chunk, name, ZoneInfo("UTC")))
         if name in ids:
             return parse_ids(chunk.cells[name])
         return parse_categories(chunk.cells[name], missing)

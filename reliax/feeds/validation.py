@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.feeds.rules import FINITE, Rule, decision_rules, field_rules, first_problems
+from reliax.figures import rough_percent
 
 # Each expectation has a fixed cost, so one column stands for all of the numeric fields.
 _LARGEST_FIELD = "largest_field"
@@ -114,14 +115,10 @@ def _notices(monitor: Monitor, rows: pa.Table, expected: Expected) -> Iterator[s
     for name in monitor.features.names:
         column = rows[feature(name)]
         if name in expected.complete and column.null_count:
-            share = _share(column.null_count, len(rows))
+            share = rough_percent(column.null_count / len(rows))
             yield f"{name} is blank in {share} of rows, and never was in the reference"
         if name in expected.categories:
             known = pc.is_in(column, pa.array([*expected.categories[name], None], pa.string()))
             if unseen := len(rows) - pc.sum(known, min_count=0).as_py():
-                share = _share(unseen, len(rows))
+                share = rough_percent(unseen / len(rows))
                 yield f"{name} has a category that the reference never held in {share} of rows"
-
-
-def _share(count: int, total: int) -> str:
-    return f"{count / total:.0%}" if 100 * count >= total else "under 1%"

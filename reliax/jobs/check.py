@@ -60,7 +60,12 @@ def _decisions(monitor: Monitor) -> Finding:
 def _outcomes(monitor: Monitor) -> Finding:
     if monitor.outcomes is None:
         return Finding("note", "not set, so there will be no guarantee")
-    return _feed(monitor, monitor.outcomes, read_outcomes)
+    finding = _feed(monitor, monitor.outcomes, read_outcomes)
+    if finding.state == "ok" and monitor.outcomes.table and not monitor.outcomes.updated_at:
+        return Finding(
+            "note", f"{finding.text}. Every run reads them all, until `outcomes.updated_at` is set"
+        )
+    return finding
 
 
 def _checked_decisions(monitor: Monitor, source: Source) -> Iterator[pa.Table]:

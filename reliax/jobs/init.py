@@ -13,6 +13,7 @@ from reliax.config.ranker import names_a_protected_attribute, words
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.answers import APPROVED, BOOKED, WENT_BAD
 from reliax.feeds.profile import Profile, Sample, profile
+from reliax.figures import named
 
 _MAX_CATEGORIES = 200
 _ID = r"\b(id|uuid|key|ref|reference)$|^(application|decision|loan|account) (no|num|number)$"
@@ -78,8 +79,8 @@ class _Drafter:
     ) -> list[Profile]:
         """The columns that could have a role, those whose name says so if any does. The first gets it."""
         fitting = [column for column in self.unused if column.kind != "empty" and fits(column)]
-        named = [column for column in fitting if re.search(pattern, words(column.name))]
-        candidates = named or ([] if by_name_only else fitting)
+        matching = [column for column in fitting if re.search(pattern, words(column.name))]
+        candidates = matching or ([] if by_name_only else fitting)
         if candidates:
             self.unused.remove(candidates[0])
         return candidates
@@ -231,7 +232,7 @@ def _scalar(text: str) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return named([repr(name) for name in names])
 
 
 def _write_new(out: Path, text: str) -> None:

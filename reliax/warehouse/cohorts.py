@@ -61,17 +61,18 @@ def note_outcomes(connection: sa.Connection, monitor: str, ids: pa.Array, of_acc
     connection.execute(changed.values(counted_to=0))
 
 
-def loans_on_days_of(connection: sa.Connection, monitor: str, ids: pa.Array) -> int:
-    """How many loans were made on the days of these decisions, and in their batches."""
+def loans_on_days_of(connection: sa.Connection, monitor: str, ids: pa.Array) -> pa.Table:
+    """The id and score of each loan that was made on the days of these decisions, and in their batches."""
     found = records.with_ids(connection, monitor, ids.to_pylist(), ["batch_id", "decision_date"])
     places = connection.execute(found.distinct()).all()
-    not_declined = verdicts.c.lender_decision.is_distinct_from("decline")
-    query = sa.select(sa.func.sum(verdicts.c.decisions)).where(
-        verdicts.c.batch_id.in_({place.batch_id for place in places}),
+    same_verdict = (stored_records.c[name] == verdicts.c[name] for name in ("batch_id", "verdict"))
+    query = sa.select(*stored_records.c["decision_id", "score"]).where(
+        *same_verdict,
+        stored_records.c.batch_id.in_({place.batch_id for place in places}),
         verdicts.c.decision_date.in_({place.decision_date for place in places}),
-        sa.func.coalesce(verdicts.c.booked, not_declined),
+        sa.func.coalesce(verdicts.c.booked, verdicts.c.lender_decision.is_distinct_from("decline")),
     )
-    return int(connection.scalar(query) or 0)
+    return fetch_table(connection, query, pa.schema([("decision_id", pa.string()), ("score", pa.float64())]))
 
 
 def decision_days(connection: sa.Connection, monitor: str) -> list[date]:

@@ -18,6 +18,16 @@ _HABIT_DAYS = 90
 
 
 @dataclass(frozen=True)
+class Load:
+    """What was read. The columns of `outcome_loads` say what each means."""
+
+    source_file: str
+    version: str | None
+    content: str
+    updated_until: date | None
+
+
+@dataclass(frozen=True)
 class RowCounts:
     """What became of the rows that were read."""
 
@@ -40,11 +50,11 @@ def known_versions(connection: sa.Connection, monitor: str, versions: Collection
     return set(connection.scalars(query.where(one_of(connection, outcome_loads.c.version, list(versions)))))
 
 
-def loads_of(connection: sa.Connection, monitor: str, source_file: str) -> dict[int, str]:
-    """The content of each load of this file, oldest first."""
-    query = sa.select(outcome_loads.c.load_id, outcome_loads.c.content)
+def loads_of(connection: sa.Connection, monitor: str, source_file: str) -> dict[int, Load]:
+    """Each load of this file or table by its id, oldest first."""
+    query = sa.select(*outcome_loads.c["load_id", *Load.__dataclass_fields__])
     query = query.filter_by(monitor=monitor, source_file=source_file).order_by(outcome_loads.c.load_id)
-    return {row.load_id: row.content for row in connection.execute(query)}
+    return {load_id: Load(*load) for load_id, *load in connection.execute(query)}
 
 
 def has_content(connection: sa.Connection, monitor: str, content: str) -> bool:
@@ -57,12 +67,10 @@ def has_repaid_label(connection: sa.Connection, monitor: str) -> bool:
     return connection.scalar(query.limit(1)) is not None
 
 
-def begin_load(
-    connection: sa.Connection, monitor: str, source_file: str, version: str | None, content: str, day: date
-) -> int:
-    source = {"monitor": monitor, "source_file": source_file, "version": version, "content": content}
-    load = source | asdict(RowCounts()) | {"rows_read": 0, "run_date": day, "loaded_at": datetime.now(UTC)}
-    return connection.execute(outcome_loads.insert().returning(outcome_loads.c.load_id), load).scalar_one()
+def begin_load(connection: sa.Connection, monitor: str, load: Load, day: date) -> int:
+    run = {"monitor": monitor, "rows_read": 0, "run_date": day, "loaded_at": datetime.now(UTC)}
+    row = asdict(load) | asdict(RowCounts()) | run
+    return connection.execute(outcome_loads.insert().returning(outcome_loads.c.load_id), row).scalar_one()
 
 
 def finish_load(connection: sa.Connection, load_id: int, counts: RowCounts) -> None:

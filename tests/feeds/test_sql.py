@@ -23,23 +23,6 @@ TABLE = 'Decisions"; drop table x --'
 QUOTED = '"Decisions""; drop table x --"'
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request, tmp_path, monkeypatch):
-    """Runs statements on the lender's database, whose address is in LENDER_URL."""
-    sqlite = request.param == "sqlite"
-    url = f"sqlite:///{tmp_path / 'lender.db'}" if sqlite else request.getfixturevalue("postgres_url")
-    monkeypatch.setenv("LENDER_URL", url)
-    engine = sa.create_engine(url, poolclass=sa.NullPool)
-
-    def run(*statements):
-        with engine.begin() as connection:
-            for statement in statements:
-                connection.exec_driver_sql(statement)
-
-    run.url = engine.url
-    return run
-
-
 def fill(database, time_type, times):
     values = ", ".join(f"({number}, {time}, 0.1, 1200.50, 1)" for number, time in enumerate(times))
     database(

@@ -1,6 +1,5 @@
 import os
 import shutil
-import sqlite3
 
 import numpy as np
 import pyarrow as pa
@@ -144,23 +143,22 @@ def test_a_broken_file_is_refused_with_one_alert_and_the_rest_is_checked(book):
     assert said("outcomes_feed") == ["raised", "recovered"]
 
 
+def test_a_file_that_stops_in_its_last_number_is_awaited(tmp_path):
+    book = Book(tmp_path, outcomes=SNAPSHOTS)
+    book.send_snapshots("june", [("a", day(30), 0, 0)])
+    july = tmp_path / "outcomes" / "july.csv"
+    july.write_text(f"id,on,closed,dpd\na,{day(60)},0,3")
+    assert "july.csv is still being written" in load_outcomes(book.monitor, day(100)).arriving[0]
+    july.write_text(f"{july.read_text()}5\n")
+    assert load(book).stored == 1
+    assert query("SELECT days_past_due FROM outcomes ORDER BY as_of") == [(0,), (35,)]
+
+
 def test_a_file_of_mostly_bad_rows_is_refused_whole(book):
     book.send_labels("a", [("a", 90, 0), ("b", "x", 0), ("c", "x", 1)])
     [refusal] = load_outcomes(book.monitor, day(100)).refused
     assert "2 of its 3 rows" in refusal
     assert scalar("SELECT count(*) FROM outcomes") == 0
-
-
-def test_a_table_that_is_updated_in_place_restates(tmp_path, monkeypatch):
-    monkeypatch.setenv("LOANS_URL", f"sqlite:///{tmp_path / 'loans.db'}")
-    book = Book(tmp_path, outcomes={"path": None, "table": "loans", "url_env": "LOANS_URL"})
-    loans = sqlite3.connect(tmp_path / "loans.db")
-    loans.executescript("CREATE TABLE loans (id, days, bad); INSERT INTO loans VALUES ('a', 90, 0)")
-    for label, new in ((0, 1), (0, 0), (1, 1), (0, 1)):
-        loans.executescript(f"UPDATE loans SET bad = {label}")
-        assert load(book).stored == new
-        assert labels(book, "a") == [label]
-    loans.close()
 
 
 def test_a_label_is_unknown_until_the_decision_is_old_enough(book):

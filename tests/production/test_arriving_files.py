@@ -66,3 +66,16 @@ def test_a_feed_whose_writer_never_ends_with_a_newline_is_not_kept_waiting(lende
     lender.begin()
     lender.score(day(0), day(1))
     assert scalar("SELECT count(*) FROM evidence") == 2 * 119
+
+
+def test_a_first_file_that_stops_in_its_last_number_waits_while_its_writer_has_it_open(lender, file):
+    whole = file.read_bytes()
+    for other in (lender.folder / "decisions").iterdir():
+        other.unlink()
+    lender.begin()
+    with file.open("wb", buffering=0) as writer:
+        writer.write(whole[:-5])
+        assert "its writer has it open" in lender.score(day(1)).notes[0]
+        assert scalar("SELECT count(*) FROM evidence") == 0
+        writer.write(whole[-5:])
+        assert lender.score(day(1)).sealed.stored == 119

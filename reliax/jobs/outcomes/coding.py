@@ -14,6 +14,7 @@ from reliax.errors import FeedError
 from reliax.feeds.answers import UnclearAnswers
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.sources import Source
+from reliax.methods.label_coding import score_like_good_loans
 from reliax.warehouse import cohorts, outcome_loads
 from reliax.warehouse.outcomes import outcomes_feed
 
@@ -33,9 +34,11 @@ class LabelCoding:
             return
         plain = self._others_are_plain
         if plain is None:
-            # Defaults are the few, and good loans the many.
             ids = reports["decision_id"].unique()
-            plain = 2 * len(ids) <= cohorts.loans_on_days_of(self.connection, name, ids)
+            loans = cohorts.loans_on_days_of(self.connection, name, ids)
+            named = pc.is_in(loans["decision_id"], ids).to_numpy()
+            # Defaults are the few, and good loans the many.
+            plain = 2 * len(ids) <= len(loans) and not score_like_good_loans(loans["score"].to_numpy(), named)
         if not plain:
             raise FeedError(
                 f"{source.name}: every {feed.label!r} in it would read as bad, and the feed has yet to show "

@@ -1,4 +1,4 @@
-"""Calibration data that a person brings for a candidate: its fields, its model version, and whose scores it holds."""
+"""Data that is brought for a candidate: its fields, its model version, and whose scores it holds."""
 
 from collections.abc import Collection
 

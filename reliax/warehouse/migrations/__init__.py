@@ -9,7 +9,7 @@ from reliax.warehouse.guards import create_guards, drop_guards
 from reliax.warehouse.views import create_views, drop_views
 
 # Known here so that a current warehouse opens without importing Alembic.
-HEAD = "0001"
+HEAD = "0002"
 # Not Alembic's default, which Airflow's own tables use and which may share the database.
 VERSION_TABLE = "reliax_version"
 

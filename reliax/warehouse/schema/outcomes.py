@@ -23,6 +23,7 @@ outcome_loads = table(
     column("withdrawn", sa.BigInteger, "The stored rows that took back a bad label or lowered arrears."),
     column("oldest_withdrawn", sa.BigInteger, "The earliest load that one of them restated.", null=True),
     column("loaded_at", Instant, "When it was loaded."),
+    column("updated_until", sa.Date, "The day of the latest `outcomes.updated_at` seen so far.", null=True),
     sa.Index(None, "monitor", "version"),
     sa.Index(None, "monitor", "content"),
     sa.Index(None, "monitor", "source_file"),
