@@ -153,6 +153,17 @@ def test_after_an_alarm_only_decisions_since_the_change_count(book):
     assert (book.status().guarantee, book.status().drift) == ("active", "OK")
 
 
+@pytest.mark.parametrize(("breach_began", "first_fitted"), [(0, 1), (2, 2)])
+def test_after_an_alarm_and_a_breach_only_decisions_since_both_changes_count(
+    book, breach_began, first_fitted
+):
+    book.calibrate()
+    book.lend(0)
+    book.lend(1, 2, 3, 4, shift=1.5)
+    book.breach(began=day(breach_began))
+    assert min(fitted_days(book, book.recalibrate())) == f"{day(first_fitted):%Y%m%d}"
+
+
 def test_the_days_of_an_alarm_that_was_cleared_are_left_out(book):
     book.calibrate()
     book.lend(0, 1)
@@ -223,3 +234,10 @@ def test_the_command_exits_zero_with_or_without_a_candidate(book):
     assert (early.returncode, due.returncode) == (0, 0)
     assert "immature" in early.stdout
     assert f"reliax approve {book.file} {book.status().pending_bundle} --by NAME" in due.stdout
+
+
+@pytest.mark.parametrize("options", [(), ("--data", "offered.csv")])
+def test_before_the_first_bundle_the_command_says_to_calibrate_and_exits_zero(book, options):
+    ran = run_cli("recalibrate", book.file, "--date", MATURE, *options)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert f"reliax calibrate {book.file} --data FILE" in ran.stdout

@@ -8,13 +8,12 @@ import sqlalchemy as sa
 from reliax.config import Monitor
 from reliax.feeds.sources import Location, source_at
 from reliax.jobs import governance
-from reliax.jobs.conditions import require_bundle
 from reliax.jobs.recalibrate import attempt, recording
 from reliax.jobs.recalibrate.attempt import Attempt
 from reliax.jobs.recalibrate.history import load_history
 from reliax.jobs.recalibrate.result import Recalibration, waiting
 from reliax.warehouse import audit
-from reliax.warehouse.database import reading, writing
+from reliax.warehouse.database import reading, warehouse_name, writing
 from reliax.warehouse.standing import Standing, load_standing
 
 __all__ = ["Recalibration", "recalibrate"]
@@ -36,7 +35,12 @@ def _run(monitor: Monitor, day: date, data: Location | None) -> Recalibration | 
     """The fit holds no lock, so scoring goes on meanwhile. None means that it was overtaken."""
     with reading() as connection:
         standing, head = load_standing(connection, monitor.name), audit.head(connection, monitor.name)
-        require_bundle(monitor, standing)
+        if not standing.active:
+            first = monitor.command("calibrate", "--data FILE")
+            return Recalibration(
+                f"There is no candidate. {monitor.name} has no bundle to replace in the warehouse "
+                f"{warehouse_name()}; fit the first with: {first}"
+            )
         attempts: list[Attempt] = []
         not_due: list[str] = []
         if standing.pending is None and data:

@@ -82,6 +82,7 @@ def load_history(
         version=version,
         incumbent=load_bundle(connection, monitor.name, active) if active else None,
         suspended=suspended,
+        # A second suspension may date a second change, and only the days after both stand for today.
         change_began=max(began, default=None),
         same_model=same_model,
         episodes=_cleared_alarms([entry for entry in log if entry.subject in same_model]),
