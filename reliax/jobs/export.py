@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from itertools import islice
@@ -12,7 +12,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 import sqlalchemy as sa
 
 from reliax.config import Monitor
@@ -54,12 +53,10 @@ def export(
         stored.check_registries(connection, log, report)
         stored.require_something_stored(report)
         _require_intact(monitor, report)
-        writer = _PackWriter(connection, log, report, folder, first, last, with_inputs)
+        writer = _PackWriter(connection, log, report, folder, kind, first, last, with_inputs)
         writer.write_log_and_registries()
         writer.write_batches()
         _require_intact(monitor, report)
-        for path in sorted(folder.glob("*.parquet")) if kind == "csv" else ():
-            pack.convert_to_csv(path)
         manifest = pack.Manifest(
             monitor=monitor.name,
             first_day=first,
@@ -105,6 +102,7 @@ class _PackWriter:
     log: Log
     report: Report
     folder: Path
+    kind: pack.Format
     first: date
     last: date
     with_inputs: bool
@@ -113,8 +111,8 @@ class _PackWriter:
 
     def write_log_and_registries(self) -> None:
         monitor = self.report.monitor
-        with self._open("audit_log", pack.AUDIT_LOG) as file:
-            _write_rows(file, inspection.rows(self.connection, audit_log, monitor=monitor))
+        with self._open("audit_log", pack.AUDIT_LOG) as add:
+            _add_rows(add, pack.AUDIT_LOG, inspection.rows(self.connection, audit_log, monitor=monitor))
         for table in (registry.table for registry in REGISTRIES.values()):
             # A bundle's content holds its calibration rows, so only its description goes out.
             names = [column.name for column in table.c if not isinstance(column.type, sa.LargeBinary)]
@@ -124,41 +122,44 @@ class _PackWriter:
             (self.folder / f"{table.name}.json").write_text(json.dumps(rows, indent=2) + "\n")
 
     def write_batches(self) -> None:
+        held_schema = pack.quarantine_schema(self.with_inputs)
         with (
-            self._open("evidence", pack.EVIDENCE) as evidence,
-            self._open("seals", pack.SEALS) as seals,
-            self._open("quarantine", pack.quarantine_schema(self.with_inputs)) as held,
+            self._open("evidence", pack.EVIDENCE) as add_evidence,
+            self._open("seals", pack.SEALS) as add_seals,
+            self._open("quarantine", held_schema) as add_held,
             progress("Exporting", len(self.log.batches)) as advance,
         ):
             for score in stored.stored_entries(self.connection, self.report.monitor, "score"):
                 due = records_due(score, self.first, self.last)
                 if due:
-                    self._write_records(score, evidence, seals)
+                    self._write_records(score, add_evidence, add_seals)
                 if due is not None:
                     rows = inspection.rows(
                         self.connection, quarantine, monitor=score.monitor, batch=int(score.subject)
                     )
                     checked = checked_quarantine(score, rows, self.log.removals, self.report)
-                    _write_rows(held, (row for row in checked if inspection.DAMAGED not in row.values()))
+                    sound = (row for row in checked if inspection.DAMAGED not in row.values())
+                    _add_rows(add_held, held_schema, sound)
                 advance(1)
 
-    def _write_records(self, score: Entry, evidence: pq.ParquetWriter, seals: pq.ParquetWriter) -> None:
-        batch, inputs = int(score.subject), None
+    def _write_records(self, score: Entry, add_evidence: pack.AddRows, add_seals: pack.AddRows) -> None:
+        batch, add_inputs = int(score.subject), None
         with ExitStack() as files:
             for piece in self._pieces(score):
                 days = piece.verdicts.days[piece.places]
                 wanted = (days >= np.datetime64(self.first)) & (days <= np.datetime64(self.last))
                 key = {"batch": pa.repeat(batch, len(days)), "position": piece.records["position"]}
                 hashes = {"record_hash": pack.to_hex(piece.hashes), "exported": wanted}
-                seals.write_table(pa.table(key | hashes, schema=pack.SEALS))
-                evidence.write_table(
+                add_seals(pa.table(key | hashes, schema=pack.SEALS))
+                add_evidence(
                     pa.table(key | self._evidence(score, piece), schema=pack.EVIDENCE).filter(wanted)
                 )
                 self.records += int(wanted.sum())
                 if self.with_inputs:
                     rows = pa.table(key | _with_salts_in_hex(piece.inputs))
-                    inputs = inputs or files.enter_context(self._open(pack.inputs_name(batch), rows.schema))
-                    inputs.write_table(rows.filter(wanted))
+                    if add_inputs is None:
+                        add_inputs = files.enter_context(self._open(pack.inputs_name(batch), rows.schema))
+                    add_inputs(rows.filter(wanted))
                     self.numeric_inputs[batch] = [f.name for f in rows.schema if pa.types.is_floating(f.type)]
 
     def _pieces(self, score: Entry) -> Iterator[Piece]:
@@ -175,8 +176,8 @@ class _PackWriter:
             "commitment": pack.to_hex(piece.commitments),
         }
 
-    def _open(self, name: str, schema: pa.Schema) -> pq.ParquetWriter:
-        return pq.ParquetWriter(self.folder / f"{name}.parquet", schema, compression="zstd")
+    def _open(self, name: str, schema: pa.Schema) -> AbstractContextManager[pack.AddRows]:
+        return pack.table_writer(self.folder, name, self.kind, schema)
 
 
 def _with_salts_in_hex(inputs: pa.Table) -> dict[str, object]:
@@ -185,7 +186,7 @@ def _with_salts_in_hex(inputs: pa.Table) -> dict[str, object]:
     return columns | {"salt": pc.if_else(inputs["salt"].is_valid(), salts, None)}
 
 
-def _write_rows(file: pq.ParquetWriter, rows: Iterable[Row]) -> None:
+def _add_rows(add: pack.AddRows, schema: pa.Schema, rows: Iterable[Row]) -> None:
     rows = iter(rows)
     while some := list(islice(rows, _ROWS_PER_WRITE)):
-        file.write_table(pa.Table.from_pylist(some, file.schema))
+        add(pa.Table.from_pylist(some, schema))

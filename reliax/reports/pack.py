@@ -1,8 +1,8 @@
 """The files of an evidence pack: their names, their columns, and how they are written and read."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date, datetime
 from pathlib import Path
 from typing import Literal
@@ -16,12 +16,13 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from reliax.feeds.chunks import MAX_ROW_BYTES
-from reliax.reports.spreadsheet import write_csv
+from reliax.reports.spreadsheet import csv_writer, original_text
 from reliax.warehouse.inspection import arrow_type
 from reliax.warehouse.schema.evidence import quarantine, records, verdicts
 from reliax.warehouse.schema.governance import audit_log
 
 Format = Literal["parquet", "csv"]
+AddRows = Callable[[pa.Table], None]
 
 MANIFEST = "manifest.json"
 _READ_ROWS = 50_000
@@ -98,12 +99,15 @@ def from_hex(texts: pa.ChunkedArray, width: int) -> np.ndarray:
     return np.frombuffer(bytes.fromhex(joined), np.uint8).reshape(-1, width)
 
 
-def convert_to_csv(path: Path) -> None:
-    """Text that starts with an apostrophe gets another, so that reading can undo `write_csv`'s."""
-    with closing(pq.ParquetFile(path)) as file:
-        pieces = (_replace_in_text(piece, "^'", "''") for piece in file.iter_batches(_READ_ROWS))
-        write_csv(pa.RecordBatchReader.from_batches(file.schema_arrow, pieces), path.with_suffix(".csv"))
-    path.unlink()
+@contextmanager
+def table_writer(folder: Path, name: str, kind: Format, schema: pa.Schema) -> Iterator[AddRows]:
+    path = folder / f"{name}.{kind}"
+    if kind == "csv":
+        with csv_writer(path, schema) as write:
+            yield write
+    else:
+        with pq.ParquetWriter(path, schema, compression="zstd") as file:
+            yield file.write_table
 
 
 def read_table(folder: Path, name: str, kind: Format, schema: pa.Schema) -> Iterator[pa.Table]:
@@ -119,7 +123,7 @@ def read_table(folder: Path, name: str, kind: Format, schema: pa.Schema) -> Iter
             pyarrow.csv.ParseOptions(newlines_in_values=True),
             options,
         )
-        found, pieces = reader.schema, (_replace_in_text(piece, "^'", "") for piece in reader)
+        found, pieces = reader.schema, map(_with_original_text, reader)
     else:
         file = pq.ParquetFile(path, pre_buffer=False)
         found, pieces = file.schema_arrow, file.iter_batches(_READ_ROWS)
@@ -128,11 +132,6 @@ def read_table(folder: Path, name: str, kind: Format, schema: pa.Schema) -> Iter
     return (pa.table(piece) for piece in pieces if len(piece))
 
 
-def _replace_in_text(piece: pa.RecordBatch, pattern: str, replacement: str) -> pa.RecordBatch:
-    columns = [
-        pc.replace_substring_regex(column, pattern, replacement, max_replacements=1)
-        if pa.types.is_string(column.type)
-        else column
-        for column in piece.columns
-    ]
+def _with_original_text(piece: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [original_text(cells) if pa.types.is_string(cells.type) else cells for cells in piece.columns]
     return pa.record_batch(columns, schema=piece.schema)
