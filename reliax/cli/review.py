@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 import typer
 
+from reliax import figures
 from reliax.cli.options import AsJson, By, MonitorFile, Until, parse_day
 from reliax.cli.terminal import console, print_json, print_table
 from reliax.config import load_monitor
-from reliax.errors import ReliaxError, writing_to
+from reliax.errors import ReliaxError
 
 commands = typer.Typer()
 
@@ -37,21 +38,16 @@ def queue(
         observing = " The policy is in observe mode." if monitor.policy.mode == "observe" else ""
         console.print(f"Nothing waits for a person.{observing}")
     elif out:
-        import pyarrow as pa
+        from reliax.jobs.review import write_queue
 
-        from reliax.reports.spreadsheet import write_csv
-
-        with writing_to(out):
-            # Reviewers type their answers into this file, so it is never overwritten.
-            out.touch(mode=0o600, exist_ok=False)
-            write_csv(pa.Table.from_pylist([row | {"answer": None, "reviewer": None} for row in rows]), out)
-        console.print(f"Wrote {len(rows):,} decisions to {out}.")
+        write_queue(rows, out)
+        console.print(f"Wrote {figures.counted(len(rows), 'decision')} to {out}.")
     else:
         # Lines and not a table, which would fold an id that has to be copied.
-        width = max(len(row["reference"]) for row in rows)
+        width = max(len(row.reference) for row in rows)
         for row in rows:
-            model = row["model_answer"] and f". The model: {row['model_answer']}, score {row['score']:.4g}"
-            console.print(f"{row['reference']:<{width}}  {row['route']:<10}  {row['reason']}{model or ''}")
+            model = f". The model: {row.model_answer}, score {row.score:.4g}" if row.model_answer else ""
+            console.print(f"{row.reference:<{width}}  {row.route:<10}  {row.reason}{model}")
 
 
 @commands.command()
@@ -112,13 +108,9 @@ def overrides(
                     o.group,
                     f"{o.reviewed:,}",
                     f"{o.approved:,}",
-                    _rate(o.model_rate, o.against_model),
-                    _rate(o.lender_rate, o.against_lender),
+                    f"{figures.percent(o.model_rate)} ({o.against_model:,})",
+                    f"{figures.percent(o.lender_rate)} ({o.against_lender:,})",
                 )
                 for o in found
             ),
         )
-
-
-def _rate(rate: float | None, count: int) -> str:
-    return "n/a" if rate is None else f"{rate:.1%} ({count:,})"

@@ -1,15 +1,16 @@
-"""Records what reviewers decided: all of a request, or none of it."""
+"""Hands the queue to reviewers, and records what they decided: all of a request, or none of it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.config import Monitor
-from reliax.errors import FeedError, ReliaxError
+from reliax.errors import FeedError, ReliaxError, writing_to
+from reliax.reports.spreadsheet import original_text, write_csv
 from reliax.warehouse import reviews
 from reliax.warehouse.database import writing
 
@@ -22,10 +23,12 @@ class Review:
     answer: str
     reviewer: str
     revision: int | None = None  # the one that the reviewer saw
-    origin: str = ""  # the file and row, where it came from one
+    batch: str | None = None  # likewise, as the file gives it; a quarantined row has no revision
+    file: Path | None = None
 
     def refused(self, why: str) -> ReliaxError:
-        return ReliaxError(f"{self.origin}{self.reference!r} {why}. Nothing was recorded")
+        origin = f"{self.file}: " if self.file else ""
+        return ReliaxError(f"{origin}{self.reference!r} {why}. Nothing was recorded")
 
 
 @dataclass(frozen=True)
@@ -34,26 +37,35 @@ class Recorded:
     already_recorded: int
 
 
+def write_queue(waiting: Sequence[sa.Row[Any]], path: Path) -> None:
+    """With the blank columns that `read_reviews` reads back."""
+    columns = dict(zip(waiting[0]._fields, zip(*waiting, strict=True), strict=True))
+    blank = pa.nulls(len(waiting))
+    with writing_to(path):
+        # Reviewers type their answers into this file, so it is never overwritten.
+        path.touch(mode=0o600, exist_ok=False)
+        write_csv(pa.table(columns | {"answer": blank, "reviewer": blank}), path)
+
+
 def read_reviews(path: Path, by: str) -> list[Review]:
     """A row with a blank `answer` is not decided yet, so a part-filled copy of the queue can be sent."""
     from reliax.feeds.tables import column_names, read_table
 
     names = {name.strip().lower() for name in column_names(path, ["answer"])}
-    ids = [name for name in ("reference", "decision_id") if name in names][:1] or ["decision_id"]
-    optional = [name for name in ("reviewer", "revision") if name in names]
+    id_column = "reference" if "reference" in names else "decision_id"
+    optional = [name for name in ("reviewer", "revision", "batch") if name in names]
+    rows = read_table(path, (), ["answer", *optional], ids=[id_column])
+    rows = rows.filter(rows["answer"].is_valid())
+    if rows[id_column].null_count:
+        raise FeedError(f"{path}: a row has an answer and no {id_column!r}")
     found = []
-    for row in read_table(path, (), ["answer", *optional], ids=ids).to_pylist():
-        if row["answer"] is None:
-            continue
-        reference, revision = row[ids[0]], row.get("revision")
-        if reference is None:
-            raise FeedError(f"{path}: a row has an answer and no {ids[0]!r}")
-        if revision is not None and not revision.isdecimal():
+    for reference, row in zip(original_text(rows[id_column]).to_pylist(), rows.to_pylist(), strict=True):
+        revision, reviewer = row.get("revision"), row.get("reviewer") or by
+        if revision and not revision.isdecimal():
             raise FeedError(f"{path}: the 'revision' of {reference!r} is not a whole number")
-        # The written queue guards an id that a spreadsheet would take for a formula.
-        reference = re.sub(r"^'(?=[=+\-@])", "", reference)
-        reviewer = row.get("reviewer") or by
-        found.append(Review(reference, row["answer"], reviewer, revision and int(revision), f"{path}: "))
+        found.append(
+            Review(reference, row["answer"], reviewer, revision and int(revision), row.get("batch"), path)
+        )
     return found
 
 
@@ -78,8 +90,12 @@ def record_reviews(
             if review.revision not in (None, row["revision"]):
                 raise review.refused(f"is no longer at revision {review.revision}, so it needs a new review")
             # Otherwise an old file, sent again, would decide a resend that nobody has seen.
-            if review.origin and reference in withdrawn and review.revision != row["revision"]:
-                raise review.refused("was resent since its last review, so the file must give its `revision`")
+            saw_it = review.revision is not None or review.batch == str(row["batch"])
+            if review.file and reference in withdrawn and not saw_it:
+                current = "`revision`" if row["revision"] else "`batch`"
+                raise review.refused(
+                    f"was resent since its last review, so the file must give its new {current}"
+                )
             if _is_new(review, answers[reference], row, standing.get(reference), correct):
                 new.append(row | {"answer": answers[reference], "reviewer": review.reviewer})
         if new:

@@ -73,10 +73,10 @@ def altered(connection: sa.Connection, monitor: str) -> Iterator[int]:
             yield sequence
 
 
-def queue(connection: sa.Connection, monitor: str, limit: int | None = None) -> list[dict[str, Any]]:
+def queue(connection: sa.Connection, monitor: str, limit: int | None = None) -> Sequence[sa.Row[Any]]:
     query = sa.select(sa.text("*")).select_from(sa.table("review_queue"))
     query = query.where(sa.column("monitor") == monitor).order_by(sa.column("place")).limit(limit)
-    return [row._asdict() for row in connection.execute(query)]
+    return connection.execute(query).all()
 
 
 def _digest(rows: Sequence[Mapping[str, Any]]) -> str:

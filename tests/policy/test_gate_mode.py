@@ -9,7 +9,7 @@ from reliax.cli import build_app
 from reliax.errors import ReliaxError
 from reliax.jobs.explain import explain
 from reliax.jobs.governance import void
-from reliax.jobs.review import Review, read_reviews, record_reviews
+from reliax.jobs.review import Review, read_reviews, record_reviews, write_queue
 from reliax.warehouse import reviews
 from reliax.warehouse.database import reading, writing
 from tests.lender import CALIBRATION_DAY, Lender, day, query, scalar, write_csv
@@ -30,6 +30,14 @@ def ids(source):
 
 def decide(lender, reference, answer, by="underwriter", **options):
     return record_reviews(lender.monitor, [Review(reference, answer, by)], by, **options)
+
+
+def answered_queue(lender, sheet):
+    with reading() as connection:
+        write_queue(reviews.queue(connection, lender.monitor.name), sheet)
+    with sheet.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    return write_csv(sheet, [row | {"answer": "decline"} for row in rows])
 
 
 def messy_day(lender):
@@ -167,6 +175,31 @@ def test_a_filled_in_queue_is_recorded_and_its_overrides_are_counted(gate, tmp_p
     assert (counts["QUARANTINE"]["reviewed"], counts["QUARANTINE"]["model_rate"]) == (3, None)
     assert "underwriter" in run("overrides", "--per", "reviewer")
     assert "No reviews" in run("overrides", "--since", day(1))
+
+
+def test_every_id_comes_back_from_a_written_queue_as_itself(gate, tmp_path):
+    awkward = ["=1", "'=1", "''=1", "'", "'a", "a", "-1", "'-1", "' +1", "@a", "007", "NaN", 'a "b",\nc;']
+    rows = gate.applicants(len(awkward), day(0))
+    gate.send([row | {"id": name, "debt": 1e9} for row, name in zip(rows, awkward, strict=True)])
+    gate.score(day(0))
+    sheet = answered_queue(gate, tmp_path / "queue.csv")
+    record_reviews(gate.monitor, read_reviews(sheet, "underwriter"), "underwriter")
+    assert sorted(ids("released")) == sorted(awkward)
+
+
+def test_an_old_file_cannot_decide_a_resend_that_is_quarantined_again(gate, tmp_path):
+    def send(income):
+        rows = gate.applicants(40, day(0))
+        gate.send([rows[0] | {"income": income}, *rows[1:]])
+        gate.score(day(0))
+        return read_reviews(answered_queue(gate, tmp_path / f"{income}.csv"), "underwriter")[:1]
+
+    record_reviews(gate.monitor, old := send("lots"), "underwriter")
+    void(gate.monitor, 1, "risk-lead", "wrong incomes")
+    new = send("little")
+    with pytest.raises(ReliaxError, match="must give its new `batch`"):
+        record_reviews(gate.monitor, old, "underwriter")
+    assert record_reviews(gate.monitor, new, "underwriter").new == 1
 
 
 def test_a_review_that_the_chain_did_not_record_is_found(gate):
