@@ -18,6 +18,8 @@ from reliax.warehouse.bundles import load_bundle
 from reliax.warehouse.database import writing
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing, load_standing
 
+_NOT_PROMOTED = "The candidate was not promoted"
+
 
 def breach_topic(bundle_id: str) -> str:
     return f"breach:{bundle_id}"
@@ -43,26 +45,40 @@ def approve(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None
         said = f"{by} approved bundle {bundle_id}. It is now active, and its drift test starts afresh."
         topics = [candidate_topic(bundle_id)]
         if replaced := details["replaces"]:
-            topics += [drift_topic(replaced), breach_topic(replaced), expiry_topic(replaced)]
+            topics += _topics_of(replaced)
         _resolve(connection, monitor, topics, recovery("A new bundle is active", said))
     return said
 
 
 def reject(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None) -> str:
     with writing(monitor.name) as connection:
-        return _withdraw(connection, monitor, bundle_id, "reject", by, reason)
+        standing = load_standing(connection, monitor.name)
+        withdrawn = {entry.subject for entry in audit.entries(connection, monitor.name, "reject", "lapse")}
+        if bundle_id in withdrawn and not (standing.pending and standing.pending.subject == bundle_id):
+            return f"Candidate {bundle_id} is no longer waiting."
+        _waiting(monitor, standing, bundle_id)
+        audit.append(connection, monitor.name, "reject", bundle_id, actor=by, reason=reason)
+        said = f"{by} rejected candidate {bundle_id}. The active bundle stays."
+        _resolve(connection, monitor, [candidate_topic(bundle_id)], recovery(_NOT_PROMOTED, said))
+    return said
 
 
-def lapse_if_stale(monitor: Monitor, day: date) -> str | None:
+def lapse_if_stale(monitor: Monitor, day: date | None = None) -> str | None:
     """Lapses the waiting candidate if it is stale, or has waited too long by the clock or by `day`."""
     with writing(monitor.name) as connection:
         standing = load_standing(connection, monitor.name)
         if (proposal := standing.pending) is None:
             return None
         reason, limit = staleness(monitor, standing, proposal), monitor.schedule.approval_days
-        if reason is None and (day - date.fromisoformat(proposal.figures["date"])).days > limit:
+        if reason is None and day and (day - date.fromisoformat(proposal.figures["date"])).days > limit:
             reason = f"nobody answered within {limit} days"
-        return reason and _withdraw(connection, monitor, proposal.subject, "lapse", audit.SYSTEM, reason)
+        if reason is None:
+            return None
+        audit.append(connection, monitor.name, "lapse", proposal.subject, reason=reason)
+        said = f"Candidate {proposal.subject} lapsed: {reason}."
+        topic = candidate_topic(proposal.subject)
+        outbox.resolve(connection, monitor, topic, day or monitor.today(), recovery(_NOT_PROMOTED, said))
+    return said
 
 
 def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | None = None) -> str:
@@ -93,8 +109,9 @@ def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | Non
         said += f"Bundle {target} is active again." if target else f"Model version {version} has no bundle."
         if target and standing.suspensions[target]:
             said += " Its guarantee is still suspended."
-        topics = [drift_topic(withdrawn), breach_topic(withdrawn), expiry_topic(withdrawn)]
-        _announce(connection, monitor, entry, topics, Alert("warning", "A bundle was rolled back", said))
+        alert = Alert("warning", "A bundle was rolled back", said)
+        _resolve(connection, monitor, _topics_of(withdrawn), alert)
+        _announce(connection, monitor, entry, alert)
     return said
 
 
@@ -124,7 +141,7 @@ def waive(monitor: Monitor, bundle_id: str | None, until: date, by: str, reason:
                 alert = Alert(
                     "warning", "The guarantee is waived", f"{by} granted a waiver: {reason}", effect=said
                 )
-                _announce(connection, monitor, entry, [], alert)
+                _announce(connection, monitor, entry, alert)
     return said
 
 
@@ -153,33 +170,9 @@ def void(monitor: Monitor, batch: int | date, by: str, reason: str) -> str:
                 connection, monitor, standing, load_bundle(connection, monitor.name, name)
             )
             if not alarmed and DRIFT_ALARM in standing.suspensions[name]:
-                _clear(
-                    connection,
-                    monitor,
-                    name,
-                    [DRIFT_ALARM],
-                    by,
-                    f"without voided batch {number}, the test does not alarm",
-                )
+                why = f"without voided batch {number}, the test does not alarm"
+                _clear(connection, monitor, name, [DRIFT_ALARM], by, why)
                 said += " Without it the drift test does not alarm, so the alarm is cleared."
-    return said
-
-
-def _withdraw(
-    connection: sa.Connection, monitor: Monitor, bundle_id: str, action: str, by: str, reason: str | None
-) -> str:
-    standing = load_standing(connection, monitor.name)
-    withdrawn = {entry.subject for entry in audit.entries(connection, monitor.name, "reject", "lapse")}
-    if bundle_id in withdrawn and not (standing.pending and standing.pending.subject == bundle_id):
-        return f"Candidate {bundle_id} is no longer waiting."
-    _waiting(monitor, standing, bundle_id)
-    audit.append(connection, monitor.name, action, bundle_id, actor=by, reason=reason)
-    said = f"{by} rejected candidate {bundle_id}. The active bundle stays."
-    if action == "lapse":
-        said = f"Candidate {bundle_id} lapsed: {reason}."
-    _resolve(
-        connection, monitor, [candidate_topic(bundle_id)], recovery("The candidate was not promoted", said)
-    )
     return said
 
 
@@ -234,13 +227,16 @@ def _clear(
     _resolve(connection, monitor, [topics[cause] for cause in causes], alert)
 
 
+def _topics_of(bundle_id: str) -> list[str]:
+    """Those that end when the bundle stops serving."""
+    return [drift_topic(bundle_id), breach_topic(bundle_id), expiry_topic(bundle_id)]
+
+
 def _resolve(connection: sa.Connection, monitor: Monitor, topics: list[str], alert: Alert) -> None:
+    """Dated today, even between replayed days: it tells when a person acted, as the audit log does."""
     for topic in topics:
         outbox.resolve(connection, monitor, topic, monitor.today(), alert)
 
 
-def _announce(
-    connection: sa.Connection, monitor: Monitor, entry: Entry, ended: list[str], alert: Alert
-) -> None:
-    _resolve(connection, monitor, ended, alert)
+def _announce(connection: sa.Connection, monitor: Monitor, entry: Entry, alert: Alert) -> None:
     outbox.notify(connection, monitor, f"{entry.action}:{entry.sequence}", monitor.today(), alert)

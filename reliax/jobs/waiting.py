@@ -1,6 +1,6 @@
 """The candidate that waits for a person, for an approval step that runs beside the CLI."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
@@ -14,7 +14,7 @@ from reliax.warehouse.standing import load_standing
 def waiting_candidate(monitor: Monitor) -> Entry | None:
     """Its `propose` entry. One that has gone stale or waited too long lapses here."""
     # By the clock alone: a candidate may have been fitted as of a day long past.
-    governance.lapse_if_stale(monitor, date.min)
+    governance.lapse_if_stale(monitor)
     with reading() as connection:
         return load_standing(connection, monitor.name).pending
 
