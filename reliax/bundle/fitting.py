@@ -26,7 +26,7 @@ def fit_bundle(monitor: Monitor, rows: pa.Table, model_version: str | None = Non
     # The same rows give the same bundle, in whatever order they came.
     rows = rows.sort_by("decision_id")
     scores = rows["score"].to_numpy()
-    labelled = _fit_labelled(monitor, rows, scores)
+    labelled = fit_labelled(monitor, rows, scores)
     fields = fit_fields(monitor.features, rows)
     inputs = fields.encode(rows)
     segments: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ def fit_bundle(monitor: Monitor, rows: pa.Table, model_version: str | None = Non
     )
 
 
-def _fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.ndarray) -> Labelled | None:
+def fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.ndarray) -> Labelled | None:
     known = reference["label"].is_valid().to_numpy()
     if monitor.outcomes is None or not known.any():
         return None

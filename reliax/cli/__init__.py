@@ -23,6 +23,7 @@ _GROUPS = (
     "alerts",
     "review",
     "simulate",
+    "reproduce",
     "audit",
     "report",
     "ranker",

@@ -1,12 +1,12 @@
 from dataclasses import asdict
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from reliax import figures
 from reliax.cli.options import AsJson, Connection, MonitorFile, Table, UrlEnv, file_or_table
-from reliax.cli.terminal import console, errors, print_json, print_table
+from reliax.cli.terminal import console, print_json, print_table
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError
 
@@ -55,34 +55,10 @@ def simulate(
         save_chart(simulation_chart({_heading(study): study.simulation for study in studies}), out)
 
 
-@commands.command()
-def reproduce(
-    folder: Annotated[Path, typer.Argument(help="The folder with taiwan.csv and german.data.")],
-    out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the charts go.")] = Path("reproduction"),
-    main_only: Annotated[bool, typer.Option("--main-only", help="Skip damage, shift and cut-off.")] = False,
-    as_json: AsJson = False,
-) -> None:
-    """Rerun the published experiments, and print our figures beside theirs."""
-    from reliax.reports.simulation import save_chart
-    from reliax.reproduce import charts, protocols, published
-
-    results = protocols.reproduce(folder, main_only)
-    compared = list(published.compare(results.figures))
-    if as_json:
-        print_json([asdict(comparison) for comparison in compared])
-    else:
-        for section, rows in groupby(compared, lambda comparison: comparison.section):
-            cells = ((c.figure, c.published, c.ours, "" if c.agrees else "miss") for c in rows)
-            print_table((section, "Published", "Ours", ""), cells)
-        console.print(f"{sum(c.agrees for c in compared)} of {len(compared)} agree within two spreads.")
-    save_chart(charts.reliability_diagram(results), out / "reliability.png")
-    save_chart(charts.drift_chart(results), out / "drift.png")
-    errors.print(f"The reliability diagram and the drift chart are in {out}.")
-
-
 def _heading(study: "Study") -> str:
     version = f"Model version {study.model_version}: " if study.model_version else ""
-    return f"{version}{study.rows:,} decisions with outcomes, of which {study.default_rate:.1%} went bad"
+    bad = figures.percent(study.default_rate)
+    return f"{version}{study.rows:,} decisions with outcomes, of which {bad} went bad"
 
 
 def _print_study(study: "Study") -> None:
@@ -100,8 +76,8 @@ def _print_study(study: "Study") -> None:
             console.print(f"{effect.name} proves no approval, so it would approve nothing automatically.")
         if effect.rule == "set" and effect.defaulters_coverage is not None:
             console.print(
-                f"{effect.name} held {effect.coverage:.1%} of outcomes, and "
-                f"{effect.defaulters_coverage:.1%} of defaults."
+                f"{effect.name} held {figures.percent(effect.coverage)} of outcomes, and "
+                f"{figures.percent(effect.defaulters_coverage)} of defaults."
             )
     for note in study.notes:
         console.print(note)

@@ -23,6 +23,7 @@ class Trial:
     labels: np.ndarray
     grouping: Grouping | None  # by the column that `per_group` names
     lender: np.ndarray | None  # indexes into `ANSWERS`
+    cross_fit: bool  # they are the labelled rows themselves, so each is judged by a fit on others
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,10 @@ class Simulation:
 
 
 def simulate_policies(
-    current: Policy, policies: Sequence[Policy], labelled: Labelled, trial: Trial, cross_fit: bool
+    current: Policy, policies: Sequence[Policy], labelled: Labelled, trial: Trial
 ) -> Simulation:
-    """With `cross_fit`, `trial` is the labelled rows themselves, and each is judged by a fit on others."""
     answers, sets = np.zeros((2, len(policies), len(trial.scores)), np.int8)
-    for fitted, rows in _folds(labelled) if cross_fit else [(labelled, np.arange(len(trial.scores)))]:
+    for fitted, rows in _folds(labelled) if trial.cross_fit else [(labelled, np.arange(len(trial.scores)))]:
         lender = None if trial.lender is None else trial.lender[rows]
         for place, policy in enumerate(policies):
             claims = fit_claims(fitted, policy)

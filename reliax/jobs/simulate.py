@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from reliax.bundle.content import Bundle, Labelled
 from reliax.bundle.fields import places_in
-from reliax.bundle.fitting import fit_bundle
+from reliax.bundle.fitting import fit_labelled
 from reliax.config import Monitor, Policy
 from reliax.errors import ConfigError, FeedError, ReliaxError
 from reliax.evidence.simulation import FOLDS, Simulation, Trial, simulate_policies
@@ -45,6 +45,17 @@ class Study:
     simulation: Simulation
 
 
+@dataclass(frozen=True)
+class _Setup:
+    """The rows that rules are fitted on, and those that they are tried on."""
+
+    model_version: str | None
+    labelled: Labelled
+    trial: Trial
+    applications: int  # with an outcome or without
+    note: str
+
+
 def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[Study]:
     """One study for each model version."""
     if monitor.outcomes is None:
@@ -58,31 +69,27 @@ def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[
         raise ReliaxError(f"{monitor.name} has no bundle yet; give decisions with outcomes as --data FILE")
     with progress("Simulating"):
         if data is None:
-            return [_on_bundle(monitor, choices, bundle) for bundle in bundles.values()]
+            return [_study(monitor, choices, _on_bundle(monitor, bundle)) for bundle in bundles.values()]
         named, source = with_named_ranker(monitor), source_at(data)
         # A bundle's rules say nothing of another ranker's scores.
         bundles = {v: bundle for v, bundle in bundles.items() if bundle.ranker_id == named.decisions.ranker}
         return [
-            _on_file(named, choices, bundles.get(version), rows, version, source)
+            _study(named, choices, _on_file(named, bundles.get(version), rows, version, source))
             for version, rows in by_model_version(without_repeats(named, calibration_rows(named, source)))
         ]
 
 
-def _on_bundle(monitor: Monitor, choices: Choices, bundle: Bundle) -> Study:
-    labelled = _enough(bundle, f"bundle {bundle.id}")
-    trial = Trial(labelled.scores, labelled.labels, labelled.grouping(monitor.policy.per_group), None)
+def _on_bundle(monitor: Monitor, bundle: Bundle) -> _Setup:
+    labelled = _enough(bundle.labelled, f"bundle {bundle.id}")
+    grouping = labelled.grouping(monitor.policy.per_group)
+    trial = Trial(labelled.scores, labelled.labels, grouping, lender=None, cross_fit=True)
     note = f"Cross-fitted in {FOLDS} folds of the calibration rows of bundle {bundle.id}."
-    return _study(monitor, choices, bundle, trial, len(bundle.scores), note, cross_fit=True)
+    return _Setup(bundle.model_version, labelled, trial, len(bundle.scores), note)
 
 
 def _on_file(
-    monitor: Monitor,
-    choices: Choices,
-    active: Bundle | None,
-    rows: pa.Table,
-    version: str | None,
-    data: Source,
-) -> Study:
+    monitor: Monitor, active: Bundle | None, rows: pa.Table, version: str | None, data: Source
+) -> _Setup:
     """Rules come from the active bundle if the file is mostly new to it, and else from the file itself."""
     known = rows.filter(rows["label"].is_valid())
     if len(known) < MIN_ROWS:
@@ -96,32 +103,27 @@ def _on_file(
             repeats = len(known) - len(fresh)
             note = f"Rules from bundle {active.id}, tried on {data.name}"
             note += f", without the {repeats:,} rows that it was fitted on." if repeats else "."
-            trial = _trial(monitor, active.labelled, fresh)
-            return _study(monitor, choices, active, trial, len(rows) - repeats, note, cross_fit=False)
-    bundle = fit_bundle(monitor, rows, version)
-    labelled = _enough(bundle, data.name)
-    ordered = known.take(pc.index_in(pa.array(labelled.decision_ids, pa.string()), known["decision_id"]))
-    note = f"Cross-fitted in {FOLDS} folds of {data.name}."
-    return _study(
-        monitor, choices, bundle, _trial(monitor, labelled, ordered), len(rows), note, cross_fit=True
-    )
+            trial = _trial(monitor, active.labelled, fresh, cross_fit=False)
+            return _Setup(active.model_version, active.labelled, trial, len(rows) - repeats, note)
+    # In a bundle's order, so that the folds do not depend on the file's.
+    rows = rows.sort_by("decision_id")
+    labelled = _enough(fit_labelled(monitor, rows, rows["score"].to_numpy()), data.name)
+    trial = _trial(monitor, labelled, rows.take(labelled.rows), cross_fit=True)
+    return _Setup(version, labelled, trial, len(rows), f"Cross-fitted in {FOLDS} folds of {data.name}.")
 
 
-def _trial(monitor: Monitor, labelled: Labelled, rows: pa.Table) -> Trial:
+def _trial(monitor: Monitor, labelled: Labelled, rows: pa.Table, cross_fit: bool) -> Trial:
     grouping = labelled.grouping(monitor.policy.per_group)
     if grouping:
         grouping = replace(grouping, codes=places_in(grouping.groups, rows, grouping.column))
     lender = 1 + places_in(("approve", "decline"), rows, "decision")
-    return Trial(
-        rows["score"].to_numpy(), rows["label"].to_numpy(), grouping, lender if lender.any() else None
-    )
+    scores, labels = rows["score"].to_numpy(), rows["label"].to_numpy()
+    return Trial(scores, labels, grouping, lender if lender.any() else None, cross_fit)
 
 
-def _study(
-    monitor: Monitor, choices: Choices, bundle: Bundle, trial: Trial, applied: int, note: str, cross_fit: bool
-) -> Study:
-    assert bundle.labelled and monitor.outcomes
-    policy, notes = monitor.policy, [note]
+def _study(monitor: Monitor, choices: Choices, setup: _Setup) -> Study:
+    assert monitor.outcomes
+    policy, trial, notes = monitor.policy, setup.trial, [setup.note]
     money = {"margin": choices.margin or policy.margin, "loss": choices.loss or policy.loss}
     if monitor.outcomes.score_horizon != monitor.outcomes.label_horizon:
         money = {"margin": None, "loss": None}
@@ -129,10 +131,11 @@ def _study(
     elif None in money.values():
         notes.append("Give both --margin and --loss to see the margin, and the `bracket` and `zones` rules.")
     policy = policy.model_copy(update=money)
-    if len(trial.scores) < applied:
+    if len(trial.scores) < setup.applications:
         notes.append(
-            f"Only {len(trial.scores):,} of {applied:,} applications count, as when only booked loans have "
-            "outcomes. The figures are per 1,000 of those, and say nothing of applicants who were declined."
+            f"Only {len(trial.scores):,} of {setup.applications:,} applications count, as when only booked "
+            "loans have outcomes. The figures are per 1,000 of those, and say nothing of applicants who were "
+            "declined."
         )
     notes.append(
         "The lender alone is its own decisions, and a rule that differs from one sends it to review."
@@ -144,11 +147,9 @@ def _study(
         "Reviewed applications count for nothing. The input check would send about "
         f"{policy.review_below * 100:g}% more to a person."
     )
-    policies = list(_policies(policy, choices, float(bundle.labelled.labels.mean())))
-    simulation = simulate_policies(policy, policies, bundle.labelled, trial, cross_fit)
-    return Study(
-        bundle.model_version, len(trial.scores), float(np.mean(trial.labels)), tuple(notes), simulation
-    )
+    policies = list(_policies(policy, choices, float(setup.labelled.labels.mean())))
+    simulation = simulate_policies(policy, policies, setup.labelled, trial)
+    return Study(setup.model_version, len(trial.scores), float(trial.labels.mean()), tuple(notes), simulation)
 
 
 def _policies(policy: Policy, choices: Choices, base_rate: float) -> Iterator[Policy]:
@@ -161,10 +162,10 @@ def _policies(policy: Policy, choices: Choices, base_rate: float) -> Iterator[Po
         yield policy.model_copy(update={"rule": "cutoff", "max_default_rate": rate})
 
 
-def _enough(bundle: Bundle, origin: str) -> Labelled:
-    if bundle.labelled is None or len(bundle.labelled.labels) < MIN_ROWS:
+def _enough(labelled: Labelled | None, origin: str) -> Labelled:
+    if labelled is None or len(labelled.labels) < MIN_ROWS:
         raise ReliaxError(f"{origin} has under {MIN_ROWS} outcomes; give more as --data FILE")
-    return bundle.labelled
+    return labelled
 
 
 def _check(choices: Choices) -> None:

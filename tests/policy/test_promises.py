@@ -105,3 +105,13 @@ def test_zones_never_overlap_and_each_passes_as_a_whole(sample, rate):
     assert not (approved & declined).any()
     assert zones.approve_up_to is None or p_value(labels[approved], rate, "less") <= 0.025
     assert zones.decline_above is None or p_value(labels[declined], rate, "greater") <= 0.025
+
+
+if __name__ == "__main__":
+    # The table in docs/policy.md.
+    for name, truth in TRUTHS.items():
+        failed = [
+            " / ".join(f"{sum(rule(truth, levels)) / DRAWS:.1%}" for rule in (cutoff_failures, zone_failures))
+            for levels in SCORES.values()
+        ]
+        print(name, *failed, sep=" | ")
