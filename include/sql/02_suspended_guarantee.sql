@@ -3,4 +3,5 @@
 SELECT decision_id, decided_at, guarantee, waived, route, reason, drift, bundle_id, batch
 FROM evidence
 WHERE monitor = :monitor AND (guarantee = 'suspended' OR waived)
+    AND batch IN (SELECT batch FROM daily_routes WHERE monitor = :monitor AND guarantee <> 'active')
 ORDER BY batch, position;

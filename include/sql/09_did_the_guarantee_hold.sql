@@ -1,7 +1,8 @@
 -- Did the outcomes arrive, and did the guarantee hold?
 -- Parameter: monitor. Each horizon's latest check, and every earlier one that found a breach.
+-- `coverage` is over all bundles and days. `verdict` judges `current_coverage`: the current bundles' last year.
 SELECT c.check_date, c.horizon_days, c.population, c.due, c.arrived,
-    c.coverage, c.coverage_low, c.coverage_high, c.verdict
+    c.coverage, c.coverage_low, c.coverage_high, c.current_coverage, c.verdict
 FROM outcome_checks c
 WHERE c.monitor = :monitor AND (
     c.verdict = 'breach' OR c.check_date = (

@@ -58,10 +58,12 @@ def definitions(dialect: str) -> dict[str, str]:
 
 def _records(dialect: str) -> str:
     margin, loss = (_SETTING[dialect].format(name) for name in ("margin", "loss"))
+    # Materialized, or each row would parse its policy's JSON.
+    cut = f"""(WITH cuts AS MATERIALIZED (
+            SELECT monitor, policy_id, COALESCE({margin} / ({margin} + {loss}), 0.5) AS cut FROM policies p)
+        SELECT cut FROM cuts WHERE monitor = e.monitor AND policy_id = e.policy_id)"""
     computed = {
-        "model_answer": f"""CASE WHEN e.score < (SELECT COALESCE({margin} / ({margin} + {loss}), 0.5)
-            FROM policies p WHERE p.monitor = e.monitor AND p.policy_id = e.policy_id)
-            THEN 'approve' ELSE 'decline' END""",
+        "model_answer": f"CASE WHEN e.score < {cut} THEN 'approve' ELSE 'decline' END",
         "priority": "COALESCE(e.priority, 1 - ABS(2 * e.score - 1))",
     }
     columns = ", ".join(f"{computed.get(name, f'e.{name}')} AS {name}" for name in _OF_A_RECORD)

@@ -26,7 +26,7 @@ def definitions(dialect: str) -> dict[str, str]:
     evidence = f"""
         SELECT b.monitor, r.decision_id, r.revision, {_DECIDED_AT[dialect]} AS decided_at, r.score,
             r.distance, r.input_p_value, {shared}, r.priority, r.reason_codes,
-            b.policy_id, b.mode, b.batch, r.position"""
+            b.policy_id, b.mode, b.batch, b.run_date, r.position"""
     joins = f"JOIN records r ON r.batch_id = b.batch_id {_ITS_VERDICT[dialect]}"
     voided = """EXISTS (SELECT 1 FROM audit_log a
         WHERE a.monitor = b.monitor AND a.action = 'void' AND a.subject = CAST(b.batch AS TEXT))"""
@@ -34,6 +34,9 @@ def definitions(dialect: str) -> dict[str, str]:
         "current_batches": f"SELECT b.* FROM batches b WHERE NOT {voided}",
         "evidence_history": f"{evidence}, {voided} AS voided FROM batches b {joins}",
         "evidence": f"{evidence} FROM current_batches b {joins}",
+        "daily_routes": """
+            SELECT b.monitor, t.decision_date, b.batch, t.route, t.reason, t.guarantee, t.decisions
+            FROM current_batches b JOIN route_totals t ON t.batch_id = b.batch_id""",
         **gate_views.definitions(dialect),
         "work_queue": WORK_QUEUE,
     }

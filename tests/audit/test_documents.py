@@ -21,8 +21,14 @@ from tests.lender import day, query, scalar
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def block(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
+def block(page, start):
+    """The page's first block of code that starts so."""
+    return re.search(rf"```\w+\n({re.escape(start)}.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)[1]
+
+
+def test_the_filter_by_day_and_route_finds_the_day_that_alarmed(history):
+    rows = query(block("auditing.md", "SELECT"))
+    assert sorted(row.decision_id for row in rows) == [row["id"] for row in history.sent[3]]
 
 
 def test_a_whole_warehouse_can_be_checked_without_our_code(history, owner):
@@ -39,7 +45,7 @@ def test_that_check_fails_on_an_edit(history, unguarded):
 
 
 def test_the_worked_example_is_right():
-    example = json.loads(block("hash-chain.md", "json"))
+    example = json.loads(block("hash-chain.md", "{"))
     committed = recheck.commitment(bytes.fromhex(example["salt"]), example["numbers"], example["texts"])
     verdict = recheck.verdict_digest(example["verdict"])
     assert (committed.hex(), verdict.hex()) == (example["commitment"], example["verdict_digest"])
@@ -50,7 +56,7 @@ def test_the_worked_example_is_right():
 def test_the_auditors_role_can_verify_and_export_and_change_nothing(history, monkeypatch, tmp_path):
     url, role, password = sa.make_url(history.url), f"auditor_{uuid.uuid4().hex}", uuid.uuid4().hex
     names = {"reliax_auditor": role, "reliax_owner": url.username, "warehouse": url.database}
-    grants = re.sub(rf"\b({'|'.join(names)})\b", lambda name: names[name[0]], block("auditing.md", "sql"))
+    grants = re.sub(rf"\b({'|'.join(names)})\b", lambda name: names[name[0]], block("auditing.md", "CREATE"))
     with sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool).connect() as admin:
         admin.exec_driver_sql(grants)
         try:

@@ -97,6 +97,19 @@ def test_did_the_guarantee_hold(lender, each_database):
     assert (checks[-1].arrived, checks[-1].coverage) == (50, pytest.approx(sum(held) / 50))
 
 
+def test_a_periods_decisions_include_its_late_rows_and_no_voided_ones(history):
+    first_day = ask(11, first_day=str(day(0)), last_day=str(day(0)))
+    assert [str(row.run_date) for row in first_day] == [str(day(0))] * 77 + [str(day(1))] * LATE_ROWS
+    later = ask(11, first_day=str(day(2)), last_day=str(day(3)))
+    assert [row.decision_id for row in later] == [row["id"] for row in history.sent[2] + history.sent[3]]
+
+
+def test_daily_routes_are_the_counts_of_the_evidence(history):
+    keys = "monitor, decision_date, batch, route, reason, guarantee"
+    counted = query(f"SELECT {keys}, COUNT(*) FROM evidence GROUP BY {keys}")
+    assert sorted(query("SELECT * FROM daily_routes")) == sorted(counted) != []
+
+
 def test_erased_inputs(history):
     assert [(row.action, row.subject, row.records, row.quarantined_rows) for row in ask(10)] == [
         ("erase", history.erased[0], 2, 0),
