@@ -75,4 +75,4 @@ def test_help_and_status_import_nothing_heavy(lender):
         imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
         assert finished.returncode == 0
         assert "typer" in imported
-        assert not imported & {"airflow", "great_expectations", "numba", "pandas", "scipy", "alembic"}
+        assert not imported & {"airflow", "great_expectations", "numba", "numpy", "pyarrow", "alembic"}

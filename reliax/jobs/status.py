@@ -9,7 +9,7 @@ from reliax.config import Monitor
 from reliax.evidence.routing import DRIFT_LEVELS
 from reliax.figures import exact_percent
 from reliax.jobs.conditions import bundle_conditions, staleness
-from reliax.warehouse import intake, outbox, records
+from reliax.warehouse import latest, outbox
 from reliax.warehouse.drift_steps import latest_step
 from reliax.warehouse.registry import describe_bundle, policy_id
 from reliax.warehouse.standing import DRIFT_ALARM, OUTCOME_BREACH, Standing, load_standing
@@ -51,8 +51,8 @@ class Status:
 def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
     """As of the last day that was asked for, since that is the day that the evidence speaks of."""
     standing = load_standing(connection, monitor.name)
-    days = intake.day_states(connection, monitor.name)
-    last_day = max(days, default=None)
+    asked = latest.last_day_asked(connection, monitor.name)
+    last_day = asked.day if asked else None
     bundles = [_of_bundle(connection, monitor, standing, name, last_day) for name in standing.active.values()]
     guarantee = max((bundle.guarantee for bundle in bundles), key=_GUARANTEE_ORDER.index, default="none")
     return Status(
@@ -63,9 +63,9 @@ def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
         pending_bundle=standing.pending.subject if standing.pending else None,
         drift=max((bundle.drift for bundle in bundles), key=DRIFT_LEVELS.index, default="OK"),
         guarantee=guarantee,
-        data=days[last_day] if last_day else "no_data",
+        data=asked.state if asked else "no_data",
         last_day=last_day,
-        without_bundle=records.last_batch_without_bundle(connection, monitor.name),
+        without_bundle=latest.last_batch_without_bundle(connection, monitor.name),
         pending_alerts=outbox.pending_count(connection, monitor.name),
         next_step=_next_step(monitor, standing, guarantee, last_day),
         bundles=bundles,
@@ -77,7 +77,7 @@ def _of_bundle(
 ) -> BundleStatus:
     described = describe_bundle(connection, monitor.name, bundle_id)
     conditions = bundle_conditions(connection, monitor, standing, bundle_id)
-    day, coverage = last_day or described.period_end.date(), monitor.policy.coverage
+    day, coverage = last_day or monitor.day_of(described.period_end), monitor.policy.coverage
     # Too few rows for the threshold's rank to exist.
     thin = described.labelled_rows * (1 - coverage) < coverage - 1e-9
     target = exact_percent(coverage)
