@@ -1,4 +1,4 @@
-"""The weekly digest, and the alert for fields that moved."""
+"""The weekly digest, word of missed weeks, and the alert for fields that moved."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -30,6 +30,17 @@ def digest(monitor: Monitor, week: Week, revision: int, head: str) -> Alert:
     )
 
 
+def missed_weeks(monitor: Monitor, weeks: Sequence[Week]) -> Alert:
+    return Alert(
+        severity="info",
+        title=f"{counted(len(weeks), 'missed week')}, checked now",
+        summary="No weekly check had covered these decisions. They get no digest of their own.",
+        details=tuple(map(_in_brief, weeks)),
+        next_step="To see a week in full, give its last day.",
+        command=monitor.command("drift", f"--date {weeks[-1].last_day}"),
+    )
+
+
 def fields_moved(monitor: Monitor, day: date, moved: Sequence[FieldCheck]) -> Alert:
     return Alert(
         severity="warning",
@@ -57,6 +68,17 @@ def headline(week: Week) -> str:
 
 def findings(week: Week) -> list[str]:
     return [*_stability(week), *_data_quality(week), *_routes(week)]
+
+
+def _in_brief(week: Week) -> str:
+    figures = week.figures
+    found = "too few to judge PSI" if figures.state == "too_few" else "no field moved"
+    if week.moved:
+        found = f"moved: {named(week.moved_names, 3)}"
+    return (
+        f"The week to {week.last_day}: {counted(figures.decisions, 'decision')}; "
+        f"drift {figures.drift or 'not tested'}; {found}"
+    )
 
 
 def _stability(week: Week) -> list[str]:

@@ -3,10 +3,17 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 from reliax.methods.psi import MODERATE
+
+MOVED = ("moderate", "major")
+
+
+def week_start(last_day: date, weeks: int = 1) -> date:
+    """The first day of that many weeks which end with `last_day`."""
+    return last_day - timedelta(7 * weeks - 1)
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,10 @@ class FieldCheck:
     missing_changed: bool
 
     @property
+    def moved(self) -> bool:
+        return self.status in MOVED
+
+    @property
     def finding_line(self) -> float:
         """The PSI from which it counts as moved."""
         return max(MODERATE, self.noise_limit or 0)
@@ -40,7 +51,7 @@ class FieldCheck:
 class WeekFigures:
     """A row of `weekly_checks`."""
 
-    state: str
+    state: str  # `checked`, `pooled`, `too_few` or `no_data`
     decisions: int
     days_with_data: int
     usual_decisions: float | None
@@ -67,4 +78,9 @@ class Week:
 
     @property
     def moved(self) -> list[FieldCheck]:
-        return [field for field in self.fields if field.status in ("moderate", "major")]
+        return [field for field in self.fields if field.moved]
+
+    @property
+    def moved_names(self) -> list[str]:
+        """Each once, though it may have moved against two bundles."""
+        return list(dict.fromkeys(field.field for field in self.moved))

@@ -3,6 +3,8 @@ from typing import Annotated
 
 import typer
 
+from reliax.alerts.content import Alert
+from reliax.alerts.rendering import as_slack, as_text
 from reliax.cli.options import AsJson, MonitorFile
 from reliax.cli.terminal import console, errors, print_json, print_table
 from reliax.config import Monitor, load_monitor
@@ -47,20 +49,24 @@ def deliver(file: MonitorFile) -> None:
     _deliver(load_monitor(file))
 
 
-def deliver_after_job(monitor: Monitor) -> None:
-    """The job's work is stored and its alerts wait in the outbox, so Slack being down does not fail it."""
+def deliver_after_job(monitor: Monitor, shown: Alert | None = None) -> None:
+    """The job's work is stored and its alerts wait in the outbox, so Slack being down does not fail it.
+
+    `shown` is a notice whose content the command has printed already.
+    """
     try:
-        _deliver(monitor)
+        _deliver(monitor, shown)
     except DeliveryError as error:
         errors.print(f"Warning: {error}")
 
 
-def _deliver(monitor: Monitor) -> None:
+def _deliver(monitor: Monitor, shown: Alert | None = None) -> None:
     from reliax.jobs.deliver import deliver
 
     delivered = deliver(monitor)
     for text in delivered.printed:
-        console.print(f"\n{text}")
+        if not (shown and text == as_text(monitor, shown, "notice")):
+            console.print(f"\n{text}")
     if delivered.sent:
         console.print(f"Alerts sent to Slack: {delivered.sent}")
 
@@ -88,7 +94,6 @@ def _list(monitor: Monitor, last: int, as_json: bool) -> None:
 
 
 def _preview(monitor: Monitor, alert_id: int, chart: Path | None, as_json: bool) -> None:
-    from reliax.alerts.rendering import as_slack, as_text
     from reliax.warehouse import outbox
     from reliax.warehouse.database import reading
 

@@ -18,7 +18,8 @@ def drift(file: MonitorFile, day: Day) -> None:
     from reliax.alerts.digest import findings, headline
     from reliax.jobs.drift import check_week
 
-    week = check_week(monitor, day).week
+    checked = check_week(monitor, day)
+    week = checked.week
     console.print(f"{monitor.name}: {week.first_day} to {week.last_day}", style="bold")
     console.print(headline(week))
     for line in findings(week):
@@ -39,4 +40,6 @@ def drift(file: MonitorFile, day: Day) -> None:
         )
     if len(week.fields) > _FIELDS_LISTED:
         console.print(f"The other {len(week.fields) - _FIELDS_LISTED:,} are in the table `psi_checks`.")
-    deliver_after_job(monitor)
+    if checked.digest:
+        console.print(f"To prove later that the evidence up to now is unchanged:\n  {checked.digest.command}")
+    deliver_after_job(monitor, shown=checked.digest)

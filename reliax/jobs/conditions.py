@@ -9,10 +9,10 @@ from reliax.config import Monitor, Policy
 from reliax.errors import ReliaxError
 from reliax.evidence.routing import Conditions
 from reliax.warehouse.audit import Entry
-from reliax.warehouse.database import warehouse_name
+from reliax.warehouse.database import reading, warehouse_name
 from reliax.warehouse.drift_steps import latest_step
 from reliax.warehouse.registry import describe_bundle, policy_id
-from reliax.warehouse.standing import DRIFT_ALARM, Standing
+from reliax.warehouse.standing import DRIFT_ALARM, Standing, load_standing
 
 
 def bundle_conditions(
@@ -37,6 +37,11 @@ def conditions_at(
         last_valid_day=period_end.astimezone(timezone).date() + timedelta(age) if age else None,
         waived_until=standing.waived_until(bundle_id),
     )
+
+
+def is_calibrated(monitor: Monitor) -> bool:
+    with reading() as connection:
+        return bool(load_standing(connection, monitor.name).active)
 
 
 def require_bundle(monitor: Monitor, standing: Standing) -> None:

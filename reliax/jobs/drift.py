@@ -1,76 +1,104 @@
 """The weekly check: PSI of every field and the score, the week's other figures, and the digest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from datetime import date, timedelta
 from statistics import median
-from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
 from reliax.alerts import digest
-from reliax.alerts.content import recovery
-from reliax.alerts.movement import how_it_moved
-from reliax.alerts.week import FieldCheck, Week, WeekFigures
-from reliax.bundle.bins import FieldBins, range_labels
-from reliax.bundle.content import Bundle
+from reliax.alerts.content import Alert, recovery
+from reliax.alerts.week import FieldCheck, Week, WeekFigures, week_start
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.evidence.routing import DRIFT_LEVELS
 from reliax.jobs.conditions import require_bundle
+from reliax.jobs.field_checks import check_fields, rounded
 from reliax.methods import psi
 from reliax.methods.conformal import SET_NAMES
 from reliax.methods.estimates import estimate_outcomes
-from reliax.warehouse import audit, outbox, weekly, work_queue
-from reliax.warehouse.bundles import load_bundle
+from reliax.warehouse import audit, outbox, weekly
 from reliax.warehouse.database import writing
 from reliax.warehouse.registry import describe_bundle
 from reliax.warehouse.standing import DRIFT_ALARM, Standing, load_standing
 
 _USUAL_WEEKS = 4
-_NOTABLE_MISSING_CHANGE = 0.01
+_MOST_MISSED_WEEKS = 13
 _PSI_TOPIC = "psi"
-_DEVELOPMENT = "raw score against development"
 
 
 @dataclass(frozen=True)
 class WeekResult:
-    state: str  # `checked`, `pooled`, `too_few` or `no_data`
-    decisions: int
-    drift: str | None
-    moved: list[str]  # the fields, worst first
-    changed: bool  # False where a rerun found the stored figures
     week: Week
+    digest: Alert | None  # None where a rerun found the stored figures, and for a go-live backfill
+    missed: list[Week]  # the earlier weeks that were checked first
+
+    @property
+    def moved(self) -> list[str]:
+        return self.week.moved_names
 
 
-def check_week(monitor: Monitor, day: date) -> WeekResult:
-    """Checks the seven days that end with `day`. Its alerts wait in the outbox."""
-    if day < date.min + timedelta(weeks=psi.MAX_POOLED_WEEKS):
+def check_week(monitor: Monitor, day: date, catch_up: bool = False) -> WeekResult:
+    """Checks the seven days that end with `day`. Its alerts wait in the outbox.
+
+    With `catch_up`, recent weeks that no run checked go first. They share one message.
+    """
+    if day < date.min + timedelta(weeks=_MOST_MISSED_WEEKS + psi.MAX_POOLED_WEEKS + 1):
         raise ReliaxError(f"{day} is too early a date to check")
     with writing(monitor.name) as connection:
         standing = load_standing(connection, monitor.name)
         require_bundle(monitor, standing)
         week = _read_week(connection, monitor, standing, day)
-        rows = [asdict(field) for field in week.fields]
-        revision = weekly.store_week(connection, monitor.name, day, asdict(week.figures), rows)
+        # A mistyped year would stand on the dashboard as the latest week.
+        if week.first_day > monitor.today() and not week.figures.decisions:
+            raise ReliaxError(f"the week to {day} has not begun")
+        missed_ends = _missed_weeks(connection, monitor, standing, day) if catch_up else []
+        missed = [_read_week(connection, monitor, standing, end) for end in missed_ends]
+        for earlier in missed:
+            _store(connection, monitor, earlier)
+        revision = _store(connection, monitor, week)
+
+        for earlier in missed:
+            _alert_on_movement(connection, monitor, standing, earlier)
+        if missed:
+            notice = digest.missed_weeks(monitor, missed)
+            outbox.notify(connection, monitor, f"digest:missed:{missed_ends[-1]}", day, notice)
+        alert = None
         if revision and (week.figures.decisions or _after_calibration(connection, monitor, standing, day)):
             _alert_on_movement(connection, monitor, standing, week)
             head = audit.head(connection, monitor.name)
             assert head, "a monitor with a bundle has an audit log"
             alert = digest.digest(monitor, week, revision, f"{head.sequence}:{head.hash}")
             outbox.notify(connection, monitor, f"digest:{day}:{revision}", day, alert)
-    figures, moved = week.figures, list(dict.fromkeys(field.field for field in week.moved))
-    return WeekResult(figures.state, figures.decisions, figures.drift, moved, bool(revision), week)
+    return WeekResult(week, alert, missed)
+
+
+def _missed_weeks(connection: sa.Connection, monitor: Monitor, standing: Standing, day: date) -> list[date]:
+    """The last days, oldest first, of earlier weeks with live decisions that no stored check covers."""
+    first, last = week_start(day, 1 + _MOST_MISSED_WEEKS), day - timedelta(7)
+    checked = weekly.check_dates(connection, monitor.name, first)
+    covered = {end - timedelta(back) for end in checked for back in range(7)}
+    totals = weekly.decisions_by(
+        connection, monitor.name, first, last, list(standing.voided), "decision_date"
+    )
+    unchecked = {total.decision_date for total in totals} - covered
+    return sorted({decided + timedelta((day - decided).days % 7) for decided in unchecked})
+
+
+def _store(connection: sa.Connection, monitor: Monitor, week: Week) -> int | None:
+    fields = [asdict(field) for field in week.fields]
+    return weekly.store_week(connection, monitor.name, week.last_day, asdict(week.figures), fields)
 
 
 def _read_week(connection: sa.Connection, monitor: Monitor, standing: Standing, day: date) -> Week:
-    first, voided = _first_day(day, weeks=1), list(standing.voided)
-    fields = sorted(_check_fields(connection, monitor, day, voided), key=lambda check: -(check.psi or 0))
+    first, voided = week_start(day), list(standing.voided)
+    fields = sorted(check_fields(connection, monitor, day, voided), key=lambda check: -(check.psi or 0))
     quarantine = weekly.quarantine_reasons(connection, monitor.name, first, day, voided)
 
-    since = _first_day(day, weeks=1 + _USUAL_WEEKS)
+    since = week_start(day, weeks=1 + _USUAL_WEEKS)
     totals = weekly.decisions_by(
         connection, monitor.name, since, day, voided, "decision_date", "batch", "route", "drift"
     )
@@ -82,7 +110,7 @@ def _read_week(connection: sa.Connection, monitor: Monitor, standing: Standing, 
             by_day[total.decision_date][total.route] += total.decisions
     routes, started = by_week.pop(0, Counter()), weekly.first_day_asked(connection, monitor.name) or day
     # The week in which the monitor started is no measure of a usual one.
-    earlier = [counts for age, counts in by_week.items() if _first_day(day, age + 1) >= started]
+    earlier = [counts for age, counts in by_week.items() if week_start(day, age + 1) >= started]
     usual = sum(earlier, Counter[str]())
     levels = [
         (t.decision_date, t.batch, DRIFT_LEVELS.index(t.drift))
@@ -106,106 +134,6 @@ def _read_week(connection: sa.Connection, monitor: Monitor, standing: Standing, 
     return Week(first, day, figures, fields, by_day, quarantine, alarmed)
 
 
-def _check_fields(
-    connection: sa.Connection, monitor: Monitor, day: date, voided: Collection[int]
-) -> list[FieldCheck]:
-    """Each bundle that scored this week is compared with its own reference, on its own decisions."""
-    by_bundle: dict[str, dict[int, list[list[list[int]]]]] = defaultdict(lambda: defaultdict(list))
-    since = _first_day(day, 1 if monitor.decisions.ranker else psi.MAX_POOLED_WEEKS)
-    rows = weekly.daily_bin_counts(connection, monitor.name, since, day, voided)
-    if monitor.decisions.ranker:
-        return _check_accounts(connection, monitor, rows)
-    for row in rows:
-        by_bundle[row.bundle_id][(day - row.decision_date).days // 7].append(row.counts)
-    bundles = [
-        load_bundle(connection, monitor.name, name) for name in sorted(by_bundle) if 0 in by_bundle[name]
-    ]
-    comparisons = psi.WEEKS_A_YEAR * sum(len(bundle.bins) for bundle in bundles)
-    checks: list[FieldCheck] = []
-    for bundle in bundles:
-        weeks = [by_bundle[bundle.id][age] for age in range(psi.MAX_POOLED_WEEKS)]
-        pooled = psi.weeks_to_pool([sum(sum(counts[0]) for counts in days) for days in weeks])
-        days = [counts for days in weeks[:pooled] for counts in days]
-        totals = [np.sum(field, axis=0) for field in zip(*days, strict=True)]
-        checks += _compare(
-            bundle, bundle.bins, totals, _first_day(day, pooled), comparisons, len(bundles) > 1
-        )
-    return checks
-
-
-def _check_accounts(
-    connection: sa.Connection, monitor: Monitor, week: Sequence[sa.Row[*tuple[Any, ...]]]
-) -> list[FieldCheck]:
-    """A ranker's accounts recur, and the noise limit needs each once. So one day stands for the week."""
-    from reliax.ranker.store import load_ranker
-
-    sizes: Counter[tuple[date, str]] = Counter()
-    for row in week:
-        sizes[row.decision_date, row.bundle_id] += sum(row.counts[0])
-    if not sizes:
-        return []
-    # The latest that is not a weekend's trickle.
-    day, bundle_id = max(key for key, size in sizes.items() if 2 * size > max(sizes.values()))
-    rows = [row for row in week if (row.decision_date, row.bundle_id) == (day, bundle_id)]
-    totals = [np.sum(field, axis=0) for field in zip(*(row.counts for row in rows), strict=True)]
-    bundle = load_bundle(connection, monitor.name, bundle_id)
-    comparisons = psi.WEEKS_A_YEAR * (len(bundle.bins) + 1)
-
-    trained = load_ranker(bundle.ranker_id).ranker.score_bins
-    development = FieldBins(_DEVELOPMENT, range_labels(trained.edges), trained.counts, trained.edges)
-    raw_scores = work_queue.score_counts(connection, monitor.name, day, [row.batch for row in rows])
-    return [
-        *_compare(bundle, bundle.bins, totals, day, comparisons),
-        *_compare(bundle, [development], [raw_scores], day, comparisons),
-    ]
-
-
-def _compare(
-    bundle: Bundle,
-    binned: Sequence[FieldBins],
-    totals: list[np.ndarray],
-    first_date: date,
-    comparisons: int,
-    several: bool = False,
-) -> Iterator[FieldCheck]:
-    """The first of `binned` is a score's."""
-    whose = f" [{' '.join(filter(None, (bundle.model_version, bundle.id)))}]" * several
-    for place, (bins, counts) in enumerate(zip(binned, totals, strict=True)):
-        reference = np.array(bins.reference)
-        stability = psi.judge_stability(reference, counts, comparisons)
-        # Missing against present, as a field of two bins.
-        before, now = (
-            np.array([bins.missing(side), sum(side) - bins.missing(side)])
-            for side in (bins.reference, counts.tolist())
-        )
-        was_missing, is_missing = float(before[0] / before.sum()), float(now[0] / now.sum())
-        empty = was_missing == 1
-        yield FieldCheck(
-            bundle_id=bundle.id,
-            model_version=bundle.ranker_id or bundle.model_version,
-            is_score=place == 0,
-            field=bins.name,
-            first_date=first_date,
-            decisions=stability.rows,
-            psi=None if empty else _rounded(stability.psi),
-            noise_limit=None if empty else _rounded(stability.noise_limit),
-            status="no_reference" if empty else stability.status,
-            missing_share=is_missing,
-            reference_missing_share=was_missing,
-            unseen=int(counts[-1]) if bins.edges is None else 0,
-            bins={
-                "labels": list(bins.labels),
-                "reference": list(bins.reference),
-                "counts": counts.tolist(),
-                "psi": [_rounded(term) for term in psi.psi_by_bin(reference, counts)],
-            },
-            label=bins.name + whose,
-            movement=how_it_moved(bins, counts, stability.psi, is_score=place == 0) + whose,
-            missing_changed=abs(is_missing - was_missing) >= _NOTABLE_MISSING_CHANGE
-            and psi.judge_stability(before, now, comparisons).beyond_noise,
-        )
-
-
 def _estimates(
     connection: sa.Connection, monitor: Monitor, first: date, last: date, voided: Collection[int]
 ) -> dict[str, float]:
@@ -220,16 +148,16 @@ def _estimates(
     if not rows:
         return {}
     estimate = estimate_outcomes(*(np.array(column) for column in zip(*rows, strict=True)))
-    return {f"estimated_{name}": _rounded(value) for name, value in asdict(estimate).items()}
+    return {f"estimated_{name}": rounded(value) for name, value in asdict(estimate).items()}
 
 
 def _alert_on_movement(connection: sa.Connection, monitor: Monitor, standing: Standing, week: Week) -> None:
     """Only the latest week that could be judged speaks for the present, and only for active bundles."""
     day = week.last_day
-    active = [field for field in week.fields if field.bundle_id in standing.active.values()]
     if day != weekly.last_judged(connection, monitor.name):
         return
-    if moved := [field for field in week.moved if field.bundle_id in standing.active.values()]:
+    active = [field for field in week.fields if field.bundle_id in standing.active.values()]
+    if moved := [field for field in active if field.moved]:
         # An alarm has already said which fields moved.
         if untold := [field for field in moved if DRIFT_ALARM not in standing.suspensions[field.bundle_id]]:
             alert = digest.fields_moved(monitor, day, untold)
@@ -252,14 +180,5 @@ def _state(decisions: int, fields: list[FieldCheck], first: date) -> str:
     return "pooled" if any(field.first_date < first for field in judged) else "checked"
 
 
-def _first_day(last: date, weeks: int) -> date:
-    return last - timedelta(7 * weeks - 1)
-
-
 def _share(routes: Counter[str], *names: str) -> float | None:
     return sum(routes[name] for name in names) / routes.total() if routes.total() else None
-
-
-def _rounded(value: float) -> float:
-    """So that another machine's last bit does not read as a change in the week's figures."""
-    return round(float(value), 10)

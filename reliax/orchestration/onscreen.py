@@ -22,7 +22,8 @@ TASKS = {
     "score": "Scores the run's days, and first any that were missed. A refused feed fails it with no retry.",
     "apply_retention": "Removes stored inputs that are older than `retention_days`. The records stay.",
     "wait_for_scoring": "Waits up to a day for the week to be scored. A manual run does not wait.",
-    "check_week": "Computes PSI for the seven days that end with the run's day, and writes the digest.",
+    "check_week": "Computes PSI for the seven days that end with the run's day, and writes the digest. "
+    "Weeks that were missed go first.",
     "check_outcomes": "Loads new outcomes, and checks arrival and the claims as of the run's day.",
     "announce": "Starts the recalibrate DAG. It is skipped when no new outcome has landed.",
     "fit_candidate": "Fits and gates a candidate. If it proposes none, its log says what is missing.",

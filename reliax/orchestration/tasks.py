@@ -90,9 +90,20 @@ def apply_retention(monitor: Monitor) -> dict[str, int]:
     return {"records": removed.records, "quarantined": removed.quarantined}
 
 
+def _skip_until_calibrated(monitor: Monitor) -> None:
+    """The score DAG is red for want of a bundle, and one alert about that is enough."""
+    from reliax.jobs.conditions import is_calibrated
+
+    with guarded(monitor):
+        too_soon = not is_calibrated(monitor) and this_window(monitor).catches_up
+    if too_soon:
+        raise AirflowSkipException(f"There is no bundle yet: {monitor.command('calibrate', '--data FILE')}")
+
+
 def week_is_scored(monitor: Monitor) -> bool:
     from reliax.jobs.score.catching_up import asked_days, missed_days
 
+    _skip_until_calibrated(monitor)
     with monitored(monitor):
         window = this_window(monitor)
         if not window.timetabled:
@@ -109,13 +120,14 @@ def check_weeks(monitor: Monitor) -> dict[str, int]:
     from reliax.jobs.drift import check_week
 
     with monitored(monitor):
-        last_days = this_window(monitor).every(7)
-        for day in last_days:
-            week = check_week(monitor, day)
-            log.info(
-                "The week to %s: %s; %s decisions; moved: %s", day, week.state, week.decisions, week.moved
-            )
-    return {"weeks": len(last_days)}
+        window, weeks = this_window(monitor), []
+        for day in window.every(7):
+            checked = check_week(monitor, day, catch_up=window.catches_up)
+            weeks += [*checked.missed, checked.week]
+    for week in weeks:
+        found = f"{week.figures.state}; {week.figures.decisions:,} decisions; moved: {week.moved_names}"
+        log.info("The week to %s: %s", week.last_day, found)
+    return {"weeks": len(weeks)}
 
 
 def check_outcomes(monitor: Monitor) -> dict[str, Any]:
@@ -123,12 +135,14 @@ def check_outcomes(monitor: Monitor) -> dict[str, Any]:
         raise AirflowSkipException("The monitor has no `outcomes` feed.")
     from reliax.jobs.outcomes import check_outcomes
 
+    _skip_until_calibrated(monitor)
     with monitored(monitor):
         window = this_window(monitor)
         results = [check_outcomes(monitor, day) for day in window.every(1)]
     for found in results[-1].horizons:
         counts = f"{found.arrived:,} of {found.due:,} due outcomes arrived"
-        log.info("At %s days: %s; coverage %s; %s", found.horizon_days, counts, found.coverage, found.verdict)
+        judged = f"current coverage {found.current_coverage}; {found.verdict}"
+        log.info("At %s days: %s; %s", found.horizon_days, counts, judged)
     checked = {"day": str(window.last), "new_outcomes": sum(result.new_outcomes for result in results)}
     task = get_current_context()["ti"]
     # An earlier try may have loaded outcomes and then failed. One broken file holds back no other's.

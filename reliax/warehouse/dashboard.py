@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from reliax.alerts.week import MOVED
 from reliax.warehouse.registry import describe_bundle
 from reliax.warehouse.schema.alerts import alerts
 from reliax.warehouse.schema.drift import drift_steps, psi_checks, weekly_checks
@@ -15,7 +16,6 @@ from reliax.warehouse.schema.outcomes import outcome_cohorts
 from reliax.warehouse.schema.recalibration import recalibration_refusals
 
 Rows = Sequence[sa.Row[*tuple[Any, ...]]]
-MOVED = ("moderate", "major")
 
 _current_batches = sa.table("current_batches", *(sa.column(c.name, c.type) for c in batches.c))
 

@@ -57,6 +57,11 @@ def first_day_asked(connection: sa.Connection, monitor: str) -> date | None:
     return connection.scalar(sa.select(sa.func.min(scored_days.c.day)).filter_by(monitor=monitor))
 
 
+def check_dates(connection: sa.Connection, monitor: str, first: date) -> list[date]:
+    query = sa.select(weekly_checks.c.check_date).filter_by(monitor=monitor)
+    return list(connection.scalars(query.where(weekly_checks.c.check_date >= first)))
+
+
 def last_judged(connection: sa.Connection, monitor: str) -> date | None:
     query = sa.select(sa.func.max(weekly_checks.c.check_date)).filter_by(monitor=monitor)
     return connection.scalar(query.where(weekly_checks.c.state.in_(("checked", "pooled"))))

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from reliax.bundle.fitting import fit_bundle
+from reliax.errors import ReliaxError
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
 from reliax.jobs import governance
@@ -19,6 +20,10 @@ from tests.lender import CALIBRATION_DAY, Lender, day, query, run_cli, scalar, w
 
 def checks(on):
     return {row.field: row for row in query("SELECT * FROM psi_checks WHERE check_date = :on", on=on)}
+
+
+def figures(lender, on):
+    return check_week(lender.monitor, on).week.figures
 
 
 def bins_of(row):
@@ -54,7 +59,8 @@ def test_the_weeks_figures_equal_brute_force(each_database, lender):
     stored = bins_of(found["product"])
     assert {k: n for k, n in zip(stored["labels"], stored["counts"], strict=True) if n} == now
     assert all(sum(bins_of(row)["counts"]) == 300 for row in found.values())
-    assert (result.state, result.decisions, result.drift, result.moved) == ("checked", 300, "OK", [])
+    stated = result.week.figures
+    assert (stated.state, stated.decisions, stated.drift, result.moved) == ("checked", 300, "OK", [])
 
     records = query("SELECT * FROM evidence WHERE decision_date BETWEEN :a AND :b", a=day(1), b=day(7))
     chances = [r.bracket_high / (1 - r.bracket_low + r.bracket_high) for r in records]
@@ -78,11 +84,11 @@ def test_a_rerun_changes_nothing_until_the_weeks_data_does(each_database, lender
     check_week(lender.monitor, day(6))
     lender.live(day(7))
     before = everything()
-    assert not check_week(lender.monitor, day(6)).changed
+    assert not check_week(lender.monitor, day(6)).digest
     assert everything() == before
 
     governance.void(lender.monitor, 2, "risk-lead", "a bad export")
-    assert check_week(lender.monitor, day(6)).decisions == 250
+    assert figures(lender, day(6)).decisions == 250
     assert {row.decisions for row in checks(day(6)).values()} == {250}
     assert scalar("SELECT title FROM alerts ORDER BY alert_id DESC").endswith("revised")
 
@@ -90,7 +96,7 @@ def test_a_rerun_changes_nothing_until_the_weeks_data_does(each_database, lender
 def test_no_data_is_never_no_drift(each_database, lender):
     lender.calibrate()
     lender.live(day(0))
-    result = check_week(lender.monitor, day(13))
+    result = figures(lender, day(13))
     assert (result.state, result.drift, checks(day(13))) == ("no_data", None, {})
     assert "nothing is known about drift" in deliver(lender.monitor).printed[-1]
 
@@ -98,17 +104,17 @@ def test_no_data_is_never_no_drift(each_database, lender):
 def test_a_go_live_backfill_says_nothing(lender):
     lender.calibrate()
     lender.live(day(-200))
-    assert check_week(lender.monitor, day(-200)).state == "no_data"
+    assert figures(lender, day(-200)).state == "no_data"
     assert said("") == []
 
 
 def test_small_weeks_are_pooled(lender):
     lender.calibrate()
     lender.live(day(0), 30)
-    assert check_week(lender.monitor, day(6)).state == "too_few"
+    assert figures(lender, day(6)).state == "too_few"
     for offset in (7, 14, 21):
         lender.live(day(offset), 80)
-    assert check_week(lender.monitor, day(27)).state == "pooled"
+    assert figures(lender, day(27)).state == "pooled"
     assert (checks(day(27))["debt"].decisions, str(checks(day(27))["debt"].first_date)) == (240, str(day(7)))
 
 
@@ -164,7 +170,7 @@ def test_watch_is_told_in_the_digest_and_is_no_alert(lender):
     lender.calibrate()
     lender.live(day(0), 1_000, shift=0.7)
     assert said("") == []
-    assert check_week(lender.monitor, day(6)).drift == "WATCH"
+    assert figures(lender, day(6)).drift == "WATCH"
     assert "Drift test: WATCH" in deliver(lender.monitor).printed[-1]
 
 
@@ -193,7 +199,7 @@ def test_a_promotion_in_midweek_splits_the_week_between_the_bundles(lender, tmp_
         store_bundle(connection, "cards", new)
         audit.append(connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old})
     lender.live(day(2), 250)
-    assert check_week(lender.monitor, day(6)).decisions == 550
+    assert figures(lender, day(6)).decisions == 550
     found = query("SELECT bundle_id, decisions, status FROM psi_checks WHERE field = 'product'")
     assert set(map(tuple, found)) == {(old, 300, "major"), (new.id, 250, "stable")}
     # The bundle whose field moved is no longer active.
@@ -206,5 +212,44 @@ def test_the_command_prints_the_week_and_exits_0_on_an_alarm(lender):
     done = run_cli("drift", lender.file, "--date", day(6))
     assert done.returncode == 0, done.stderr
     assert "debt: above" in done.stdout
-    assert "ALARM" in done.stdout
+    assert "Drift ALARM: the guarantee is suspended" in done.stdout
     assert said("psi") == []
+    # With no Slack the digest is printed too, and must not repeat the command's own account.
+    assert [done.stdout.count(part) for part in ("300 decisions on 1 of 7 days", "--head")] == [1, 1]
+
+
+def test_a_week_that_has_not_begun_is_refused(lender):
+    lender.calibrate()
+    with pytest.raises(ReliaxError, match="2925-06-01 has not begun"):
+        check_week(lender.monitor, day(0).replace(year=2925))
+    assert (query("SELECT * FROM weekly_checks"), said("")) == ([], [])
+
+
+def test_missed_weeks_are_checked_oldest_first_and_share_one_message(each_database, lender):
+    lender.configure(policy={"drift_tolerance": 50})
+    lender.calibrate()
+    # Week 0 is beyond the look back, week 12 has no decisions, and a person has checked week 13.
+    for week in (0, 1, 10, 11, 13, 14):
+        live_with(lender, day(7 * week), 200, **{"product": "loan"} if week == 10 else {})
+    check_week(lender.monitor, day(7 * 13 + 2))
+    deliver(lender.monitor)
+
+    last, missed = day(7 * 14 + 6), [day(7 * week + 6) for week in (1, 10, 11)]
+    assert [week.last_day for week in check_week(lender.monitor, last, catch_up=True).missed] == missed
+    assert [checks(end)["product"].status for end in missed] == ["stable", "major", "stable"]
+    notice, latest = deliver(lender.monitor).printed
+    assert "3 missed weeks" in notice
+    assert f"The week to {missed[1]}: 200 decisions; drift" in notice
+    assert notice.count("moved: product") == 1
+    assert f"The week to {last}" in latest
+
+    assert check_week(lender.monitor, last, catch_up=True).missed == []
+    assert deliver(lender.monitor).printed == []
+
+
+def test_a_missed_week_speaks_for_the_present_when_no_later_one_can_be_judged(lender):
+    lender.configure(policy={"drift_tolerance": 50})
+    lender.calibrate()
+    live_with(lender, day(0), product="loan")
+    check_week(lender.monitor, day(13), catch_up=True)
+    assert said("psi") == ["raised"]

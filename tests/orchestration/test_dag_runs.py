@@ -12,15 +12,29 @@ def scored_days(lender):
     ]
 
 
-def test_a_range_is_scored_once_however_often_it_runs(deployed):
-    deployed.calibrate()
+def test_a_range_is_scored_and_gated_once_however_often_it_runs(deployed):
+    deployed.configure(policy={"mode": "gate", "rule": "zones", "margin": 1, "loss": 4})
+    deployed.calibrate(3_000)
+    scores = {}
     for offset in range(3):
-        deployed.send(deployed.applicants(50, day(offset)))
+        rows = deployed.applicants(50, day(offset))
+        deployed.send(rows)
+        scores |= {row["id"]: row["pd"] for row in rows}
     first, second = (deployed.run("score", first_day=day(0), last_day=day(2)) for _ in range(2))
     assert (first.state, second.state) == ("success", "success")
     assert (first.results["score"]["stored"], second.results["score"]["stored"]) == (150, 0)
     assert all(isinstance(count, int) for count in first.results["score"].values())
     assert scored_days(deployed) == [str(day(offset)) for offset in range(3)]
+
+    released = deployed.query("SELECT decision_id, answer FROM released WHERE monitor = :monitor")
+    queued = deployed.query("SELECT decision_id FROM review_queue WHERE monitor = :monitor")
+    assert sorted(row.decision_id for row in (*released, *queued)) == sorted(scores)
+    assert len(released) == first.results["score"]["ALLOW"]
+    # The scores are true chances, so the zones lie on either side of the break-even of 1 / (1 + 4).
+    approved, declined = (
+        [scores[name] for name, answer in released if answer == zone] for zone in ("approve", "decline")
+    )
+    assert max(approved) < 0.2 < min(declined)
 
 
 def test_a_run_with_no_date_scores_missed_days_in_order_then_yesterday_and_not_today(deployed):
@@ -37,6 +51,18 @@ def test_a_run_with_no_date_scores_missed_days_in_order_then_yesterday_and_not_t
     deployed.configure(schedule={"start": sent[0]})
     deployed.run("score")
     assert scored_days(deployed)[4:] == [str(sent[0])]
+
+    # The weekly DAG catches up too: that day lies in the week before the one that ends yesterday.
+    assert deployed.run("drift").results["check_week"] == {"weeks": 2}
+    weeks = deployed.query("SELECT decisions FROM weekly_checks WHERE monitor = :monitor ORDER BY check_date")
+    assert weeks == [(30,), (120,)]
+
+
+def test_a_monitor_with_no_data_or_bundle_as_the_example_is_raises_one_alert(deployed):
+    states = [deployed.run(kind).state for kind in ("score", "drift", "outcomes")]
+    assert states == ["failed", "success", "success"]
+    (message,) = deployed.slack.texts
+    assert "reliax calibrate" in message
 
 
 def test_a_refused_day_is_red_at_once_with_one_alert_and_the_next_day_is_scored(deployed):

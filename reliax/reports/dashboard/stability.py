@@ -9,10 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from reliax import figures
+from reliax.alerts.week import MOVED
 from reliax.reports.dashboard.page import csv_address
 from reliax.reports.dashboard.plot import Axis, Plot, day_axis, round_axis, stretches
 from reliax.warehouse import dashboard as warehouse
-from reliax.warehouse.dashboard import MOVED, Rows
+from reliax.warehouse.dashboard import Rows
 from reliax.warehouse.schema.drift import psi_checks
 
 _WEEKS_DRAWN = 104
