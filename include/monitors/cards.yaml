@@ -1,5 +1,7 @@
-# An example to copy. docs/monitor-file.md lists every setting, and `reliax init FILE` writes a first draft
-# for your own decisions. Paths are relative to this file.
+# An example to copy or replace. No data comes with it, so its score DAG is red until `path` finds your
+# decisions and `reliax calibrate` has fitted a bundle. `reliax demo` makes a monitor that has data.
+# docs/monitor-file.md lists every setting, and `reliax init FILE` writes a first draft for your own
+# decisions. Paths are relative to this file.
 name: cards
 timezone: Europe/London
 

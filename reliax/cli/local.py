@@ -10,7 +10,8 @@ from reliax.errors import ConfigError
 
 commands = typer.Typer()
 
-_USUAL_FOLDERS = ("monitors", "include/monitors", ".")
+# In a clone, the user's own monitor must come before the example in include/monitors.
+_USUAL_FOLDERS = ("monitors", ".", "include/monitors")
 
 
 @commands.command()
@@ -32,18 +33,18 @@ def up(
         list[Path] | None,
         typer.Argument(
             metavar="MONITORS...",
-            help="Monitor files or folders. Unset: monitors/, include/monitors/ or this folder.",
+            help="Monitor files or folders. Unset: monitors/, this folder or include/monitors/.",
         ),
     ] = None,
     port: Annotated[int, typer.Option(min=1, max=65_535, help="The port of Airflow's pages.")] = 8080,
 ) -> None:
     """Run the monitors in a local Airflow that only this machine can reach. Ctrl-C stops it."""
-    from reliax.jobs.status import read_status
-    from reliax.orchestration.discovery import find_monitors, yaml_files
+    from reliax.jobs.conditions import is_calibrated
+    from reliax.orchestration.discovery import find_monitors
     from reliax.orchestration.local import ADMIN, local_airflow
-    from reliax.warehouse.database import reading, warehouse_name
+    from reliax.warehouse.database import warehouse_name
 
-    places = places or [folder for folder in map(Path, _USUAL_FOLDERS) if yaml_files(folder)][:1]
+    places = places or _usual_place()
     found = find_monitors(places)
     if not found.monitors:
         raise ConfigError(
@@ -52,12 +53,14 @@ def up(
         )
     for message in found.broken.values():
         errors.print(f"Warning: {message}")
-    with reading() as connection:
-        for status in (read_status(connection, monitor) for monitor in found.monitors):
-            if status.bundle is None:
-                errors.print(
-                    f"Warning: {status.monitor} cannot run until it has a bundle: {status.next_step}"
-                )
+    uncalibrated = [monitor for monitor in found.monitors if not is_calibrated(monitor)]
+    for monitor in uncalibrated:
+        calibrate = monitor.command("calibrate", "--data FILE")
+        errors.print(f"Warning: {monitor.name} cannot run until it has a bundle: {calibrate}")
+    if len(uncalibrated) == len(found.monitors):
+        errors.print(
+            "To see Airflow at work on simulated data, run `reliax demo`, then `reliax up` in its folder."
+        )
 
     approvers = sorted({user for monitor in found.monitors for user in monitor.schedule.approvers} - {ADMIN})
     _stop_on_signals()
@@ -80,6 +83,15 @@ def up(
         while True:
             airflow.watch()
     console.print("Airflow has stopped.")
+
+
+def _usual_place() -> list[Path]:
+    """This folder counts only if it holds a monitor, since other programs keep YAML files here too."""
+    from reliax.orchestration.discovery import find_monitors, yaml_files
+
+    folders = [folder for folder in map(Path, _USUAL_FOLDERS) if yaml_files(folder)]
+    meant = [folder for folder in folders if folder != Path() or find_monitors([folder]).monitors]
+    return (meant or folders)[:1]
 
 
 def _stop_on_signals() -> None:

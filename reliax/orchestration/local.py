@@ -162,7 +162,10 @@ def _settings(airflow: LocalAirflow, roles: dict[str, str]) -> dict[str, str]:
 def _write_passwords(file: Path, users: Iterable[str]) -> None:
     """Left to itself, Airflow would make the file readable by all and print the passwords to its log."""
     file.touch(mode=0o600)
-    known = json.loads(file.read_text() or "{}")
+    try:
+        known = dict(json.loads(file.read_text() or "{}"))
+    except (ValueError, TypeError):
+        raise ReliaxError(f"{file} must be a JSON object of users and passwords; mend or remove it") from None
     passwords = {user: known.get(user) or secrets.token_urlsafe(18) for user in users}
     file.write_text(json.dumps(passwords, indent=2) + "\n")
 

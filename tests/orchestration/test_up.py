@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import sqlite3
@@ -10,6 +11,7 @@ import time
 from contextlib import closing, suppress
 from datetime import date, timedelta
 from itertools import chain
+from pathlib import Path
 
 import httpx
 import psutil
@@ -20,11 +22,15 @@ from tests.lender import Lender, query, run_cli, write_csv
 from tests.orchestration.cohorts import alike_days
 
 
+def spare_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]
+
+
 class Up:
     def __init__(self, folder, environment):
         self.folder, self.home, self.output = folder, folder / ".reliax" / "airflow", folder / "up.txt"
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
+        self.port = spare_port()
         self.address = f"http://127.0.0.1:{self.port}"
         with self.output.open("w") as output:
             command = [sys.executable, "-m", "reliax", "up", "--port", str(self.port)]
@@ -209,11 +215,35 @@ def test_with_no_monitor_it_says_what_to_do(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_port_that_is_taken_is_refused_by_name(tmp_path):
-    Lender(tmp_path)
+def up_to_the_start(folder):
+    """What it says before a port that is taken stops it."""
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        result = run_cli("up", "--port", port, cwd=tmp_path)
+        result = run_cli("up", "--port", port, cwd=folder)
     assert result.returncode == 1
     assert f"cannot listen on port {port}" in result.stderr
-    assert "cards cannot run until it has a bundle" in result.stderr
+    return result.stderr
+
+
+def test_in_a_clone_the_example_points_to_the_demo_and_gives_way_to_the_users_own_monitor(tmp_path):
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "include" / "monitors", tmp_path / "include" / "monitors")
+    shutil.copy(root / "docker-compose.yaml", tmp_path)
+    said = up_to_the_start(tmp_path)
+    assert "cards cannot run until it has a bundle" in said
+    assert "reliax demo" in said
+
+    Lender(tmp_path, name="loans")
+    said = up_to_the_start(tmp_path)
+    assert "loans cannot run" in said
+    assert "cards cannot run" not in said
+
+
+def test_a_passwords_file_that_was_edited_badly_is_refused_by_name(tmp_path):
+    Lender(tmp_path)
+    (tmp_path / ".reliax" / "airflow").mkdir(parents=True)
+    (tmp_path / ".reliax" / "airflow" / "passwords.json").write_text("admin: open-sesame")
+    result = run_cli("up", "--port", spare_port(), cwd=tmp_path)
+    assert result.returncode == 1
+    assert "passwords.json must be a JSON object" in result.stderr
+    assert "open-sesame" not in result.stderr
