@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from reliax.errors import WarehouseError
 from reliax.warehouse.bulk import one_of
 from reliax.warehouse.inputs import pack_inputs, unpack_inputs
+from reliax.warehouse.planner import hash_joins
 from reliax.warehouse.records import with_ids
 from reliax.warehouse.schema.evidence import batches, inputs, quarantine, records, verdicts
 from reliax.warehouse.schema.governance import audit_log
@@ -63,7 +64,8 @@ def positions_through(connection: sa.Connection, monitor: str, batch: int, last_
         sa.select(verdicts.c.verdict).filter_by(batch_id=batch_id).where(verdicts.c.decision_date <= last_day)
     )
     query = sa.select(records.c.position).filter_by(batch_id=batch_id).where(records.c.verdict.in_(old))
-    return np.fromiter(connection.scalars(query, execution_options={"yield_per": 50_000}), np.int64)
+    with hash_joins(connection):
+        return np.fromiter(connection.scalars(query, execution_options={"yield_per": 50_000}), np.int64)
 
 
 def blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions: np.ndarray) -> int:

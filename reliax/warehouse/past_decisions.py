@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from reliax.feeds.times import INSTANT
 from reliax.warehouse.bulk import fetch_table
 from reliax.warehouse.inputs import inputs_by_run
+from reliax.warehouse.planner import hash_joins
 from reliax.warehouse.schema.evidence import FRESH_EVIDENCE, batches, records, verdicts
 from reliax.warehouse.schema.outcomes import outcome_checks, outcome_claims
 
@@ -88,7 +89,8 @@ def sample_decisions(
     if share < 1:
         place = sa.cast(records.c.position, sa.BigInteger) + records.c.batch_id * 1_009
         query = query.where(place * _SPREAD % _WHOLE < int(share * _WHOLE))
-    return fetch_table(connection, query, _SCHEMA)
+    with hash_joins(connection):
+        return fetch_table(connection, query, _SCHEMA)
 
 
 def with_inputs(
