@@ -108,9 +108,13 @@ def overrides(
                     o.group,
                     f"{o.reviewed:,}",
                     f"{o.approved:,}",
-                    f"{figures.percent(o.model_rate)} ({o.against_model:,})",
-                    f"{figures.percent(o.lender_rate)} ({o.against_lender:,})",
+                    _rate(o.model_rate, o.against_model),
+                    _rate(o.lender_rate, o.against_lender),
                 )
                 for o in found
             ),
         )
+
+
+def _rate(rate: float | None, count: int) -> str:
+    return figures.UNKNOWN if rate is None else f"{figures.percent(rate)} ({count:,})"

@@ -27,7 +27,7 @@ def gated(connection: sa.Connection, monitor: str, references: Sequence[str]) ->
     # SQLite takes only a plain list down into a view's index.
     for start in range(0, len(references), _LISTED):
         listed = query.where(_GATED.c.reference.in_(references[start : start + _LISTED]))
-        found |= {row.reference: row._asdict() for row in connection.execute(listed)}
+        found |= {row["reference"]: row for row in _as_dicts(connection.execute(listed))}
     return found
 
 
@@ -68,7 +68,7 @@ def altered(connection: sa.Connection, monitor: str) -> Iterator[int]:
     stored = connection.scalars(sa.select(reviews.c.sequence).filter_by(monitor=monitor).distinct())
     for sequence in sorted({*recorded, *stored}):
         query = sa.select(*list(reviews.c)[2:]).filter_by(monitor=monitor, sequence=sequence)
-        rows = [row._asdict() for row in connection.execute(query.order_by(reviews.c.position))]
+        rows = _as_dicts(connection.execute(query.order_by(reviews.c.position)))
         if _digest(rows) != recorded.get(sequence):
             yield sequence
 
@@ -77,6 +77,12 @@ def queue(connection: sa.Connection, monitor: str, limit: int | None = None) -> 
     query = sa.select(sa.text("*")).select_from(sa.table("review_queue"))
     query = query.where(sa.column("monitor") == monitor).order_by(sa.column("place")).limit(limit)
     return connection.execute(query).all()
+
+
+def _as_dicts(result: sa.Result[Any]) -> list[dict[str, Any]]:
+    """Several times quicker than each row's own `_asdict`."""
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in result.all()]
 
 
 def _digest(rows: Sequence[Mapping[str, Any]]) -> str:
