@@ -10,6 +10,7 @@ from reliax.config import Monitor
 from reliax.evidence.wording import REASONS
 from reliax.jobs.conditions import staleness
 from reliax.jobs.status import BundleStatus, Status
+from reliax.reports.dashboard.stability import Stability
 from reliax.reports.dashboard.summary import Headline, Tile, Tone
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.dashboard import RouteTotal, Rows
@@ -54,10 +55,13 @@ class Situation:
         reasons += self._left_out("no_bundle"), self._silence()
         return Headline(tone, state, title, tuple(filter(None, reasons)), tuple(self._steps()))
 
-    def drift_tile(self, moved: Sequence[str] = ()) -> Tile:
-        """`moved` names the fields that the last weekly check found, worst first."""
+    def drift_tile(self, weekly: Stability | None = None) -> Tile:
         drift, tested = self.status.drift, sum(bundle.decisions_tested for bundle in self.status.bundles)
-        most = f" Most of all: {', '.join(moved[:_FIELDS_NAMED])}." if moved else ""
+        most = ""
+        # Dated, since the last weekly check may be older than the movement.
+        if weekly and weekly.moved:
+            worst = ", ".join(weekly.moved[:_FIELDS_NAMED])
+            most = f" In the week to {figures.day(weekly.check_date)}, most of all: {worst}."
         if drift == "ALARM":
             return Tile("ALARM", f"Applicants have moved materially.{most}", "bad")
         if drift == "WATCH":

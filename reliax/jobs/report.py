@@ -1,11 +1,12 @@
 """The dashboard, as a file or as a page for Airflow. It reads aggregates and changes nothing."""
 
 from collections.abc import Iterable
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from reliax.alerts.week import week_start
 from reliax.config import Monitor
 from reliax.errors import ReliaxError, writing_to
 from reliax.jobs.headline import Situation
@@ -51,14 +52,10 @@ def render_monitors(monitors: Iterable[Monitor]) -> str:
 
 def _situation(connection: sa.Connection, monitor: Monitor, whole_history: bool) -> Situation:
     status = read_status(connection, monitor)
-    first = date.min if whole_history else _week_start(status.last_day or monitor.today())
+    first = date.min if whole_history else week_start(status.last_day or monitor.today())
     totals = dashboard.routes_by_day(connection, monitor.name, first)
     alerts = dashboard.latest_alerts(connection, monitor.name, _ALERTS_SHOWN)
     return Situation(monitor, status, load_standing(connection, monitor.name), totals, alerts)
-
-
-def _week_start(last_day: date) -> date:
-    return last_day - timedelta(routes.RECENT_DAYS - 1)
 
 
 def _read(connection: sa.Connection, monitor: Monitor) -> dict[str, object]:
@@ -74,11 +71,11 @@ def _read(connection: sa.Connection, monitor: Monitor) -> dict[str, object]:
         "monitor": monitor,
         "status": status,
         "headline": situation.headline(),
-        "drift_tile": situation.drift_tile(stability.moved if stability else ()),
+        "drift_tile": situation.drift_tile(stability),
         "review_tile": routes.review_tile(totals, status.last_day),
         "routes": routes.draw_routes(totals, calendar, last_day, happened) if totals else None,
-        "quarantined": dashboard.quarantined_since(connection, name, _week_start(last_day)),
-        "overrides": count_overrides(connection, name, first=_week_start(last_day)),
+        "quarantined": dashboard.quarantined_since(connection, name, week_start(last_day)),
+        "overrides": count_overrides(connection, name, first=week_start(last_day)),
         "drift": draw_drift(steps, calendar, happened) if steps else None,
         "events": happened,
         "weeks": weeks,

@@ -62,7 +62,7 @@ def test_a_field_opens_to_its_bins_before_and_after(eventful):
     last_week = (eventful.folder / "decisions" / f"{LAST_DAY}.csv").read_text().splitlines()[1:]
     above = sum(float(line.split(",")[4]) > edge for line in last_week) / len(last_week)
     assert page.row(f"over {edge:,.0f}")[1:3] == ["10.0%", f"{above:.1%}"]
-    assert "Most of all: debt" in page["tile#drift"]
+    assert "In the week to 9 Sep 2025, most of all: debt" in page["tile#drift"]
 
 
 def test_estimates_and_booked_loans_are_labelled(eventful):
@@ -93,7 +93,7 @@ def test_names_stay_text_in_the_page_and_in_its_downloads(eventful):
     assert FIELD in page["fields"]
     assert all(name in page["fields"] and name in page["coverage"] for name in (SCRIPT, FORMULA, SQL))
     cells = {cell for rows in page.downloads.values() for row in rows for cell in row.values()}
-    assert {f"'{FORMULA}", "'@True", SCRIPT, SQL, FIELD} <= cells
+    assert {f"'{FORMULA}", "'@True", SCRIPT, f"'{SQL}", FIELD} <= cells
     assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
 
 
