@@ -13,6 +13,10 @@ from reliax.progress import progress
 
 # Below this, LightGBM's threads wait for each other longer than they work.
 _CELLS_WORTH_THREADS = 2_000_000
+# LightGBM reads a value this small as 0, and splits negative values from 0 at minus this.
+_ALMOST_ZERO = float(np.float32(1e-35))
+
+Node = dict[str, Any]  # a split or a leaf, as LightGBM dumps it
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,11 @@ class Trees:
         return lightgbm.Booster(model_str=self.text)
 
     def raw_scores(self, matrix: np.ndarray) -> np.ndarray:
-        return np.asarray(self.booster.predict(matrix, raw_score=True, num_threads=0))
+        """LightGBM's own prediction, to the last bit. Splitting whole columns is several times faster."""
+        columns, total = np.ascontiguousarray(matrix.T), np.zeros(len(matrix))
+        for root, values in zip(self._roots, self._leaf_values, strict=True):
+            total += values.take(_leaf_reached(root, columns))
+        return total
 
     def shap(self, matrix: np.ndarray) -> Shap:
         """LightGBM's own TreeSHAP, at a fraction of its cost.
@@ -70,10 +78,10 @@ class Trees:
         """
         columns = np.ascontiguousarray(matrix.T)
         total = np.zeros((len(matrix), matrix.shape[1] + 1))
-        for number, tree in enumerate(self.booster.dump_model()["tree_info"]):
+        for number, root in enumerate(self._roots):
             # A tree has at most 64 leaves, so one bit for each split fits.
             patterns = np.zeros(len(matrix), np.uint64)
-            for split in _splits(tree["tree_structure"]):
+            for split in _splits(root):
                 patterns <<= 1
                 patterns |= _goes_left(split, columns[split["split_feature"]])
             distinct, places = np.unique(patterns, return_inverse=True)
@@ -85,16 +93,37 @@ class Trees:
             total += np.take(explained, places, axis=0)
         return Shap(float(total[0, -1]), total[:, :-1])
 
+    @cached_property
+    def _roots(self) -> list[Node]:
+        return [tree["tree_structure"] for tree in self.booster.dump_model()["tree_info"]]
 
-def _splits(node: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    @cached_property
+    def _leaf_values(self) -> list[np.ndarray]:
+        leaves = (range(len(list(_splits(root))) + 1) for root in self._roots)
+        value = self.booster.get_leaf_output
+        return [np.array([value(tree, leaf) for leaf in each]) for tree, each in enumerate(leaves)]
+
+
+def _leaf_reached(node: Node, columns: np.ndarray) -> np.ndarray | np.int8:
+    if "split_feature" not in node:
+        # The leaf of a tree with no split has no number.
+        return np.int8(node.get("leaf_index", 0))
+    left, right = _leaf_reached(node["left_child"], columns), _leaf_reached(node["right_child"], columns)
+    # Arithmetic on bytes is much faster than `np.where`.
+    return right + _goes_left(node, columns[node["split_feature"]]).view(np.int8) * (left - right)
+
+
+def _splits(node: Node) -> Iterator[Node]:
     if "split_feature" in node:
         yield node
         yield from _splits(node["left_child"])
         yield from _splits(node["right_child"])
 
 
-def _goes_left(split: dict[str, Any], values: np.ndarray) -> np.ndarray:
+def _goes_left(split: Node, values: np.ndarray) -> np.ndarray:
     threshold = split["threshold"]
+    if threshold == -_ALMOST_ZERO:
+        threshold = np.nextafter(threshold, -1)
     missing_goes_left = split["default_left"] if split["missing_type"] == "NaN" else threshold >= 0
     # Any comparison with NaN is false.
     return ~(values > threshold) if missing_goes_left else values <= threshold

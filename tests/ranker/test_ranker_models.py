@@ -9,7 +9,7 @@ from reliax.ranker.models import Isotonic, Logistic, Trees
 
 
 @pytest.mark.parametrize("leaves", [2, 15, 64])
-def test_shap_by_pattern_equals_lightgbms_row_by_row(leaves):
+def test_scores_and_shap_values_equal_lightgbms_own(leaves):
     random = np.random.default_rng(leaves)
     matrix = np.round(random.normal(size=(3000, 5)), 1)
     matrix[random.random(3000) < 0.2, 0] = np.nan
@@ -19,6 +19,11 @@ def test_shap_by_pattern_equals_lightgbms_row_by_row(leaves):
     )
     # Gaps appear in columns that had none in training, too.
     later = np.where(random.random((800, 5)) < 0.1, np.nan, matrix[:800])
+    # A value that equals a threshold, or the next one up, shows any rounding of the threshold.
+    splits = trees.booster.trees_to_dataframe().dropna(subset="threshold")[:400]
+    for row, (name, threshold) in enumerate(zip(splits.split_feature, splits.threshold, strict=True)):
+        later[2 * row : 2 * row + 2, int(name[-1])] = threshold, np.nextafter(threshold, np.inf)
+    assert np.array_equal(trees.raw_scores(later), trees.booster.predict(later, raw_score=True))
     expected = trees.booster.predict(later, pred_contrib=True, num_threads=1)
     shap = trees.shap(later)
     assert np.abs(shap.values - expected[:, :-1]).max() < 1e-12
