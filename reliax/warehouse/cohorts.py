@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from reliax.warehouse import records, work_queue
 from reliax.warehouse.bulk import fetch_table
+from reliax.warehouse.planner import hash_joins
 from reliax.warehouse.schema.evidence import FRESH_EVIDENCE, batches, verdicts
 from reliax.warehouse.schema.evidence import records as stored_records
 from reliax.warehouse.schema.outcomes import cohort_days, cohort_tallies, outcome_cohorts
@@ -72,7 +73,8 @@ def loans_on_days_of(connection: sa.Connection, monitor: str, ids: pa.Array) -> 
         verdicts.c.decision_date.in_({place.decision_date for place in places}),
         sa.func.coalesce(verdicts.c.booked, verdicts.c.lender_decision.is_distinct_from("decline")),
     )
-    return fetch_table(connection, query, pa.schema([("decision_id", pa.string()), ("score", pa.float64())]))
+    with hash_joins(connection):
+        return fetch_table(connection, query, pa.schema([_OWN.field("decision_id"), _OWN.field("score")]))
 
 
 def decision_days(connection: sa.Connection, monitor: str) -> list[date]:
@@ -113,7 +115,9 @@ def decisions_of(
         query = query.where(stored_records.c.verdict.in_(sa.select(verdicts.c.verdict).where(*of_batch)))
         for first in range(0, batch.stored if len(shared) else 0, _RECORDS_PER_PIECE):
             piece = stored_records.c.position.between(first, first + _RECORDS_PER_PIECE - 1)
-            if len(rows := fetch_table(connection, query.where(piece), _OWN)):
+            with hash_joins(connection):
+                rows = fetch_table(connection, query.where(piece), _OWN)
+            if len(rows):
                 yield rows.join(shared, "verdict", use_threads=False)
 
 
