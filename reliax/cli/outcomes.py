@@ -7,9 +7,11 @@ from reliax.cli.options import Day, MonitorFile
 from reliax.cli.terminal import console, errors, print_table
 from reliax.config import load_monitor
 from reliax.errors import FeedError
+from reliax.figures import percent
 
 if TYPE_CHECKING:
     from reliax.jobs.outcomes import OutcomeResult
+    from reliax.jobs.outcomes.check import HorizonCheck
 
 commands = typer.Typer()
 
@@ -59,13 +61,25 @@ def _print_horizons(result: "OutcomeResult") -> None:
             f"{check.horizon_days} days",
             f"{check.due:,}",
             f"{check.arrived:,}",
-            _share(check.default_rate),
-            _share(check.coverage, check.coverage_low, check.coverage_high),
-            check.verdict,
+            percent(check.default_rate),
+            _with_interval(check.coverage, check.coverage_low, check.coverage_high),
+            _verdict(check),
         )
         for check in result.horizons
     )
     print_table(("Horizon", "Due", "Arrived", "Bad", "Coverage (95% interval)", "Verdict"), rows)
+    if any(_verdict(check) != check.verdict for check in result.horizons):
+        console.print(
+            "The columns add up every bundle and year. A verdict is on the current bundles' last year alone, "
+            "and gives their coverage where it differs."
+        )
+
+
+def _verdict(check: "HorizonCheck") -> str:
+    current = percent(check.current_coverage)
+    if check.current_coverage is None or current == percent(check.coverage):
+        return check.verdict
+    return f"{check.verdict} ({current})"
 
 
 def _print_groups(result: "OutcomeResult", horizon: int) -> None:
@@ -76,26 +90,29 @@ def _print_groups(result: "OutcomeResult", horizon: int) -> None:
         groups = [row for row in shown if (row["bundle_id"], row["policy_id"]) == (bundle_id, policy_id)]
         console.print(
             f"At {horizon} days, over the last year's {groups[0]['population'].removeprefix('all ')}, "
-            f"for bundle {bundle_id} and policy {policy_id} (target {_share(groups[0]['target'])}):"
+            f"for bundle {bundle_id} and policy {policy_id} (target {percent(groups[0]['target'])}):"
         )
         rows = (
             (
                 group_title(row["kind"], row["group_name"]) + (" (thin)" if row["thin"] else ""),
                 f"{row['arrived']:,}",
-                _share(row["coverage"], row["coverage_low"], row["coverage_high"]),
-                _share(row["review_share"]),
-                _share(row["automatic_error_rate"]),
+                _with_interval(row["coverage"], row["coverage_low"], row["coverage_high"]),
+                percent(row["review_share"]),
+                percent(row["automatic_error_rate"]),
             )
             for row in groups[:_GROUPS_SHOWN]
         )
         print_table(("Group", "Outcomes", "Coverage", "To a person", "ALLOW wrong"), rows)
         if len(groups) > _GROUPS_SHOWN:
             console.print(f"{len(groups) - _GROUPS_SHOWN:,} more groups are in the `outcome_groups` table.")
+        overall = groups[0]
+        if result.horizons[-1].verdict == "held" and (overall["coverage_high"] or 1) < overall["target"]:
+            console.print(
+                "That is under the target, but proves no breach. The test allows for the calibration's "
+                "noise, sets booked loans against their like, and leaves out decisions with no claim."
+            )
 
 
-def _share(value: float | None, low: float | None = None, high: float | None = None) -> str:
-    if value is None:
-        return ""
-    return (
-        f"{value:.1%}" if low is None or high is None else f"{value:.1%} ({100 * low:.1f}–{100 * high:.1f})"
-    )
+def _with_interval(share: float | None, low: float | None, high: float | None) -> str:
+    interval = "" if low is None or high is None else f" ({100 * low:.1f}–{100 * high:.1f})"
+    return percent(share) + interval

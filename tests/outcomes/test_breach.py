@@ -138,6 +138,9 @@ def test_booked_loans_are_compared_with_their_like(tmp_path, calibration_says_bo
     final = book.check(90).horizons[-1]
     assert final.coverage_high < 0.9
     assert final.verdict == "held"
+    assert (
+        "under the target, but proves no breach" in run_cli("outcomes", book.file, "--date", day(90)).stdout
+    )
 
 
 @pytest.mark.parametrize(("per_group", "verdict"), [(None, "warning"), ("region", "breach")])
@@ -216,6 +219,7 @@ def test_a_replaced_bundles_breach_is_recorded_and_leaves_its_successor_alone(tm
     assert (result.suspended, final.verdict, book.status().guarantee) == ((old,), "held", "active")
     assert final.coverage < 0.9 < final.current_coverage
     assert (said("breach"), said("past_breach")) == ([], ["notice"])
+    assert f"held ({final.current_coverage:.1%})" in run_cli("outcomes", book.file, "--date", day(92)).stdout
 
 
 def test_a_warning_ends_with_sound_cohorts_and_not_with_silence(tmp_path):
