@@ -15,7 +15,7 @@ from scipy.special import bdtrc, expit, ndtri
 
 from reliax.methods import breach
 from reliax.methods.cells import quantile_edges
-from reliax.methods.conformal import fit_thresholds
+from reliax.methods.conformal import allowed_misses, fit_thresholds
 from reliax.methods.cutoffs import proven_cutoff, proven_zones
 
 COVERAGE, HORIZON, YEAR = 0.95, 90, 365
@@ -110,7 +110,7 @@ def draw_rates(setting: Setting, random: np.random.Generator, early: bool = Fals
         rates = [misses(group == code) for code in range(setting.groups)]
         pooled = (np.mean([getattr(each, name) for each in rates], axis=0) for name in ("if_bad", "if_good"))
         rates.insert(0, Rate(1.0 * booked, *pooled, sum(r.events for r in rates), len(drawn), 1 - COVERAGE))
-    rates = [replace(r, events=max(r.events, breach.allowed_misses(r.rows, COVERAGE))) for r in rates]
+    rates = [replace(r, events=max(r.events, allowed_misses(r.rows, COVERAGE))) for r in rates]
     for among, approves, ceiling in _zones(setting.rule, scores, scores[drawn], labels):
         rates.append(
             rate(among, always, never, ceiling) if approves else rate(among, never, always, 1 - ceiling)

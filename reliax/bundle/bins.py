@@ -1,7 +1,7 @@
 """PSI bins, frozen from the reference: the score's first, then each field's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -34,15 +34,10 @@ def fit_bins(score_name: str, fields: Fields, inputs: Inputs, scores: np.ndarray
         bins.append(FieldBins(field.name, range_labels(ends) + states, (), ends))
     for category in fields.categorical:
         rarer = ("(rarer values)",) * (len(category.categories) > DISCRETE_VALUES)
-        bins.append(
-            FieldBins(
-                category.name, (MISSING, *category.categories[:DISCRETE_VALUES], *rarer, UNSEEN), (), None
-            )
-        )
+        labels = (MISSING, *category.categories[:DISCRETE_VALUES], *rarer, UNSEEN)
+        bins.append(FieldBins(category.name, labels, (), None))
     counts = count_bins(tuple(bins), fields, inputs, scores)
-    return tuple(
-        FieldBins(b.name, b.labels, tuple(rows), b.edges) for b, rows in zip(bins, counts, strict=True)
-    )
+    return tuple(replace(each, reference=tuple(rows)) for each, rows in zip(bins, counts, strict=True))
 
 
 def count_bins(

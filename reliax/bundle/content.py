@@ -45,6 +45,9 @@ class Labelled:
     brackets: Brackets
     cells: Cells
 
+    def reaches(self, scores: np.ndarray) -> np.ndarray:
+        return (scores >= self.reach[0]) & (scores <= self.reach[1])
+
     def grouping(self, name: str | None) -> Grouping | None:
         return next((grouping for grouping in self.groupings if grouping.name == name), None)
 

@@ -1,14 +1,13 @@
 """Proof that a rate exceeds a limit, from daily cohorts, however often it is looked for.
 
 Each day starts a bet that the odds are higher than the limit's. While they are not, the bets' average
-is a supermartingale, so Ville's inequality bounds the chance that it ever reaches 1 / risk.
+is a supermartingale, so Ville's inequality (1939) bounds the chance that it ever reaches 1 / risk.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from reliax.methods.conformal import conformal_rank
 from reliax.methods.intervals import upper_bound
 
 RISK = 0.05
@@ -56,11 +55,6 @@ def share_risk(tests: int) -> np.ndarray:
     return np.append(RISK / 2, np.full(tests - 1, RISK / 2 / (tests - 1)))
 
 
-def allowed_misses(rows: int, coverage: float) -> int:
-    """How many of `rows` a conformal threshold leaves out. Its true miss rate is Beta(that + 1, the rest)."""
-    return max(rows - conformal_rank(rows, coverage), 0)
-
-
 def rate_limits(events: np.ndarray, rows: np.ndarray, promised: np.ndarray, risks: np.ndarray) -> np.ndarray:
     """The highest rates that the promise, or the calibration sample's noise, can explain.
 
@@ -81,6 +75,13 @@ def weigh(
 
     `events`, `trials` and `limits` are (cohorts, k), oldest first, from at most `WINDOW_DAYS` days. `horizon`
     is the guarantee's. The evidence rises with `events`, so one that is not reported yet can only lower it.
+
+    Against a limit of 5%, two days at 5% and then two at 12% are proof, from the third day on:
+
+    >>> misses, decisions = np.array([[25], [25], [60], [60]]), np.full((4, 1), 500)
+    >>> evidence = weigh(misses, decisions, limits=np.array([0.05]), risks=share_risk(1), horizon=90)
+    >>> evidence.proven, evidence.first
+    (array([ True]), array([2]))
     """
     # Every day that a year of checks can see, at this horizon or an earlier one, has an equal stake.
     stake = 1 / (2 * WINDOW_DAYS + horizon) / len(_ODDS_RATIOS)

@@ -28,7 +28,7 @@ def quantile_edges(values: np.ndarray, parts: int) -> np.ndarray:
 
 
 def fit_cells(scores: np.ndarray, labels: np.ndarray, segments: np.ndarray) -> Cells:
-    """`segments` holds codes from 0, or -1 for a row with none."""
+    """All are (n,). `segments` holds codes from 0, or -1 for a row with none."""
     edges = quantile_edges(scores, BANDS)
     cell = segments, np.searchsorted(edges, scores)
     rows = np.zeros((segments.max() + 2, len(edges) + 1), np.int64)

@@ -15,6 +15,16 @@ def conformal_rank(rows: int, coverage: float) -> int:
     return math.ceil((rows + 1) * Fraction(str(coverage)))
 
 
+def allowed_misses(rows: int, coverage: float) -> int:
+    """How many of `rows` a threshold leaves out. Its true miss rate is Beta(that + 1, the rest)."""
+    return max(rows - conformal_rank(rows, coverage), 0)
+
+
+def holds(sets: np.ndarray, labels: np.ndarray | int) -> np.ndarray:
+    """Whether each set, given as an index into `SET_NAMES`, holds that outcome."""
+    return (sets >> labels) & 1 == 1
+
+
 def errors(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """One minus the probability that was given to what happened."""
     return np.where(labels == 1, 1 - scores, scores)
@@ -37,7 +47,12 @@ class Thresholds:
 def fit_thresholds(
     scores: np.ndarray, labels: np.ndarray, coverage: float, per_class: bool = False
 ) -> Thresholds:
-    """Thresholds whose sets hold the outcome for `coverage` of decisions like these (n,) rows."""
+    """Thresholds whose sets hold the outcome for `coverage` of decisions like these (n,) rows.
+
+    >>> thresholds = fit_thresholds(np.array([0.1, 0.2, 0.3, 0.6]), np.array([0, 0, 1, 1]), coverage=0.8)
+    >>> [SET_NAMES[code] for code in thresholds.sets(np.array([0.1, 0.5, 0.9]))]
+    ['repay', 'both', 'default']
+    """
     observed = errors(scores, labels)
     samples = (observed[labels == 0], observed[labels == 1]) if per_class else (observed, observed)
     repay, default = (_ranked_error(sample, coverage) for sample in samples)

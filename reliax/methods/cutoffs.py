@@ -18,7 +18,14 @@ class Zones:
 
 
 def proven_cutoff(scores: np.ndarray, labels: np.ndarray, max_default_rate: float) -> Zones:
-    """The loosest cut-off whose approvals are proven to default less than `max_default_rate`."""
+    """The loosest cut-off whose approvals are proven to default less than `max_default_rate`.
+
+    Both arrays are (n,). Here the loans that score over 0.5 go bad, and the rest do not:
+
+    >>> scores = np.arange(1_000) / 1_000
+    >>> proven_cutoff(scores, scores > 0.5, max_default_rate=0.1).approve_up_to
+    0.524
+    """
     from scipy.special import bdtr
 
     order = np.argsort(scores)
@@ -33,7 +40,12 @@ def proven_cutoff(scores: np.ndarray, labels: np.ndarray, max_default_rate: floa
 
 
 def proven_zones(scores: np.ndarray, labels: np.ndarray, break_even: float, slices: int = 20) -> Zones:
-    """The low slices proven to default under `break_even`, and the high ones proven to exceed it."""
+    """The low slices proven to default under `break_even`, and the high ones proven to exceed it.
+
+    >>> scores = np.arange(1_000) / 1_000
+    >>> proven_zones(scores, scores > 0.52, break_even=0.5)
+    Zones(approve_up_to=0.499, decline_above=0.549)
+    """
     from scipy.special import bdtr, bdtrc
 
     edges = quantile_edges(scores, slices)

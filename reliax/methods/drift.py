@@ -2,7 +2,20 @@
 
 A small part of the reference, the anchor, fixes the distance and the cuts. The other rows are
 then independent trials, so each tail's share has an exact upper bound. Against that bound each
-bet is a supermartingale, and Ville's inequality holds however long the test runs.
+bet is a supermartingale, and Ville's inequality (1939) holds however long the test runs.
+
+A batch like the reference, and then one whose scores have all risen into the upper half:
+
+>>> random, no_segment = np.random.default_rng(0), np.zeros(1_000, int)
+>>> inputs = Inputs(random.normal(size=(1_000, 2)), np.zeros((1_000, 2), np.int32))
+>>> reference = fit_drift_reference(inputs, random.uniform(0, 1, 1_000), no_segment)
+>>> state = start(reference.tails)
+>>> for lowest in (0, 0.5):
+...     counts = reference.count(inputs, random.uniform(lowest, 1, 1_000), no_segment)
+...     state = advance(reference.tails, state, counts, tolerance=2)
+...     print(weigh(reference.tails, state).level)
+OK
+ALARM
 """
 
 from dataclasses import dataclass
@@ -116,6 +129,7 @@ class DriftReference:
 
 
 def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray) -> DriftReference:
+    """`scores` and `streams` are (n,). A stream code is 0 for no segment, and segments count from 1."""
     # A fixed shuffle, so that a reference sorted by amount or by branch still splits at random.
     shuffled = np.random.default_rng(0).permutation(len(scores))
     chosen, others = np.split(shuffled, [min(len(scores) // 4, MAX_ANCHOR_ROWS)])

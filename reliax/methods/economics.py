@@ -44,8 +44,7 @@ def nearest_the_cut(scores: np.ndarray, cut: float) -> np.ndarray:
     log_odds = np.log(clipped / (1 - clipped))
     # Ties fall at random, so that a file sorted by outcome does not flatter or shame the baseline.
     shuffled = np.random.default_rng(0).permutation(len(scores))
+    nearest_first = shuffled[np.argsort(np.abs(log_odds[shuffled] - log_odds[-1]), kind="stable")]
     ranks = np.empty(len(scores), np.intp)
-    ranks[shuffled[np.argsort(np.abs(log_odds[shuffled] - log_odds[-1]), kind="stable")]] = np.arange(
-        len(scores)
-    )
+    ranks[nearest_first] = np.arange(len(scores))
     return ranks

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reliax.methods.conformal import holds
 from reliax.methods.venn_abers import as_one_number
 
 
@@ -18,5 +19,5 @@ class Estimate:
 def estimate_outcomes(sets: np.ndarray, low: np.ndarray, high: np.ndarray, decisions: np.ndarray) -> Estimate:
     """Over (k,) groups of decisions that share a set, as an index into `SET_NAMES`, and a bracket."""
     default = as_one_number(low, high)
-    covered = (sets % 2) * (1 - default) + (sets // 2) * default
+    covered = holds(sets, 0) * (1 - default) + holds(sets, 1) * default
     return Estimate(*(float(np.average(value, weights=decisions)) for value in (default, low, high, covered)))

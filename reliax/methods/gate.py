@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import bdtr, betaincinv, betaln, gammaln, ndtri
 
-from reliax.methods.calibration import calibration_error
-from reliax.methods.conformal import conformal_rank
+from reliax.methods.calibration import BINS, calibration_error
+from reliax.methods.conformal import allowed_misses
 
 # The chances of refusing a sound candidate. With the drift test's 1%, they sum to 8%.
 COVERAGE_RISK, GROUP_RISK, CALIBRATION_RISK = 0.03, 0.02, 0.02
@@ -18,7 +18,6 @@ CONFIDENCE = 0.95
 # The narrowest margins: a quarter more misses than the target allows, and a point of calibration error.
 MISS_FACTOR, CALIBRATION_MARGIN = 1.25, 0.01
 MIN_GROUP_ROWS = 30
-_BINS = 15
 
 
 @dataclass(frozen=True)
@@ -54,9 +53,13 @@ def check_coverage(
     The standard is the target, or what the fitted rows showed where that is lower: one threshold
     promises nothing for a group. For exchangeable rows the later misses are beta-binomial, which
     counts the noise of both samples.
+
+    >>> test = check_coverage(np.arange(1_400) < 69, np.arange(600) < 36, target=0.95)
+    >>> test.coverage, round(test.needed, 3), test.passed
+    (0.94, 0.928, True)
     """
     fitted, rows = len(fitted_missed), len(later_missed)
-    standard = max(int(fitted_missed.sum()), fitted - conformal_rank(fitted, target), 0)
+    standard = max(int(fitted_missed.sum()), allowed_misses(fitted, target))
     counts = np.arange(rows + 1)
     by_chance = rows
     if standard < fitted:
@@ -83,17 +86,17 @@ def check_calibration(
     share, so the gap over all rows is tested too.
     """
     rows = len(labels)
-    variances, _ = np.histogram(probabilities, _BINS, (0, 1), weights=probabilities * (1 - probabilities))
+    variances, _ = np.histogram(probabilities, BINS, (0, 1), weights=probabilities * (1 - probabilities))
     spreads = np.sqrt(variances * (1 + rows / fitted_rows)) / rows
     expected = np.sqrt(2 / np.pi) * spreads.sum()
     deviation = np.sqrt((1 - 2 / np.pi) * (spreads**2).sum())
     allowed = expected + max(ndtri(1 - CALIBRATION_RISK / 2) * deviation, CALIBRATION_MARGIN)
     allowed_gap = max(ndtri(1 - CALIBRATION_RISK / 4) * np.linalg.norm(spreads), CALIBRATION_MARGIN)
     if rival is not None:
-        allowed = max(allowed, calibration_error(rival, labels, _BINS))
+        allowed = max(allowed, calibration_error(rival, labels))
         allowed_gap = max(allowed_gap, abs(np.mean(labels - rival)))
     return CalibrationTest(
-        error=calibration_error(probabilities, labels, _BINS),
+        error=calibration_error(probabilities, labels),
         expected=float(expected),
         allowed=float(allowed),
         gap=float(np.mean(labels - probabilities)),

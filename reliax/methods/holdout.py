@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from reliax.methods.labels import is_complete
 from reliax.methods.venn_abers import fit_brackets
 
 LATER_SHARE = 0.3
@@ -19,13 +20,15 @@ def complete_days(due: np.ndarray, arrived: np.ndarray, completeness: float) -> 
     The newest days are judged singly, since their outcomes may yet be on the way.
     """
     complete = np.zeros(len(due), bool)
-    alone = np.flatnonzero((arrived >= completeness * due) & (due > 0))
+    alone = np.flatnonzero(is_complete(arrived, due, completeness) & (due > 0))
     if len(alone):
         waiting = np.flatnonzero(due[alone[-1] + 1 :])
         end = alone[-1] + 1 + waiting[0] if len(waiting) else len(due)
         before = np.cumsum(due[:end]) - due[:end]
         cohorts = np.minimum(before // COHORT_ROWS, max(due[:end].sum() // COHORT_ROWS - 1, 0))
-        pooled = np.bincount(cohorts, arrived[:end]) >= completeness * np.bincount(cohorts, due[:end])
+        pooled = is_complete(
+            np.bincount(cohorts, arrived[:end]), np.bincount(cohorts, due[:end]), completeness
+        )
         complete[:end] = pooled[cohorts]
     return complete
 

@@ -100,6 +100,14 @@ class InputCheck:
 
 
 def fit_input_check(reference: Inputs) -> InputCheck:
+    """An input's distance is the mean to its 10 nearest reference rows, with each field standardised.
+
+    >>> def inputs(amounts):
+    ...     return Inputs(np.array(amounts, float)[:, None], np.zeros((len(amounts), 1), np.int32))
+    >>> check = fit_input_check(inputs(range(99)))
+    >>> check.p_values(check.measure(inputs([50, 500])).distance)
+    array([1.  , 0.01])
+    """
     scales = np.array([_centre_and_scale(column) for column in reference.amounts.T]).reshape(-1, 2)
     space = Space(reference, scales[:, 0].copy(), scales[:, 1].copy())
     distances = space.neighbours.leave_one_out()

@@ -32,6 +32,12 @@ class Reports:
         return np.append(values, np.nan)[places]
 
 
+def is_complete(arrived: np.ndarray, due: np.ndarray, completeness: float) -> np.ndarray:
+    """Whether each cohort has that share of its due outcomes. One with none due is complete."""
+    # The share is compared, since in floating point 0.55 × 100 lies above 55.
+    return (due == 0) | (arrived / np.maximum(due, 1) >= completeness)
+
+
 def from_labels(reports: Reports, horizon: int) -> np.ndarray:
     """The label that was sent for the horizon, or the last one of a loan that closed by then."""
     known, reached = ~np.isnan(reports.value), reports.age <= horizon
@@ -41,7 +47,14 @@ def from_labels(reports: Reports, horizon: int) -> np.ndarray:
 
 
 def from_snapshots(reports: Reports, horizon: int, bad_from: Mapping[int, int]) -> np.ndarray:
-    """Bad if it was ever `bad_from[horizon]` days past due by the horizon; good only once that is past."""
+    """Bad if it was ever `bad_from[horizon]` days past due by the horizon; good only once that is past.
+
+    Three loans, seen once each: 40 days late on day 35, sound on day 35, and sound on day 20.
+
+    >>> reports = Reports(3, np.arange(3), np.array([35, 35, 20]), np.array([40.0, 0, 0]), np.zeros(3, bool))
+    >>> from_snapshots(reports, horizon=30, bad_from={30: 30}).tolist()
+    [1, 0, -1]
+    """
     known, beyond = ~np.isnan(reports.value), reports.age - horizon
     # Arrears grow by a day a day at most, so a later snapshot shows the least that they were at the horizon.
     bad = reports.any_of(reports.value - np.maximum(beyond, 0) >= bad_from[horizon])

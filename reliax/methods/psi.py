@@ -68,6 +68,11 @@ def psi_by_bin(reference: np.ndarray, current: np.ndarray) -> np.ndarray:
 
 
 def psi(reference: np.ndarray, current: np.ndarray) -> float:
+    """Both are (bins,) counts.
+
+    >>> round(psi(np.array([500, 500]), np.array([25, 75])), 3)
+    0.275
+    """
     return float(psi_by_bin(reference, current).sum())
 
 

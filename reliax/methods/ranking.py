@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Z_95 = 1.959963984540054
+from reliax.methods.intervals import Z_95
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,9 @@ def defaults_caught(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Entry k is the number of defaults among the k highest scores, for k from 0 to n.
 
     Tied accounts share their defaults evenly, so the order of the rows plays no part.
+
+    >>> defaults_caught(np.array([0.9, 0.5, 0.5, 0.1]), np.array([1, 1, 0, 0])).tolist()
+    [0.0, 1.0, 1.5, 2.0, 2.0]
     """
     _, ties, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
     accounts, defaults = np.r_[0, np.cumsum(sizes)], np.r_[0, np.cumsum(np.bincount(ties, labels))]

@@ -15,6 +15,12 @@ def score_reach(scores: np.ndarray, labelled: np.ndarray) -> tuple[float, float]
 
     A few outcomes among many declines, as manual overrides give, do not extend it. Elsewhere chance
     alone puts a few new scores past the ends, so they get a quarter of the range as slack.
+
+    Both arrays are (n,). Here only scores up to 0.3 were booked:
+
+    >>> scores = np.arange(1_000) / 1_000
+    >>> score_reach(scores, labelled=scores <= 0.3)
+    (0.0, 0.3)
     """
     values, places, rows = np.unique(scores, return_inverse=True, return_counts=True)
     outcomes = np.bincount(places, labelled)

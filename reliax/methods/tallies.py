@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reliax.methods.conformal import holds
 from reliax.methods.labels import UNKNOWN
 
 # What is reported of a group, and then what is tested.
@@ -28,13 +29,10 @@ class Loans:
         """The labels that can count against a claim."""
         return self.labels if self.final else np.where(self.labels == 1, 1, UNKNOWN)
 
-    def holds(self, labels: np.ndarray | int) -> np.ndarray:
-        """Whether each set holds that outcome."""
-        return (self.sets >> np.maximum(labels, 0)) & 1 == 1
-
     def marks(self) -> np.ndarray:
         """(len(COUNTS), n): whether each decision adds to each count."""
         arrived, settled = self.labels != UNKNOWN, self.settled
+        covered = arrived & holds(self.sets, np.maximum(self.labels, 0))
         automatic = arrived & (self.answers > 0)
         marks = {
             "decisions": np.ones(len(arrived), bool),
@@ -42,11 +40,11 @@ class Loans:
             "due": self.due,
             "arrived": arrived,
             "bad": self.labels == 1,
-            "covered": arrived & self.holds(self.labels),
+            "covered": covered,
             "automatic": automatic,
             "wrong": automatic & (self.answers - 1 != self.labels),
             "tested": self.tested,
-            "missed": self.tested & (settled != UNKNOWN) & ~self.holds(settled),
+            "missed": self.tested & (settled != UNKNOWN) & ~covered,
             "defaulted": self.tested & (settled == 1),
             "repaid": self.tested & (settled == 0),
         }
@@ -62,6 +60,6 @@ def count_classes(loans: Loans, marks: np.ndarray) -> np.ndarray:
     """A loan whose class is not settled is tested as a covered member of each class that its set holds."""
     counts, settled = count_groups(marks, loans.labels, len(CLASSES)), loans.settled
     for label in range(len(CLASSES)):
-        member = (settled == label) | ((settled == UNKNOWN) & loans.holds(label))
+        member = (settled == label) | ((settled == UNKNOWN) & holds(loans.sets, label))
         counts[label, COUNTS.index("tested")] = np.count_nonzero(loans.tested & member)
     return counts

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from reliax.methods.calibration import equal_bins
+from reliax.methods.calibration import BINS, equal_bins
 from reliax.methods.cells import quantile_edges
 
-BINS = 15
 _RANKS = 100
 # The rows of an array of sums. The fourth is the squared error.
 LOANS, DEFAULTS, PREDICTED = range(3)
@@ -62,7 +61,11 @@ def fit_scales(calibration_scores: np.ndarray, bands: np.ndarray) -> Scales:
 
 
 def jeffreys(defaults: np.ndarray, loans: np.ndarray, mean_scores: np.ndarray) -> np.ndarray:
-    """The p-value of the claim that the true default rate is at most the mean score."""
+    """The p-value of the claim that the true default rate is at most the mean score.
+
+    >>> print(jeffreys(defaults=30, loans=1_000, mean_scores=0.02).round(5))
+    0.01624
+    """
     from scipy.special import betainc
 
     return betainc(defaults + 0.5, loans - defaults + 0.5, mean_scores)

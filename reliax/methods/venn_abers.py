@@ -28,6 +28,12 @@ def as_one_number(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def fit_brackets(scores: np.ndarray, labels: np.ndarray) -> Brackets:
+    """From (n,) calibration rows. A bracket is the isotonic fit with a repayer added, and with a defaulter.
+
+    >>> brackets = fit_brackets(np.array([0.1, 0.2, 0.3, 0.6]), np.array([0, 0, 1, 1]))
+    >>> brackets.at(np.array([0.2]))
+    (array([0.]), array([0.5]))
+    """
     distinct, place, rows = np.unique(scores, return_inverse=True, return_counts=True)
     defaults = np.bincount(place, weights=labels, minlength=len(distinct))
     high = _fit_with_one_more(defaults, rows)

@@ -7,6 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import outcomes_study as study
 from reliax.methods import breach, validation
+from reliax.methods.conformal import allowed_misses
 from reliax.methods.tallies import COUNTS, Loans, count_classes
 
 cohorts = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 60)), min_size=1, max_size=8)
@@ -54,7 +55,7 @@ def test_missing_and_early_labels_never_add_to_the_evidence_against_a_class(rows
 
 
 def test_the_limit_is_the_upper_end_of_the_beta_law_of_conformal_coverage():
-    misses = np.array([breach.allowed_misses(1_000, 0.95)])
+    misses = np.array([allowed_misses(1_000, 0.95)])
     [limit] = breach.rate_limits(misses, np.array([1_000]), np.array([0.05]), breach.share_risk(1))
     assert limit == pytest.approx(1 - stats.beta.ppf(0.025, 951, 50))
 

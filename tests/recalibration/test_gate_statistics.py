@@ -76,6 +76,10 @@ def test_a_feed_that_loses_one_outcome_in_ten_has_no_complete_cohort_however_sma
     assert not complete_days(due, np.random.default_rng(0).binomial(due, 0.9), 0.98).any()
 
 
+def test_a_cohort_with_exactly_the_share_asked_for_is_complete():
+    assert complete_days(np.array([200]), np.array([110]), 0.55).all()
+
+
 def test_the_newest_days_are_left_out_until_their_outcomes_arrive():
     arrived = np.array([0, 500, 495, 500, 60, 0])
     assert complete_days(np.full(6, 500), arrived, 0.98).tolist() == [False, True, True, True, False, False]

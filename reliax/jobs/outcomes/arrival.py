@@ -13,14 +13,10 @@ import sqlalchemy as sa
 from reliax.alerts.outcomes import Overdue
 from reliax.config import Monitor
 from reliax.jobs.outcomes.window import first_day, population
+from reliax.methods.labels import is_complete
 from reliax.warehouse import cohorts
 
 _VINTAGE_MONTHS = 36
-
-
-def is_complete(monitor: Monitor, arrived: np.ndarray, due: np.ndarray) -> np.ndarray:
-    # The share is compared, since 0.98 × 50 is not 49 in floating point.
-    return (due == 0) | (arrived / np.maximum(due, 1) >= monitor.policy.completeness)
 
 
 @dataclass(frozen=True)
@@ -44,16 +40,18 @@ class Arrival:
     @property
     def complete(self) -> bool:
         """Whether enough of the last year's outcomes are in, taken together."""
-        lately = self.of("day") >= np.datetime64(first_day(self.horizon, self.as_of))
-        return bool(is_complete(self.monitor, self.of("arrived")[lately].sum(), self.of("due")[lately].sum()))
+        arrived, due = (self.of(count)[self._last_year].sum() for count in ("arrived", "due"))
+        return bool(is_complete(arrived, due, self.monitor.policy.completeness))
+
+    @property
+    def _last_year(self) -> np.ndarray:
+        return self.of("day") >= np.datetime64(first_day(self.horizon, self.as_of))
 
     def overdue(self) -> Overdue | None:
         days, due, arrived = self.of("day"), self.of("due"), self.of("arrived")
         expected_to = self.as_of - timedelta(self.horizon + self.monitor.policy.grace_days)
-        expected = (days >= np.datetime64(first_day(self.horizon, self.as_of))) & (
-            days < np.datetime64(expected_to)
-        )
-        late = expected & ~is_complete(self.monitor, arrived, due)
+        expected = self._last_year & (days < np.datetime64(expected_to))
+        late = expected & ~is_complete(arrived, due, self.monitor.policy.completeness)
         if not late.any():
             return None
         first, last = days[late][0].item(), days[late][-1].item()
@@ -68,7 +66,8 @@ class Arrival:
         for month, last in list(last_days.items())[-_VINTAGE_MONTHS:]:
             within = months == np.datetime64(month, "M")
             due, arrived, bad = (self.of(count)[within].sum() for count in ("due", "arrived", "bad"))
-            reached = (self.as_of - last).days >= self.horizon and is_complete(self.monitor, arrived, due)
+            complete = is_complete(arrived, due, self.monitor.policy.completeness)
+            reached = complete and (self.as_of - last).days >= self.horizon
             yield {
                 "horizon_days": self.horizon,
                 "vintage": month,

@@ -163,14 +163,14 @@ def _summary(arrival: Arrival, verdicts: set[str], judged: Counter[str]) -> Hori
         "cleared": "cleared" in verdicts,
         "no_claim": True,
     }
-    coverage, low, high = share_with_interval(arrival.total("covered"), arrival.total("with_set"))
+    coverage = share_with_interval(arrival.total("covered"), arrival.total("with_set"))
     return HorizonCheck(
         arrival.horizon,
         due,
         arrived,
-        coverage,
-        low,
-        high,
+        coverage.value,
+        coverage.low,
+        coverage.high,
         current_coverage=judged["covered"] / judged["arrived"] if judged["arrived"] else None,
         default_rate=arrival.total("bad") / arrived if arrived else None,
         overdue_cohorts=overdue.cohorts if overdue else 0,

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from reliax.config import Monitor
-from reliax.jobs.outcomes.arrival import is_complete
 from reliax.jobs.outcomes.window import Window
 from reliax.jobs.outcomes.yardstick import EVERYONE, Tally
 from reliax.methods import validation
 from reliax.methods.conformal import conformal_rank
 from reliax.methods.intervals import share_with_interval
+from reliax.methods.labels import is_complete
 from reliax.methods.validation import DEFAULTS, LOANS, PREDICTED
 from reliax.warehouse.outcomes import outcomes_feed
 
@@ -21,19 +21,23 @@ THIN_OUTCOMES = 100
 
 def group_rows(window: Window) -> Iterator[Row]:
     yardstick = window.yardstick
-    for (kind, name), counts in window.total.by_group.items():
+    for group, counts in window.total.by_group.items():
         arrived, coverage = counts["arrived"], yardstick.claims.coverage
-        calibrated = yardstick.reference.by_group.get((kind, name), {}).get("decisions", 0)
-        own_threshold = kind == yardstick.claims.group_column
+        calibrated = yardstick.reference.by_group.get(group, {}).get("decisions", 0)
+        own_threshold = group.kind == yardstick.claims.group_column
         review = share_with_interval(counts["reviewed"], counts["decisions"])
         covered = share_with_interval(counts["covered"], arrived)
         yield window.key | {
-            "kind": kind,
-            "group_name": name,
+            "kind": group.kind,
+            "group_name": group.name,
             "decisions": counts["decisions"],
-            **dict(zip(("review_share", "review_low", "review_high"), review, strict=True)),
+            "review_share": review.value,
+            "review_low": review.low,
+            "review_high": review.high,
             "arrived": arrived,
-            **dict(zip(("coverage", "coverage_low", "coverage_high"), covered, strict=True)),
+            "coverage": covered.value,
+            "coverage_low": covered.low,
+            "coverage_high": covered.high,
             "target": coverage,
             "default_rate": counts["bad"] / arrived if arrived else None,
             "automatic": counts["automatic"],
@@ -96,5 +100,5 @@ def band_rows(monitor: Monitor, window: Window) -> Iterator[Row]:
 
 def _complete_sums(monitor: Monitor, window: Window) -> np.ndarray:
     """Bad labels come first, so a cohort that is not complete would overstate the default rate."""
-    complete = is_complete(monitor, window.of(EVERYONE, "arrived"), window.of(EVERYONE, "due"))
-    return window.score_sums[complete].sum(axis=0)
+    arrived, due = window.of(EVERYONE, "arrived"), window.of(EVERYONE, "due")
+    return window.score_sums[is_complete(arrived, due, monitor.policy.completeness)].sum(axis=0)

@@ -14,6 +14,7 @@ from reliax.config import Monitor
 from reliax.jobs.outcomes.window import Window
 from reliax.jobs.outcomes.yardstick import EVERYONE, Group, Tally, Yardstick
 from reliax.methods import breach
+from reliax.methods.conformal import allowed_misses
 from reliax.methods.labels import UNKNOWN
 from reliax.warehouse.outcome_loads import restating
 from reliax.warehouse.outcomes import Histories, load_histories, outcomes_feed
@@ -28,6 +29,7 @@ class Claim:
     measure: str
     group: Group
     promised: float | None = None
+    binding: bool = False  # proof against it is a breach, and not a warning
 
 
 def promises(yardstick: Yardstick) -> list[Claim]:
@@ -38,12 +40,12 @@ def promises(yardstick: Yardstick) -> list[Claim]:
     for group in yardstick.reference.groups:
         kind, name = group
         if kind in ("all", yardstick.claims.group_column) or (kind == "class" and policy.per_class):
-            found.append(Claim("miss_rate", group, misses))
+            found.append(Claim("miss_rate", group, misses, binding=True))
         elif kind == "zone" and ceiling:
-            approves = name.startswith("approve")
-            found.append(
-                Claim("default_rate", group, ceiling) if approves else Claim("repay_rate", group, 1 - ceiling)
-            )
+            if name.startswith("approve"):
+                found.append(Claim("default_rate", group, ceiling, binding=True))
+            else:
+                found.append(Claim("repay_rate", group, 1 - ceiling, binding=True))
     return found
 
 
@@ -53,7 +55,7 @@ def expectations(yardstick: Yardstick, final: bool) -> list[Claim]:
     if not final:
         return [*found, Claim("miss_rate", EVERYONE)]
     promised = {claim.group for claim in promises(yardstick)}
-    others = (group for group in yardstick.reference.groups if group not in promised and group[0] != "zone")
+    others = (group for group in yardstick.reference.groups if group not in promised and group.kind != "zone")
     return found + [Claim("miss_rate", group, 1 - yardstick.claims.coverage) for group in others]
 
 
@@ -86,17 +88,13 @@ class Judge:
         skipped = bisect_right(window.days, cleared_to) if cleared_to else 0
         found = []
         if final or (reference is None and self._implies_final(window)):
-            claims = promises(yardstick)
-            risks = breach.share_risk(len(claims))
-            found += self._test(window, yardstick.reference, claims, risks, skipped, skipped, binding=True)
+            found += self._test(window, yardstick.reference, promises(yardstick), skipped, skipped)
         if reference is not None:
-            claims = expectations(yardstick, final)
-            risks = breach.share_risk(len(claims))
             # Counted back from the newest outcome, since silence is no recovery.
             newest = window.days[np.flatnonzero(window.of(EVERYONE, "arrived")).max(initial=0)]
             lately = newest - timedelta(self._monitor.policy.grace_days + _WARNING_DAYS)
             recent = max(bisect_left(window.days, lately), skipped)
-            found += self._test(window, reference, claims, risks, skipped, recent, binding=False)
+            found += self._test(window, reference, expectations(yardstick, final), skipped, recent)
         return found
 
     def _implies_final(self, window: Window) -> bool:
@@ -106,27 +104,22 @@ class Judge:
         return window.horizon < final and as_severe
 
     def _test(
-        self,
-        window: Window,
-        reference: Tally,
-        claims: Sequence[Claim],
-        risks: np.ndarray,
-        skipped: int,
-        ending_from: int,
-        binding: bool,
+        self, window: Window, reference: Tally, claims: Sequence[Claim], skipped: int, ending_from: int
     ) -> list[Finding]:
+        """The claims share one risk. Proof is a run of cohorts after `skipped` that reaches `ending_from`."""
         if ending_from >= len(window.days):
             return []
         yardstick, days = window.yardstick, window.days[skipped:]
         rows = np.array([reference.by_group[claim.group]["tested"] for claim in claims])
         seen = np.array([reference.by_group[claim.group][_EVENTS[claim.measure]] for claim in claims])
-        limits = _limits(yardstick, claims, seen, rows, risks, binding)
+        risks = breach.share_risk(len(claims))
+        limits = _limits(claims, yardstick.claims.coverage, seen, rows, risks)
 
         events = np.array([window.of(claim.group, _EVENTS[claim.measure])[skipped:] for claim in claims]).T
         trials = np.array([window.of(claim.group, "tested")[skipped:] for claim in claims]).T
         days_due = np.array([(self._as_of - day).days - window.horizon for day in days])
         # A wrong label can bring a loan into a class from outside it.
-        of_class = np.array([claim.group[0] == "class" for claim in claims])
+        of_class = np.array([claim.group.kind == "class" for claim in claims])
         leverage = np.where(of_class, reference.by_group[EVERYONE]["tested"] / np.maximum(rows, 1), 1.0)
         widened = self._restating.widen(limits, days_due, leverage)
         evidence = breach.weigh(
@@ -144,9 +137,9 @@ class Judge:
                     horizon_days=window.horizon,
                     population=str(window.key["population"]),
                     measure=claim.measure,
-                    kind=claim.group[0],
-                    group_name=claim.group[1],
-                    binding=binding,
+                    kind=claim.group.kind,
+                    group_name=claim.group.name,
+                    binding=claim.binding,
                     decisions=decisions,
                     rate=int(events[run, place].sum()) / decisions if decisions else None,
                     promised=claim.promised,
@@ -154,22 +147,17 @@ class Judge:
                     rate_limit=float(limits[place]),
                     evidence=float(evidence.strength[place]),
                     began=days[run][0] if proven else None,
-                    verdict=("breach" if binding else "warning") if proven else "not_disproved",
+                    verdict=("breach" if claim.binding else "warning") if proven else "not_disproved",
                 )
             )
         return findings
 
 
 def _limits(
-    yardstick: Yardstick,
-    claims: Sequence[Claim],
-    seen: np.ndarray,
-    rows: np.ndarray,
-    risks: np.ndarray,
-    binding: bool,
+    claims: Sequence[Claim], coverage: float, seen: np.ndarray, rows: np.ndarray, risks: np.ndarray
 ) -> np.ndarray:
     # Tied scores leave a threshold fewer misses than its rank allows, but its noise is that of the rank.
-    ranked = np.array([binding and claim.measure == "miss_rate" for claim in claims])
-    allowed = np.array([breach.allowed_misses(count, yardstick.claims.coverage) for count in rows.tolist()])
+    ranked = np.array([claim.binding and claim.measure == "miss_rate" for claim in claims])
+    allowed = np.array([allowed_misses(count, coverage) for count in rows.tolist()])
     promised = np.array([claim.promised or 0.0 for claim in claims])
     return breach.rate_limits(np.maximum(seen, ranked * allowed), rows, promised, risks)

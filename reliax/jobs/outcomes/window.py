@@ -71,7 +71,7 @@ def load_windows(
 def _stacked(yardstick: Yardstick, horizon: int, rows: Sequence[sa.Row[Any]]) -> Window:
     groups: dict[Group, int] = {}
     places = {
-        listed: [groups.setdefault((kind, name), len(groups)) for kind, name in json.loads(listed)]
+        listed: [groups.setdefault(Group(*group), len(groups)) for group in json.loads(listed)]
         for listed in dict.fromkeys(row.groups for row in rows)
     }
     counts = np.zeros((len(rows), len(groups), len(COUNTS)), np.int32)

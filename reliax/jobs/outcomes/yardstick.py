@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,22 @@ from reliax.methods.validation import Scales, fit_scales
 from reliax.warehouse.bundles import load_bundle, load_claims
 from reliax.warehouse.registry import load_policy
 
-Group = tuple[str, str]  # its kind and its name
-EVERYONE = ("all", "")
+
+class Group(NamedTuple):
+    kind: str  # `all`, `class`, `zone`, or the column that divides the decisions
+    name: str
+
+
+EVERYONE = Group("all", "")
+
+
+@dataclass(frozen=True)
+class _Division:
+    """Groups of one kind that share no decision."""
+
+    kind: str
+    names: list[str]
+    codes: np.ndarray  # each decision's index into `names`, or -1
 
 
 @dataclass(frozen=True)
@@ -78,16 +93,15 @@ class Yardstick:
         Where the bundle does not know which of its rows were booked, its rates are those of all applicants,
         so applications that were not booked count, as outcomes that never come.
         """
-        low, high = self.labelled.reach
-        return (scores >= low) & (scores <= high) & ~waived & (due | (self.labelled.booked is None))
+        return self.labelled.reaches(scores) & ~waived & (due | (self.labelled.booked is None))
 
     def tally(self, loans: Loans, scores: np.ndarray, attributes: dict[str, pa.Array]) -> Tally:
         marks = loans.marks()
-        groups = [EVERYONE, *(("class", name) for name in CLASSES)]
+        groups = [EVERYONE, *(Group("class", name) for name in CLASSES)]
         counts = [marks.sum(axis=1)[None], count_classes(loans, marks)]
-        for kind, names, codes in self._zones(scores) + [_groups(*column) for column in attributes.items()]:
-            groups += [(kind, name) for name in names]
-            counts.append(count_groups(marks, codes, len(names)))
+        for division in self._zones(scores) + [_by_value(*column) for column in attributes.items()]:
+            groups += [Group(division.kind, name) for name in division.names]
+            counts.append(count_groups(marks, division.codes, len(division.names)))
         known = loans.labels != UNKNOWN
         brackets = self.labelled.brackets.probability(scores[known])
         return Tally(
@@ -98,22 +112,23 @@ class Yardstick:
     def _slice_edges(self) -> np.ndarray:
         return quantile_edges(self.labelled.scores, self.policy.zone_slices)
 
-    def _zones(self, scores: np.ndarray) -> list[tuple[str, list[str], np.ndarray]]:
+    def _zones(self, scores: np.ndarray) -> list[_Division]:
         """The scores that the rule approves and declines. The `zones` rule also speaks of each slice."""
         zones, found = self.claims.zones, []
         for name, edge in (("approve", zones.approve_up_to), ("decline", zones.decline_above)):
             if edge is None:
                 continue
             inside = scores <= edge if name == "approve" else scores > edge
-            found.append(("zone", [name], np.where(inside, 0, -1)))
+            found.append(_Division("zone", [name], np.where(inside, 0, -1)))
             if self.policy.rule == "zones":
                 edges = self._slice_edges
+                # A zone ends where a slice does. The last slice has no upper edge.
                 below = int(np.searchsorted(edges, edge, side="right"))
-                first, end = (
-                    (0, below + (edge > edges.max(initial=-1))) if name == "approve" else (below, None)
-                )
-                names = [f"{name}, slice {number}" for number in range(1, len(edges) + 2)][first:end]
-                found.append(("zone", names, np.where(inside, np.searchsorted(edges, scores) - first, -1)))
+                takes_last = edge > edges.max(initial=-1)
+                slices = range(below + takes_last) if name == "approve" else range(below, len(edges) + 1)
+                names = [f"{name}, slice {number + 1}" for number in slices]
+                codes = np.where(inside, np.searchsorted(edges, scores) - slices.start, -1)
+                found.append(_Division("zone", names, codes))
         return found
 
 
@@ -132,6 +147,6 @@ class Yardsticks(dict[tuple[str, str], Yardstick | None]):
         return self[key]
 
 
-def _groups(kind: str, values: pa.Array) -> tuple[str, list[str], np.ndarray]:
+def _by_value(kind: str, values: pa.Array) -> _Division:
     encoded = values.dictionary_encode()
-    return kind, encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
+    return _Division(kind, encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy())

@@ -14,6 +14,7 @@ from reliax.config import Monitor
 from reliax.jobs.ranked import unseen_by_ranker, without_repeats
 from reliax.jobs.recalibrate.history import History
 from reliax.methods.holdout import complete_days, last_change
+from reliax.methods.labels import is_complete
 from reliax.warehouse.outcomes import labels_for
 from reliax.warehouse.past_decisions import DayCount, Scope, count_days, sample_decisions, with_inputs
 
@@ -143,7 +144,7 @@ def _complete(monitor: Monitor, rows: pa.Table, left_out: Counter[str]) -> pa.Ta
     kept = complete_days(by_day[0], by_day[1], completeness)[places]
     left_out.update(incomplete=int(due[~kept].sum()), arrived=int((due & known)[~kept].sum()))
     others = kept & ~due
-    if known[others].sum() < completeness * others.sum():
+    if not is_complete(known[others].sum(), others.sum(), completeness):
         # Outcomes that came for only some of the unbooked are likely to be the bad ones.
         labels = pc.if_else(due, rows["label"], None)
         rows = rows.set_column(rows.schema.get_field_index("label"), "label", labels)

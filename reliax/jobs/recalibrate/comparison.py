@@ -11,13 +11,13 @@ from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor, distinct_findings
 from reliax.evidence.routing import Conditions, Router
+from reliax.figures import UNKNOWN, percent
 from reliax.jobs.recalibrate.result import SideBySide
 from reliax.jobs.recalibrate.trial import Outcomes, claimed_outcomes
 from reliax.methods.calibration import auc, calibration_error
-from reliax.methods.psi import psi
+from reliax.methods.psi import MODERATE, psi
 
-MOVED_PSI, FIELDS_SHOWN = 0.1, 5
-_BLANK = "–"
+FIELDS_SHOWN = 5
 
 
 def compare(
@@ -36,7 +36,7 @@ def compare(
         old |= _on_later_rows(rival, later, outcomes)
     else:
         old |= {label: "not comparable" for label in new if label.endswith("later rows")}
-    rows = [SideBySide(label, old.get(label, _BLANK), new.get(label, _BLANK)) for label in new | old]
+    rows = [SideBySide(label, old.get(label, UNKNOWN), new.get(label, UNKNOWN)) for label in new | old]
     return (*rows, *_field_changes(incumbent, candidate.bundle, fitted))
 
 
@@ -49,7 +49,7 @@ def _described(monitor: Monitor, bundle: Bundle) -> dict[str, str]:
         return lines | {"Outcomes": "none, so no guarantee"}
     return lines | {
         "Outcomes": f"{len(labelled.labels):,}",
-        "Default rate": f"{labelled.labels.mean():.1%}",
+        "Default rate": percent(labelled.labels.mean()),
         "AUC": f"{auc(labelled.scores, labelled.labels):.3f}",
         "Scores guaranteed": "{:.3g} to {:.3g}".format(*labelled.reach),
     }
@@ -58,7 +58,7 @@ def _described(monitor: Monitor, bundle: Bundle) -> dict[str, str]:
 def _on_later_rows(assessor: Assessor, later: pa.Table, outcomes: Outcomes | None) -> dict[str, str]:
     lines = {}
     if outcomes and len(outcomes.labels) and assessor.claims and assessor.bundle.labelled:
-        lines["Coverage, later rows"] = f"{1 - outcomes.missed(assessor.claims).mean():.1%}"
+        lines["Coverage, later rows"] = percent(1 - outcomes.missed(assessor.claims).mean())
         error = calibration_error(
             assessor.bundle.labelled.brackets.probability(outcomes.scores), outcomes.labels
         )
@@ -69,7 +69,7 @@ def _on_later_rows(assessor: Assessor, later: pa.Table, outcomes: Outcomes | Non
             "no score" if zones.approve_up_to is None else f"{zones.approve_up_to:.4g}"
         )
     if not _absent(assessor.bundle, later):
-        lines["Review share, later rows"] = f"{_review_share(assessor, later):.1%}"
+        lines["Review share, later rows"] = percent(_review_share(assessor, later))
     return lines
 
 
@@ -87,7 +87,7 @@ def _field_changes(incumbent: Bundle, candidate: Bundle, rows: pa.Table) -> Iter
     if before != after:
         yield SideBySide(
             "Fields of its own",
-            *(", ".join(sorted(own)) or _BLANK for own in (before - after, after - before)),
+            *(", ".join(sorted(own)) or UNKNOWN for own in (before - after, after - before)),
         )
     absent = _absent(incumbent, rows)
     rows = rows.drop_columns([feature(name) for name in absent if feature(name) in rows.column_names])
@@ -101,9 +101,9 @@ def _field_changes(incumbent: Bundle, candidate: Bundle, rows: pa.Table) -> Iter
         for bins, now in zip(incumbent.bins, counts, strict=True)
         if bins.name not in absent
     ]
-    moved = sorted((change for change in changes if change[0] >= MOVED_PSI), key=lambda change: -change[0])
+    moved = sorted((change for change in changes if change[0] >= MODERATE), key=lambda change: -change[0])
     if not moved:
-        yield SideBySide("Fields that moved", _BLANK, f"none has a PSI of {MOVED_PSI:.2f}")
+        yield SideBySide("Fields that moved", UNKNOWN, f"none has a PSI of {MODERATE:.2f}")
     for value, bins, now in moved[:FIELDS_SHOWN]:
         shares = np.array(bins.reference) / sum(bins.reference), now / now.sum()
         grown = int((shares[1] - shares[0]).argmax())

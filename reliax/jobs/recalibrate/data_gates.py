@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from reliax.bundle.content import Bundle
 from reliax.columns import feature
 from reliax.config import Monitor
+from reliax.figures import exact_percent
 from reliax.jobs.recalibrate.cohorts import Cohorts
 from reliax.jobs.recalibrate.history import History
 from reliax.jobs.recalibrate.result import Gate
@@ -74,11 +75,11 @@ def _amounts(monitor: Monitor, cohorts: Cohorts, needed: int) -> Iterator[Gate]:
     yield Gate("maturity", count >= needed or not young, words, {"horizon_days": horizon, "immature": young})
 
     due, arrived, share = left_out["incomplete"], left_out["arrived"], monitor.policy.completeness
-    words = f"Every cohort has at least {share * 100:g}% of its outcomes."
+    words = f"Every cohort has at least {exact_percent(share)} of its outcomes."
     if due:
         words = (
             f"Incomplete cohorts are left out: {arrived:,} of their {due:,} due outcomes have arrived, "
-            f"and {share * 100:g}% must."
+            f"and {exact_percent(share)} must."
         )
         if count < needed and not monitor.decisions.booked:
             words += " If only booked loans get outcomes, set `decisions.booked`."

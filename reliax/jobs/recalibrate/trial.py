@@ -12,8 +12,10 @@ from reliax.bundle.content import Bundle, Labelled
 from reliax.bundle.fields import places_in
 from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor
+from reliax.figures import exact_percent, percent
 from reliax.jobs.recalibrate.result import Gate
 from reliax.methods import drift, gate
+from reliax.methods.conformal import holds
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,14 @@ class Outcomes:
     labels: np.ndarray
 
     def missed(self, claims: Claims) -> np.ndarray:
-        # A set's code has bit 0 for repay and bit 1 for default.
-        return (claims.sets(self.rows, self.scores).codes >> self.labels) & 1 == 0
+        return ~holds(claims.sets(self.rows, self.scores).codes, self.labels)
 
 
 def claimed_outcomes(candidate: Assessor, rows: pa.Table) -> Outcomes | None:
     if not (candidate.bundle.labelled and candidate.claims):
         return None
-    scores, (low, high) = rows["score"].to_numpy(), candidate.bundle.labelled.reach
-    claimed = (scores >= low) & (scores <= high) & ~candidate.claims.sets(rows, scores).thin
+    scores = rows["score"].to_numpy()
+    claimed = candidate.bundle.labelled.reaches(scores) & ~candidate.claims.sets(rows, scores).thin
     rows = rows.filter(claimed & rows["label"].is_valid().to_numpy())
     return Outcomes(rows, rows["score"].to_numpy(), rows["label"].to_numpy())
 
@@ -49,7 +50,8 @@ def outcome_gates(
     if len(after.labels) < gate.MIN_GROUP_ROWS:
         words = (
             f"The candidate guarantees only {len(after.labels)} of the later outcomes: its thresholds rest "
-            f"on too few rows for {claims.coverage * 100:g}% coverage, or the scores have left its range."
+            f"on too few rows for {exact_percent(claims.coverage)} coverage, "
+            "or the scores have left its range."
         )
         return [Gate("coverage", False, words, {"rows": len(after.labels)})]
     missed = before.missed(claims), after.missed(claims)
@@ -85,11 +87,11 @@ def eligibility_gate(monitor: Monitor, bundle: Bundle, barred: dict[str, str], d
 def _coverage(before: np.ndarray, after: np.ndarray, target: float) -> Gate:
     test = gate.check_coverage(before, after, target)
     words = (
-        f"Coverage on {test.rows:,} later outcomes is {test.coverage:.1%}, and at least {test.needed:.1%} "
-        f"passes for a target of {target * 100:g}%."
+        f"Coverage on {test.rows:,} later outcomes is {percent(test.coverage)}, "
+        f"and at least {percent(test.needed)} passes for a target of {exact_percent(target)}."
     )
     if test.passed:
-        words += f" That rules out a true coverage under {test.proven:.1%}."
+        words += f" That rules out a true coverage under {percent(test.proven)}."
     return Gate("coverage", test.passed, words, asdict(test) | {"target": target})
 
 
@@ -101,8 +103,9 @@ def _calibration(labelled: Labelled, rival: Labelled | None, after: Outcomes) ->
     test = gate.check_calibration(ours, after.labels, len(labelled.labels), theirs)
     words = (
         f"The brackets' calibration error on the later outcomes is {test.error:.3f}; noise alone gives "
-        f"{test.expected:.3f}, and at most {test.allowed:.3f} passes. They expect {ours.mean():.1%} to go "
-        f"bad and {after.labels.mean():.1%} did; a gap of {test.allowed_gap * 100:.1f} points passes."
+        f"{test.expected:.3f}, and at most {test.allowed:.3f} passes. "
+        f"They expect {percent(ours.mean())} to go bad and {percent(after.labels.mean())} did; "
+        f"a gap of {test.allowed_gap * 100:.1f} points passes."
     )
     if rival:
         words += " Neither limit is stricter than the incumbent's own figure."
@@ -135,6 +138,7 @@ def _group_coverage(
     failed = sum(not test.passed for test in tests.values())
     words = (
         f"{len(tests) - failed} of {len(tests)} groups hold their coverage. The worst is {name}, "
-        f"with {test.coverage:.1%} on {test.rows:,} later outcomes; at least {test.needed:.1%} passes."
+        f"with {percent(test.coverage)} on {test.rows:,} later outcomes; "
+        f"at least {percent(test.needed)} passes."
     )
     return Gate("group coverage", not failed, words, {name: asdict(test) for name, test in tests.items()})
