@@ -94,6 +94,31 @@ def add_squares(_: Any, sums: Any, array: Any, row: Any, numbers: Any, place: An
 
 
 @intrinsic
+def cost_of_unequal(_: Any, array: Any, row: Any, codes: Any, place: Any, count: Any, cost: Any) -> Lowered:
+    """cost × how many i under `count` have array[row + i] ≠ codes.flat[place + i].
+
+    Both arrays have one unsigned type, which also holds the count. Bytes go four times as fast as floats.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(context.get_value_type(array.dtype), WIDTH)
+        total = cgutils.alloca_once_value(builder, ir.Constant(kind, None))
+        data = context.make_array(codes)(context, builder, values[2]).data
+        with cgutils.for_range(builder, values[4]) as loop:
+            address = _row_address(context, builder, array, values[0], builder.add(values[1], loop.index))
+            code = builder.load(builder.gep(data, [builder.add(values[3], loop.index)]))
+            unequal = builder.icmp_unsigned(
+                "!=", builder.load(address, typ=kind, align=1), _spread(builder, code)
+            )
+            builder.store(builder.add(builder.load(total), builder.zext(unequal, kind)), total)
+            body = builder.block
+        _forbid_unrolling(builder.module, body.terminator)
+        return builder.fmul(builder.uitofp(builder.load(total), _VECTOR), values[5])
+
+    return _LANES(array, types.intp, codes, types.intp, types.intp, _LANES), emit
+
+
+@intrinsic
 def add_if_unequal(_: Any, sums: Any, left: Any, right: Any, cost: Any) -> Lowered:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         unequal = builder.fcmp_unordered("!=", values[1], values[2])
@@ -123,11 +148,14 @@ def at_most(_: Any, left: Any, right: Any) -> Lowered:
 
 def _row_address(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(WIDTH))]), _VECTOR.as_pointer())
+    lanes = ir.VectorType(context.get_value_type(kind.dtype), WIDTH)
+    return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(WIDTH))]), lanes.as_pointer())
 
 
 def _spread(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(_ZEROS, number, ir.IntType(32)(0))
+    first = builder.insert_element(
+        ir.Constant(ir.VectorType(number.type, WIDTH), None), number, ir.IntType(32)(0)
+    )
     return builder.shuffle_vector(first, first, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None))
 
 

@@ -11,6 +11,7 @@ from reliax.methods.lanes import (
     add_squares,
     at_most,
     clamp,
+    cost_of_unequal,
     load,
     spread,
     store,
@@ -88,20 +89,24 @@ def home_blocks(points: np.ndarray, split_axes: np.ndarray, split_values: np.nda
 @njit(nogil=True, cache=_CACHE)
 def nearest_rows(
     points: np.ndarray,
+    codes: np.ndarray,
     homes: np.ndarray,
     leading: int,
-    axes: int,
     blocks: np.ndarray,
+    block_codes: np.ndarray,
     boxes: np.ndarray,
     k: int,
 ) -> np.ndarray:
     """(n, k): the places of each point's nearest reference rows. The points are in order of `homes`.
 
-    `blocks` is (blocks × width, BLOCK), and `boxes` (blocks, width, 2). Points go in tiles of
+    `blocks` is (blocks × axes, BLOCK), `block_codes` (blocks × categories, BLOCK) in the type of
+    the points' `codes`, and `boxes` (blocks, axes + categories, 2). Points go in tiles of
     neighbours, which try each block in turn while it is in the processor's cache. A point gives
     up on a block if its box, or every sum over the `leading` axes, is already too far.
     """
     count, width = boxes.shape[0], boxes.shape[1]
+    categories = codes.shape[1]
+    axes = width - categories
     best = np.full((len(points), k), _NONE_YET)
     tile = np.zeros((width, WIDTH), np.float32)
     limits, sums = np.empty((1, WIDTH), np.float32), np.empty((1, WIDTH), np.float32)
@@ -134,10 +139,10 @@ def nearest_rows(
             while hopeful:
                 lane = trailing_zeros(hopeful)  # type: ignore[call-arg]
                 hopeful &= hopeful - 1
-                row, first, total = start + lane, block * width, spread(0)
-                for axis in range(axes, width):
-                    total = add_if_unequal(
-                        total, load(blocks, first + axis), spread(points[row, axis]), mismatch
+                row, first, total = start + lane, block * axes, spread(0)
+                if categories:
+                    total = cost_of_unequal(
+                        block_codes, block * categories, codes, row * categories, categories, mismatch
                     )
                 total = add_squares(total, blocks, first, points, row * width, leading)
                 done, closer = leading, at_most(total, spread(limits[0, lane]))

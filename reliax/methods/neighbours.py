@@ -36,7 +36,10 @@ class Neighbours:
         blocks = np.pad(points[self._order], ((0, padding), (0, 0)), "edge").reshape(count, BLOCK, -1)
         self._boxes = np.stack([blocks.min(axis=1), blocks.max(axis=1)], axis=-1)
         blocks[-1, BLOCK - padding :, 0] = np.inf
-        self._blocks = _aligned(blocks.transpose(0, 2, 1).reshape(-1, BLOCK))
+        self._unseen = int(codes.max(initial=0)) + 1
+        narrowest = np.min_scalar_type(max(self._unseen, codes.shape[1]))
+        self._blocks = _in_lanes(blocks[..., : self._axes])
+        self._block_codes = _in_lanes(blocks[..., self._axes :].astype(narrowest))
 
     def distances(self, amounts: np.ndarray, codes: np.ndarray) -> np.ndarray:
         return self._search(amounts, codes, skip=0)
@@ -62,8 +65,16 @@ class Neighbours:
             homes = home_blocks(points, self._split_axes, self._split_values)
             order = np.argsort(homes)
             nearest = np.empty((len(order), k), np.int64)
+            narrow = np.minimum(inputs[1][order], self._unseen).astype(self._block_codes.dtype)
             nearest[order] = nearest_rows(
-                points[order], homes[order], self._leading, self._axes, self._blocks, self._boxes, k
+                points[order],
+                narrow,
+                homes[order],
+                self._leading,
+                self._blocks,
+                self._block_codes,
+                self._boxes,
+                k,
             )
             mean_distances(*inputs, self._amounts, self._codes, nearest, skip, means[rows])
 
@@ -92,8 +103,9 @@ class Neighbours:
         )
 
 
-def _aligned(array: np.ndarray) -> np.ndarray:
-    """A copy that starts on a cache line, so that no vector straddles two."""
+def _in_lanes(blocks: np.ndarray) -> np.ndarray:
+    """(blocks × columns, BLOCK), starting on a cache line so that no vector straddles two."""
+    array = blocks.transpose(0, 2, 1).reshape(-1, BLOCK)
     space = np.empty(array.nbytes + 64, np.uint8)
     copy = space[-space.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
     copy[:] = array

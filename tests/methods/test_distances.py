@@ -137,3 +137,17 @@ def test_rows_that_tie_only_in_float32_are_chosen_alike_in_any_batch():
     neighbours = Neighbours(reference, no_codes)
     alone = [neighbours.distances(row[None], no_codes[:1])[0] for row in new]
     assert neighbours.distances(new, no_codes[:300]).tolist() == alone
+
+
+@pytest.mark.parametrize(("categories", "fields"), [(255, 2), (256, 2), (70_000, 2), (2, 255), (2, 600)])
+def test_many_categories_or_many_fields_of_them_equal_brute_force(categories, fields):
+    random = np.random.default_rng(5)
+    amounts = random.normal(size=(340, 2))
+    # Codes that one byte, or two, could not tell apart.
+    codes = random.choice([0, 1, categories - 1, (categories - 1) % 256], (340, fields))
+    codes[300:320], codes[320:, 0] = 1 - codes[:20] % 2, 2**17
+    squares = cdist(amounts, amounts[:300], "sqeuclidean") + 2 * fields * cdist(codes, codes[:300], "hamming")
+    expected = np.sort(np.sqrt(squares), axis=1)[:, :10].mean(1)
+    np.testing.assert_allclose(
+        Neighbours(amounts[:300], codes[:300]).distances(amounts, codes), expected, 1e-6
+    )
