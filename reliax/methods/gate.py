@@ -7,7 +7,6 @@ allow, and it stops narrowing where a difference no longer matters.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, betaincinv, betaln, gammaln, ndtri
 
 from reliax.methods.calibration import BINS, calibration_error
 from reliax.methods.conformal import allowed_misses
@@ -58,6 +57,8 @@ def check_coverage(
     >>> test.coverage, round(test.needed, 3), test.passed
     (0.94, 0.928, True)
     """
+    from scipy.special import bdtr, betaincinv
+
     fitted, rows = len(fitted_missed), len(later_missed)
     standard = max(int(fitted_missed.sum()), allowed_misses(fitted, target))
     counts = np.arange(rows + 1)
@@ -85,6 +86,8 @@ def check_calibration(
     the fit, so the error is a sum of half-normals. That sum is slow to show a gap that all bins
     share, so the gap over all rows is tested too.
     """
+    from scipy.special import ndtri
+
     rows = len(labels)
     variances, _ = np.histogram(probabilities, BINS, (0, 1), weights=probabilities * (1 - probabilities))
     spreads = np.sqrt(variances * (1 + rows / fitted_rows)) / rows
@@ -105,5 +108,7 @@ def check_calibration(
 
 
 def _beta_binomial(counts: np.ndarray, rows: int, a: int, b: int) -> np.ndarray:
+    from scipy.special import betaln, gammaln
+
     ways = gammaln(rows + 1) - gammaln(counts + 1) - gammaln(rows - counts + 1)
     return np.exp(ways + betaln(counts + a, rows - counts + b) - betaln(a, b))
