@@ -13,9 +13,11 @@ from reliax.feeds.decisions import read_decisions
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.sources import Source, StillWriting, list_sources
+from reliax.jobs.conditions import is_calibrated
 from reliax.jobs.deliver import check_slack
 from reliax.jobs.ranked import with_named_ranker
-from reliax.warehouse.probe import is_ready, probe_warehouse
+from reliax.warehouse.migrations import HEAD
+from reliax.warehouse.probe import probe_warehouse, stored_schema
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def check_monitor(monitor: Monitor) -> dict[str, Finding]:
         "monitor": lambda: _settings(monitor),
         "decisions": lambda: _decisions(monitor),
         "outcomes": lambda: _outcomes(monitor),
-        "warehouse": lambda: Finding("ok", probe_warehouse()),
+        "warehouse": lambda: _warehouse(monitor),
         "slack": lambda: Finding("ok", check_slack(monitor)),
     }
     return {part: _tried(attempt) for part, attempt in parts.items()}
@@ -52,7 +54,7 @@ def _settings(monitor: Monitor) -> Finding:
 
 
 def _decisions(monitor: Monitor) -> Finding:
-    if monitor.decisions.ranker and not is_ready():
+    if monitor.decisions.ranker and stored_schema() != HEAD:
         return Finding("failed", "no ranker can be read from the warehouse yet; see `reliax ranker train`")
     return _feed(with_named_ranker(monitor), monitor.decisions, _checked_decisions)
 
@@ -66,6 +68,14 @@ def _outcomes(monitor: Monitor) -> Finding:
             "note", f"{finding.text}. Every run reads them all, until `outcomes.updated_at` is set"
         )
     return finding
+
+
+def _warehouse(monitor: Monitor) -> Finding:
+    found, schema = probe_warehouse(), stored_schema()
+    # An older schema cannot be read without upgrading it.
+    if schema and (schema != HEAD or is_calibrated(monitor)):
+        return Finding("ok", found)
+    return Finding("note", f"{found}. There is no bundle yet: {monitor.command('calibrate', '--data FILE')}")
 
 
 def _checked_decisions(monitor: Monitor, source: Source) -> Iterator[pa.Table]:

@@ -1,5 +1,6 @@
 """How a bundle stands now. `status` uses this, so it reads no bundle's content."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -7,7 +8,7 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor, Policy
 from reliax.errors import ReliaxError
-from reliax.evidence.routing import Conditions
+from reliax.evidence.routing import Conditions, Router
 from reliax.warehouse.audit import Entry
 from reliax.warehouse.database import reading, warehouse_name
 from reliax.warehouse.drift_steps import latest_step
@@ -23,6 +24,13 @@ def bundle_conditions(
     return conditions_at(
         monitor.policy, monitor.timezone, standing, bundle_id, step.level if step else "OK", period_end
     )
+
+
+def load_router(
+    connection: sa.Connection, monitor: Monitor, standing: Standing, bundle_ids: Iterable[str]
+) -> Router:
+    conditions = {name: bundle_conditions(connection, monitor, standing, name) for name in bundle_ids}
+    return Router(monitor.policy, conditions, lender_decides=monitor.decisions.decision is not None)
 
 
 def conditions_at(

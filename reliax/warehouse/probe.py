@@ -10,13 +10,13 @@ from reliax.warehouse import migrations
 from reliax.warehouse.database import URL_VARIABLE, plain_errors, warehouse_name, warehouse_url
 
 
-def is_ready() -> bool:
-    """Whether it can be read without first being created or upgraded."""
+def stored_schema() -> str | None:
+    """None if the warehouse has yet to be created."""
     url = warehouse_url()
     if url.get_backend_name() == "sqlite" and not Path(str(url.database)).exists():
-        return False
+        return None
     with plain_errors(), sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
-        return migrations.revision(connection) == migrations.HEAD
+        return migrations.revision(connection)
 
 
 def probe_warehouse() -> str:

@@ -103,21 +103,13 @@ def decisions_by_day(
     connection: sa.Connection, monitor: str, numbers: Collection[int]
 ) -> dict[tuple[int, date], int]:
     """How many records each of these batches has for each business day."""
-    keys = batches.c.batch, verdicts.c.decision_date
-    query = sa.select(*keys, sa.func.sum(verdicts.c.decisions)).join(
-        verdicts, verdicts.c.batch_id == batches.c.batch_id
-    )
-    query = query.where(batches.c.monitor == monitor, batches.c.batch.in_(numbers)).group_by(*keys)
+    keys = batches.c.batch, route_totals.c.decision_date
+    query = sa.select(*keys, sa.func.sum(route_totals.c.decisions))
+    query = query.join(route_totals, route_totals.c.batch_id == batches.c.batch_id)
+    query = query.where(batches.c.monitor == monitor, batches.c.batch.in_(list(numbers))).group_by(*keys)
     return {(batch, day): int(rows) for batch, day, rows in connection.execute(query)}
 
 
 def quarantined(connection: sa.Connection, monitor: str, decision_id: str) -> Sequence[sa.Row[Any]]:
     query = quarantine.select().filter_by(monitor=monitor, decision_id=decision_id)
     return connection.execute(query.order_by(quarantine.c.batch, quarantine.c.position)).all()
-
-
-def last_batch_without_bundle(connection: sa.Connection, monitor: str) -> int:
-    """How many of the last batch's decisions came from a model version that had no bundle."""
-    last = sa.select(batches.c.batch_id).filter_by(monitor=monitor, batch=last_batch(connection, monitor))
-    query = sa.select(route_totals.c.decisions).filter_by(batch_id=last.scalar_subquery(), reason="no_bundle")
-    return sum(connection.scalars(query))

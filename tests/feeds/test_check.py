@@ -8,6 +8,7 @@ from reliax.cli import build_app
 from reliax.jobs.check import check_monitor
 from reliax.warehouse.database import reading
 from tests.fake_slack import Answer, fake_slack  # noqa: F401
+from tests.lender import Lender
 
 ROW = "1,2025-03-04,0.25,1200,card\n"
 
@@ -21,7 +22,8 @@ def test_a_sound_setup_passes_and_nothing_is_written_or_posted(lender, each_data
     lender.file("id,days,bad\n1,30,0\n", "outcomes/a.csv")
     monitor = lender.monitor(outcomes={})
     before = set(lender.folder.rglob("*"))
-    assert set(states(monitor).values()) == {"ok"}
+    assert {part for part, state in states(monitor).items() if state != "ok"} == {"warehouse"}
+    assert "There is no bundle yet: reliax calibrate" in check_monitor(monitor)["warehouse"].text
     assert set(lender.folder.rglob("*")) == before and fake_slack.messages == []
     if each_database == "postgresql":
         engine = sa.create_engine(os.environ["RELIAX_WAREHOUSE_URL"], poolclass=sa.NullPool)
@@ -29,6 +31,7 @@ def test_a_sound_setup_passes_and_nothing_is_written_or_posted(lender, each_data
 
 
 def test_a_warehouse_in_use_is_ready(lender, each_database):
+    Lender(lender.folder / "calibrated").calibrate(100)
     with reading():
         before = set(lender.folder.rglob("*"))
     assert check_monitor(lender.monitor())["warehouse"].text.endswith("is ready")

@@ -155,3 +155,6 @@ def test_voided_rows_that_come_back_unchanged_stay_void(lender):
     void(lender.monitor, day(0), "risk-lead", "test applications")
     write_csv(lender.folder / "decisions" / f"{day(0)}.csv", rows + lender.applicants(10, day(1)))
     assert counts(lender.score(day(1))) == (10, 0, 20)
+    assert "batch 1 is void" in lender.score(day(0)).notes[0]
+    lender.live(day(0), 20)
+    assert lender.score(day(0)).notes == ()

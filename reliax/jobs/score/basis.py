@@ -31,6 +31,10 @@ class Basis:
     voided: frozenset[int]
     ranking: "Ranking | None" = None
 
+    @property
+    def bundle_ids(self) -> list[str]:
+        return [assessor.bundle.id for assessor in self.assessors.values()]
+
     def serves(self, monitor: Monitor) -> Monitor:
         """The monitor to read the feed with, since a ranker's inputs are not in its file."""
         return with_ranker_of(monitor, self.ranking.bundle) if self.ranking else monitor

@@ -18,11 +18,12 @@ from reliax.jobs.score.gathering import measure_plan
 from reliax.jobs.score.parts import LocalStage
 from reliax.jobs.score.planning import Plan, plan_day
 from reliax.jobs.score.refusing import Broken, check_mostly_sound, refuse
+from reliax.jobs.score.screening import voided_days
 from reliax.jobs.score.sealing import Sealed, seal
 from reliax.jobs.score.shards import find_staged
 from reliax.progress import progress
 from reliax.scratch import Scratch
-from reliax.warehouse import intake, outbox, staging
+from reliax.warehouse import intake, outbox, records, staging
 from reliax.warehouse.database import writing
 
 
@@ -105,10 +106,22 @@ def _close_day(
             outbox.resolve(connection, monitor, "refused", day, alert)
         _alert_on_silence(connection, monitor, states)
     notes = [*survey.arriving, *sealed.notices]
+    if not sealed.stored and (voided := _void_without_resend(connection, monitor, basis, day)):
+        notes.append(f"batch {voided} is void, and stays so until corrected rows for {day} are sent")
     if plan.never_asked:
         catch_up = monitor.command("score", f"--date {plan.never_asked[0]} --until {plan.never_asked[-1]}")
         notes.append(f"{len(plan.never_asked)} earlier days have decisions and were never scored: {catch_up}")
     return DayResult(day, states[day], sealed, plan.taken_before[day], faults, tuple(notes))
+
+
+def _void_without_resend(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date) -> int | None:
+    """The day's latest batch, if it is void. Its rows then count as already stored, yet are no evidence."""
+    if not (voided := voided_days(monitor.name, basis.voided, [day])):
+        return None
+    batch, _ = max(voided)
+    later = range(batch + 1, records.last_batch(connection, monitor.name) + 1)
+    resent = any(of == day for _, of in records.decisions_by_day(connection, monitor.name, later))
+    return None if resent else batch
 
 
 def _alert_on_silence(connection: sa.Connection, monitor: Monitor, states: dict[date, str]) -> None:

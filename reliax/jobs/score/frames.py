@@ -17,13 +17,13 @@ from reliax.evidence.assessing import FINDINGS, MEASURES, distinct_findings, una
 from reliax.evidence.routing import Router
 from reliax.feeds.spool import chunk_rows, whole_ids
 from reliax.feeds.validation import validate
-from reliax.jobs.conditions import bundle_conditions
+from reliax.jobs.conditions import load_router
 from reliax.jobs.score.basis import ATTEMPTS, Basis, Stale, load_basis
 from reliax.jobs.score.measuring import assess_rows, measure_chunk
 from reliax.jobs.score.parts import LocalStage, Tally
 from reliax.jobs.score.planning import Plan, Survey
 from reliax.jobs.score.refusing import Broken, check_mostly_sound
-from reliax.jobs.score.screening import find_not_resent
+from reliax.jobs.score.screening import find_not_resent, voided_days
 from reliax.jobs.score.sealing import seal
 from reliax.methods import drift
 from reliax.warehouse import audit, drift_steps, intake, records
@@ -109,10 +109,8 @@ def load_snapshot(monitor: Monitor) -> Snapshot:
             if audit.entries(connection, monitor.name, "promote", "rollback", after=basis.sequence):
                 continue
             head, standing = audit.head(connection, monitor.name), load_standing(connection, monitor.name)
-            bundle_ids = [assessor.bundle.id for assessor in basis.assessors.values()]
-            conditions = {name: bundle_conditions(connection, monitor, standing, name) for name in bundle_ids}
+            router = load_router(connection, monitor, standing, basis.bundle_ids)
         assert head is not None
-        router = Router(monitor.policy, conditions, lender_decides=monitor.decisions.decision is not None)
         return Snapshot(head.hash, basis, router, policy_id(monitor.policy))
     raise ReliaxError("the bundle kept changing while it was loaded; try again")
 
@@ -146,12 +144,7 @@ def _chunks(ordered: pa.Table) -> Iterator[pa.Table]:
 
 def _refuse_if_voided(monitor: Monitor, basis: Basis, ordered: pa.Table) -> None:
     """A retry must not undo a void."""
-    if not basis.voided:
-        return
-    with reading() as connection:
-        voided = records.decisions_by_day(connection, monitor.name, basis.voided)
-    days = set(ordered["day"].unique().to_pylist())
-    voided = {key: rows for key, rows in voided.items() if key[1] in days}
+    voided = voided_days(monitor.name, basis.voided, ordered["day"].unique().to_pylist())
     if voided and (unchanged := find_not_resent(monitor.name, _chunks(ordered), voided)):
         raise FeedError(f"the frame repeats voided batch {min(unchanged)[0]} unchanged; send corrected rows")
 

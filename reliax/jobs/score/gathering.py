@@ -14,10 +14,8 @@ from reliax.jobs.score.measuring import measure_chunk
 from reliax.jobs.score.parts import Part, Tally
 from reliax.jobs.score.planning import Plan
 from reliax.jobs.score.refusing import Broken
-from reliax.jobs.score.screening import VoidedDay, find_not_resent
+from reliax.jobs.score.screening import find_not_resent, voided_days
 from reliax.progress import progress
-from reliax.warehouse import records
-from reliax.warehouse.database import reading
 from reliax.warehouse.intake import Delivery
 
 # One chunk's hashing, which holds the interpreter, then overlaps another's distances, which do not.
@@ -37,7 +35,7 @@ def measure_plan(
         days = {d.day for d in plan.taking if d.day and d.row_count >= plan.taken_before[d.day]}
         if lost := basis.ranking.lost_features(spool.in_order(wanted), days):
             raise Broken({d: f"{d.source_file}: {lost[d.day]}" for d in plan.taking if d.day in lost})
-    voided = _voided_days(monitor, basis, plan)
+    voided = voided_days(monitor.name, basis.voided, {delivery.day for delivery in plan.taking})
     not_resent = find_not_resent(monitor.name, spool.in_order(wanted), voided) if voided else set()
     running: deque[tuple[int, Future[tuple[Tally, Part]]]] = deque()
     with ThreadPoolExecutor(_CHUNKS_AT_ONCE) as threads:
@@ -65,10 +63,3 @@ def _read(plan: Plan, spool: Spool) -> None:
             faults |= {delivery: str(error) for delivery in plan.taking if delivery.source_file == name}
     if faults:
         raise Broken(faults)
-
-
-def _voided_days(monitor: Monitor, basis: Basis, plan: Plan) -> dict[VoidedDay, int]:
-    days = {delivery.day for delivery in plan.taking}
-    with reading() as connection:
-        voided = records.decisions_by_day(connection, monitor.name, basis.voided)
-    return {key: rows for key, rows in voided.items() if key[1] in days}

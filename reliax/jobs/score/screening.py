@@ -58,6 +58,15 @@ def screen(
     return Screened(_only(candidates, new), stored.revision[unstored][new] + 1, pa.concat_tables(conflicts))
 
 
+def voided_days(monitor: str, voided: Collection[int], days: Collection[date | None]) -> dict[VoidedDay, int]:
+    """How many records the voided batches have for those days."""
+    if not voided:
+        return {}
+    with reading() as connection:
+        found = records.decisions_by_day(connection, monitor, voided)
+    return {(batch, day): rows for (batch, day), rows in found.items() if day in days}
+
+
 def find_not_resent(monitor: str, chunks: Iterable[pa.Table], voided: dict[VoidedDay, int]) -> set[VoidedDay]:
     """The voided days that come back whole and unchanged, as they do from a table or a growing file.
 

@@ -16,7 +16,7 @@ from reliax.evidence.routing import DRIFT_LEVELS, Router
 from reliax.feeds.decisions import decisions_schema
 from reliax.jobs import drift_test, erasure
 from reliax.jobs.assessors import store_assessor
-from reliax.jobs.conditions import bundle_conditions
+from reliax.jobs.conditions import load_router
 from reliax.jobs.score.basis import Basis, Stale
 from reliax.jobs.score.parts import Part, Stage, Tally
 from reliax.progress import progress
@@ -52,9 +52,7 @@ def seal(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date, s
 
     standing = load_standing(connection, monitor.name)
     _count_drift(connection, monitor, basis, standing, batch, day, stage.tallies)
-    bundle_ids = [assessor.bundle.id for assessor in basis.assessors.values()]
-    conditions = {name: bundle_conditions(connection, monitor, standing, name) for name in bundle_ids}
-    router = Router(monitor.policy, conditions, lender_decides=monitor.decisions.decision is not None)
+    router = load_router(connection, monitor, standing, basis.bundle_ids)
 
     writer = BatchWriter(
         connection, monitor, batch, {count.day for count in counts if count.day}, basis.voided

@@ -85,5 +85,4 @@ def _key(monitor: Monitor, basis: Basis, plan: Plan) -> str:
     rows = [
         (d.source_file, plan.survey.sources[d.source_file].version, d.day, d.row_count) for d in plan.taking
     ]
-    bundles = [assessor.bundle.id for assessor in basis.assessors.values()]
-    return digest(canonical([monitor.model_dump_json(), bundles, sorted(basis.voided), rows]))
+    return digest(canonical([monitor.model_dump_json(), basis.bundle_ids, sorted(basis.voided), rows]))
