@@ -6,11 +6,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import yaml
+
+from benchmarks.timing import Timing, reliax
 
 CALIBRATION_DAY = date(2025, 1, 1)
 FIRST_DAY = date(2025, 6, 1)
 FACTORS = 6
+MILLION, REFERENCE = 1_000_000, 7_500
 
 
 def day(offset: int) -> date:
@@ -50,13 +54,13 @@ def decisions(rows: int, on: date, fields: int = 20, first_row: int = 0) -> pa.T
     )
 
 
-def write_monitor(folder: Path, fields: int = 20, suffix: str = "parquet") -> Path:
+def write_monitor(folder: Path, fields: int = 20) -> Path:
     settings = {
         "name": "book",
-        "decisions": {"path": f"decisions/*.{suffix}", "id": "id", "time": "at", "score": "pd"},
+        "decisions": {"path": "decisions/*.parquet", "id": "id", "time": "at", "score": "pd"},
         "features": {"numeric": field_names(fields)},
         "outcomes": {
-            "path": f"outcomes/*.{suffix}",
+            "path": "outcomes/*.parquet",
             "id": "id",
             "horizon": "days",
             "label": "bad",
@@ -67,3 +71,36 @@ def write_monitor(folder: Path, fields: int = 20, suffix: str = "parquet") -> Pa
         (folder / feed).mkdir(parents=True, exist_ok=True)
     (folder / "monitor.yaml").write_text(yaml.safe_dump(settings))
     return folder / "monitor.yaml"
+
+
+class Book:
+    """A monitor and its files, in a folder of their own."""
+
+    def __init__(self, folder: Path, reference: int = REFERENCE) -> None:
+        self.folder, self.monitor = folder, write_monitor(folder)
+        self.calibration, self.file = folder / "calibration.parquet", folder / "warehouse.db"
+        self.warehouse = f"sqlite:///{self.file}"
+        pq.write_table(decisions(reference, CALIBRATION_DAY), self.calibration)
+
+    def send(self, rows: int, on: date, outcomes: bool = False) -> Path:
+        for first in range(0, rows, MILLION):
+            table, name = (
+                decisions(min(MILLION, rows - first), on, first_row=first),
+                f"{on}-{first}.parquet",
+            )
+            pq.write_table(table, self.folder / "decisions" / name)
+            if outcomes:
+                labels = table.select(["id", "bad"]).append_column("days", pa.repeat(90, len(table)))
+                pq.write_table(labels, self.folder / "outcomes" / name)
+        return self.folder / "decisions" / name
+
+    def run(self, verb: str, *arguments: object) -> Timing:
+        return reliax(self.warehouse, verb, self.monitor, *arguments)
+
+    def start_afresh(self) -> Timing:
+        self.file.unlink(missing_ok=True)
+        return self.run("calibrate", "--data", self.calibration)
+
+    def score_afresh(self) -> Timing:
+        self.start_afresh()
+        return self.run("score", "--date", day(0))

@@ -1,65 +1,24 @@
 """Reliax beside the fastest public libraries, and at scale. It needs Linux and the `benchmarks` group.
 
-python benchmarks/speed.py [SECTION ...] [--runs N] [--postgres URL] [--evidently PYTHON]
+python -m benchmarks.speed [SECTION ...] [--runs N] [--postgres URL] [--evidently PYTHON]
 """
 
 import argparse
 import os
-import shutil
 import sys
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import date
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 import pyarrow.parquet as pq
-import sqlalchemy as sa
-from book import CALIBRATION_DAY, amounts, day, decisions, field_names, write_monitor
-from timing import HERE, Timing, call, compare, medians, process, reliax, row
 
-MILLION, REFERENCE = 1_000_000, 7_500
+from benchmarks.book import MILLION, REFERENCE, Book, amounts, day, decisions, field_names
+from benchmarks.timing import HERE, Timing, call, compare, medians, new_database, process, reliax, row
+
 peer = partial(process, sys.executable, "-W", "ignore", HERE / "peer_pipeline.py")
-
-
-class Book:
-    """A monitor and its files, in a folder of their own."""
-
-    def __init__(self, folder: Path, suffix: str = "parquet", reference: int = REFERENCE) -> None:
-        self.folder, self.suffix, self.monitor = folder, suffix, write_monitor(folder, suffix=suffix)
-        self.calibration, self.file = folder / "calibration.parquet", folder / "warehouse.db"
-        self.warehouse = f"sqlite:///{self.file}"
-        pq.write_table(decisions(reference, CALIBRATION_DAY), self.calibration)
-
-    def send(self, rows: int, on: date, outcomes: bool = False) -> Path:
-        write = pq.write_table if self.suffix == "parquet" else pyarrow.csv.write_csv
-        for first in range(0, rows, MILLION):
-            table, name = (
-                decisions(min(MILLION, rows - first), on, first_row=first),
-                f"{on}-{first}.{self.suffix}",
-            )
-            write(table, self.folder / "decisions" / name)
-            if outcomes:
-                labels = table.select(["id", "bad"]).append_column("days", pa.repeat(90, len(table)))
-                write(labels, self.folder / "outcomes" / name)
-        return self.folder / "decisions" / name
-
-    def run(self, verb: str, *arguments: object) -> Timing:
-        return reliax(self.warehouse, verb, self.monitor, *arguments)
-
-    def start_afresh(self) -> Timing:
-        self.file.unlink(missing_ok=True)
-        return self.run("calibrate", "--data", self.calibration)
-
-    def score_afresh(self) -> Timing:
-        self.start_afresh()
-        return self.run("score", "--date", day(0))
 
 
 def score(folder: Path, options: argparse.Namespace) -> None:
@@ -212,74 +171,8 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
     row("`report` with 10,000,000 stored", large.run("report", "--out", folder / "report.html"))
 
 
-def features(folder: Path, options: argparse.Namespace) -> None:
-    """Each command once, on a small and a large day, from CSV and from Parquet."""
-    timings: dict[str, list[Timing]] = {}
-    for rows, suffix in ((10_000, "csv"), (MILLION, "csv"), (MILLION, "parquet")):
-        book = Book(folder / "book", suffix)
-        book.send(rows, day(0), outcomes=True)
-        book.start_afresh()
-        pack, first = book.folder / "pack", ("--date", day(0))
-        commands = {
-            "score": ("score", *first),
-            "score, again": ("score", *first),
-            "drift": ("drift", *first),
-            "outcomes": ("outcomes", "--date", day(100)),
-            "recalibrate": ("recalibrate", "--date", day(100)),
-            "verify": ("verify",),
-            "verify --replay": ("verify", "--replay"),
-            "export": ("export", *first, "--out", pack, "--format", suffix),
-            "report": ("report", "--out", book.folder / "report.html"),
-            "explain": ("explain", f"{day(0):%Y%m%d}-00000007"),
-            "erase": ("erase", f"{day(0):%Y%m%d}-00000007", "--by", "benchmark", "--reason", "timing"),
-            "simulate": ("simulate",),
-            "status": ("status",),
-        }
-        for name, command in commands.items():
-            timings.setdefault(name, []).append(book.run(*command))
-        shutil.rmtree(book.folder)
-    row("Command", "10,000, CSV", "1,000,000, CSV", "1,000,000, Parquet")
-    for name, measured in timings.items():
-        row(f"`{name}`", *measured)
-
-
-def interfaces(folder: Path, options: argparse.Namespace) -> None:
-    """Scoring through the DAG and the Python API, once each, after a first call has paid for the imports."""
-    from reliax.api import Engine
-    from reliax.orchestration.runner import dag_runner
-
-    book, sizes = Book(folder), (100, 10_000, MILLION)
-    book.start_afresh()
-    os.environ["RELIAX_WAREHOUSE_URL"] = book.warehouse
-    engine = Engine(book.monitor)
-
-    def run_dag(on: date) -> None:
-        assert airflow.run("book_score", last_day=on).state == "success"
-
-    with dag_runner(folder / "airflow", [book.monitor], folder / "airflow.log") as airflow:
-        for offset, rows in enumerate(sizes):
-            book.send(rows, day(offset))
-            frame = decisions(rows, day(10 + offset)).to_pandas()
-            calls = partial(run_dag, day(offset)), partial(engine.assess, frame), partial(engine.score, frame)
-            row(f"{rows:,} rows: DAG, `assess`, `score`", *map(call, calls))
-
-
-@contextmanager
-def new_database(server_url: str) -> Iterator[str]:
-    server, name = sa.create_engine(server_url, isolation_level="AUTOCOMMIT"), f"bench_{uuid.uuid4().hex}"
-    with server.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        try:
-            yield server.url.set(database=name).render_as_string(hide_password=False)
-        finally:
-            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
-
-
 if __name__ == "__main__":
-    sections = {
-        each.__name__: each
-        for each in (score, distances, calibrate, one_decision, scale, features, interfaces)
-    }
+    sections = {each.__name__: each for each in (score, distances, calibrate, one_decision, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--runs", type=int, default=3)
