@@ -21,6 +21,13 @@ _REVEALING = (
     "priority",
 )
 _OF_A_RECORD = ("revision", "decided_at", "segment", "distance", "input_p_value", "answer", *_REVEALING)
+# A batch whose every REVIEW and BLOCK has been answered is passed over, so the queue does not age.
+_IN_AN_OPEN_BATCH = """(e.monitor, e.batch) NOT IN (SELECT b.monitor, b.batch FROM batches b
+    LEFT JOIN (SELECT monitor, batch, COUNT(DISTINCT reference) AS answered FROM reviews
+        WHERE route IN ('REVIEW', 'BLOCK') GROUP BY monitor, batch) w
+    ON w.monitor = b.monitor AND w.batch = b.batch
+    WHERE COALESCE(w.answered, 0) = (SELECT COALESCE(SUM(t.decisions), 0) FROM route_totals t
+        WHERE t.batch_id = b.batch_id AND t.route <> 'ALLOW'))"""
 
 
 def definitions(dialect: str) -> dict[str, str]:
@@ -51,7 +58,8 @@ def definitions(dialect: str) -> dict[str, str]:
             SELECT g.monitor, ROW_NUMBER() OVER (PARTITION BY g.monitor ORDER BY {order}) AS place,
                 g.decision_id, g.reference, g.revision, g.batch, g.decision_date, g.decided_at, g.route,
                 g.reason, g.segment, g.distance, g.input_p_value, {shown}, g.source_file, g.source_row
-            FROM gated g WHERE g.route <> 'ALLOW' AND {undecided}
+            FROM ({_records(dialect)} AND {_IN_AN_OPEN_BATCH} UNION ALL {_quarantined(dialect)}) g
+            WHERE g.route <> 'ALLOW' AND {undecided}
             ORDER BY g.monitor, place""",
     }
 

@@ -13,7 +13,7 @@ _VIEWS = {
     "evidence_history": "Every record with its verdict, voided revisions included.",
     "evidence": "The current record of each decision, with its verdict.",
     "daily_routes": "The counts of `evidence` by day, batch and route. It reads no record.",
-    "gated": "Each live gate-mode decision, scored or quarantined. `released` and `review_queue` read it.",
+    "gated": "Each live gate-mode decision, scored or quarantined. Each is in `released` or `review_queue`.",
     "current_reviews": "The reviews that stand: not corrected since, and not of a voided batch.",
     "released": "In gate mode, what may be acted on: ALLOW rows, and those that a person has decided.",
     "review_queue": "In gate mode, what waits for a person. A BLOCK row shows nothing of the model's answer.",

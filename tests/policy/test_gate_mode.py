@@ -212,3 +212,18 @@ def test_a_review_that_the_chain_did_not_record_is_found(gate):
         forged = [dict(recorded, position=1, answer="approve"), dict(recorded, sequence=1)]
         connection.execute(sa.insert(reviews.reviews), forged)
         assert list(reviews.altered(connection, "cards")) == [1, recorded["sequence"]]
+
+
+def test_a_batch_stays_in_the_queue_until_its_last_row_is_answered(gate):
+    messy_day(gate)
+    gate.live(day(1), 40)
+    *answered, last = ids("review_queue WHERE batch = 1 AND route <> 'QUARANTINE'")
+    others = ids("review_queue WHERE batch = 2")
+    record_reviews(gate.monitor, [Review(name, "approve", "underwriter") for name in answered], "underwriter")
+    # None of these answers one more of the batch's records.
+    quarantined = ids("review_queue WHERE route = 'QUARANTINE' AND decision_id IS NOT NULL")[0]
+    for name in (answered[0], ids("evidence WHERE batch = 1 AND answer = 'approve'")[0], quarantined):
+        decide(gate, name, "decline", reason="fraud", correct=True)
+        assert ids("review_queue WHERE batch = 1 AND route <> 'QUARANTINE'") == [last]
+    decide(gate, last, "decline")
+    assert ids("review_queue WHERE route <> 'QUARANTINE'") == others != []
