@@ -69,7 +69,7 @@ def labels(decided: pd.DataFrame, written: date) -> pd.DataFrame:
 
 
 class Lender:
-    """A monitor whose feeds are `csv`, `csv.gz`, `parquet` or `jsonl` files, or tables at a database's URL."""
+    """Its feeds are `csv`, `csv.gz`, `parquet` or `jsonl` files, or tables at a database's URL."""
 
     def __init__(self, folder: Path, feeds: str, reference: int = 20_000) -> None:
         self.folder, self.feeds = folder, feeds

@@ -2,11 +2,13 @@
 
 import io
 import json
+import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.warehouse.guards import plain_inserts
@@ -15,6 +17,8 @@ from reliax.warehouse.guards import plain_inserts
 _VALUES_PER_INSERT = 900
 _GUARDED_ROWS = 10_000
 _IN_SQLITE = {pa.bool_(): pa.int8(), pa.date32(): pa.string()}
+# SQLite gives up the interpreter at every row, so two threads that fetch at once spend their time on that.
+_one_fetch_at_a_time = threading.Lock()
 
 
 def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **shared: int) -> None:
@@ -34,12 +38,24 @@ def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **s
             _insert_many(driver, f"INSERT INTO {table.name} ({names}) VALUES ", f"({values})", rows)
 
 
-def one_of(connection: sa.Connection, column: Any, values: Sequence[str]) -> sa.ColumnElement[bool]:
+def one_of(
+    connection: sa.Connection, column: Any, values: Sequence[str] | Sequence[int]
+) -> sa.ColumnElement[bool]:
     """`column IN values`, for more values than a statement may have parameters."""
     if connection.dialect.name == "postgresql":
+        kind = sa.Integer if isinstance(column.type, sa.Integer) else sa.Text
         # Given the array itself, PostgreSQL knows its size and can hash it.
-        return column == sa.any_(sa.literal(list(values), sa.ARRAY(sa.Text)))
+        return column == sa.any_(sa.literal(list(values), sa.ARRAY(kind)))
     return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value").c.value))
+
+
+def any_within(connection: sa.Connection, column: sa.Column[Any], ids: pa.Array | pa.ChunkedArray) -> bool:
+    """Ids mostly rise, and then this one probe of the index shows that all of them are new."""
+    span = pc.min_max(ids).as_py()
+    if not len(ids):
+        return False
+    nearest = sa.select(sa.func.min(column)).where(column >= span["min"], column <= span["max"])
+    return connection.scalar(nearest) is not None
 
 
 def fetch_table(connection: sa.Connection, query: sa.Select[Any], schema: pa.Schema) -> pa.Table:
@@ -54,7 +70,7 @@ def fetch_table(connection: sa.Connection, query: sa.Select[Any], schema: pa.Sch
 
 def fetch_tuples(connection: sa.Connection, query: sa.Select[Any]) -> list[tuple[Any, ...]]:
     """The driver's own rows, which come twice as fast as SQLAlchemy's."""
-    with connection.execute(query) as result:
+    with connection.execute(query) as result, _one_fetch_at_a_time:
         return list(result.cursor.fetchall())
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from reliax.warehouse import records, work_queue
 from reliax.warehouse.bulk import fetch_table
-from reliax.warehouse.planner import hash_joins
+from reliax.warehouse.planner import hash_joins, index_lookups
 from reliax.warehouse.schema.evidence import FRESH_EVIDENCE, batches, verdicts
 from reliax.warehouse.schema.evidence import records as stored_records
 from reliax.warehouse.schema.outcomes import cohort_days, cohort_tallies, outcome_cohorts
@@ -57,7 +57,8 @@ def note_outcomes(connection: sa.Connection, monitor: str, ids: pa.Array, of_acc
         days = work_queue.days_with_turns(connection, monitor, ids.to_pylist())
     else:
         query = records.with_ids(connection, monitor, ids.to_pylist(), ["decision_date"])
-        days = connection.scalars(query.distinct()).all()
+        with index_lookups(connection):
+            days = connection.scalars(query.distinct()).all()
     changed = cohort_days.update().where(*counted, cohort_days.c.decision_date.in_(days))
     connection.execute(changed.values(counted_to=0))
 

@@ -20,6 +20,8 @@ _LOCK_WAIT_SECONDS = 1_800
 _OUT_OF_ROOM = ("53100", "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 # Or a machine that vanished in the middle of a write would keep its monitor's lock for two hours.
 _KEEPALIVES = {"tcp_keepalives_idle": "60", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "6"}
+# PostgreSQL can spend seconds compiling a query of the views that runs in milliseconds.
+_NO_JIT = sa.func.set_config("jit", "off", True)
 
 
 def warehouse_url() -> sa.URL:
@@ -50,6 +52,7 @@ def reading() -> Iterator[sa.Connection]:
     with plain_errors(), _migrated(warehouse_url(), os.getpid()).connect() as connection:
         if connection.dialect.name == "postgresql":
             connection.execution_options(isolation_level="REPEATABLE READ")
+            connection.execute(sa.select(_NO_JIT))
         else:
             connection.exec_driver_sql("BEGIN")
         yield connection
@@ -80,7 +83,7 @@ def _lock(connection: sa.Connection, name: str) -> None:
     if connection.dialect.name == "postgresql":
         probing = (sa.func.set_config(setting, value, True) for setting, value in _KEEPALIVES.items())
         lock = sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(f"reliax:{name}", 0))
-        connection.execute(sa.select(*probing, lock))
+        connection.execute(sa.select(*probing, _NO_JIT, lock))
     else:
         # A plain BEGIN fails at once, rather than waiting, when it has to become a writer.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -89,26 +92,36 @@ def _lock(connection: sa.Connection, name: str) -> None:
 @cache
 def _migrated(url: sa.URL, process: int) -> sa.Engine:
     """One engine for each process, since a forked worker must not share its parent's connections."""
-    if url.get_backend_name() == "postgresql":
-        # A prepared statement's general plan would search each array of ids from end to end.
-        settings = {"connect_timeout": url.query.get("connect_timeout", 10), "prepare_threshold": None}
-        engine = sa.create_engine(
-            url,
-            # Whatever the server's default: a writer must see the work of the one that it waited for.
-            isolation_level="READ COMMITTED",
-            hide_parameters=True,
-            pool_pre_ping=True,
-            pool_size=1,
-            connect_args=settings,
-        )
-    else:
-        engine = _sqlite_engine(url)
+    engine = _postgresql_engine(url) if url.get_backend_name() == "postgresql" else _sqlite_engine(url)
     with engine.connect() as connection:
         current = migrations.revision(connection) == migrations.HEAD
     if not current:
         with engine.begin() as connection:
             _lock(connection, ":schema")
             migrations.migrate(connection)
+    return engine
+
+
+def _postgresql_engine(url: sa.URL) -> sa.Engine:
+    from psycopg.types.array import ListBinaryDumper
+
+    # A prepared statement's general plan would search each array of ids from end to end.
+    settings = {"connect_timeout": url.query.get("connect_timeout", 10), "prepare_threshold": None}
+    engine = sa.create_engine(
+        url,
+        # Whatever the server's default: a writer must see the work of the one that it waited for.
+        isolation_level="READ COMMITTED",
+        hide_parameters=True,
+        pool_pre_ping=True,
+        pool_size=1,
+        connect_args=settings,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        # Quoting an array of ids as text takes as long as looking them up.
+        connection.adapters.register_dumper(list, ListBinaryDumper)
+
     return engine
 
 

@@ -12,7 +12,8 @@ from reliax.config import Monitor, Outcomes
 from reliax.errors import ConfigError
 from reliax.feeds.record_ids import accounts_of
 from reliax.methods.labels import UNKNOWN, Reports, from_labels, from_snapshots
-from reliax.warehouse.bulk import fetch_table, one_of
+from reliax.warehouse.bulk import any_within, fetch_table, one_of
+from reliax.warehouse.planner import index_lookups
 from reliax.warehouse.schema.outcomes import outcomes
 
 IDS_PER_QUERY = 100_000
@@ -65,8 +66,11 @@ def stored_reports(connection: sa.Connection, monitor: Monitor, ids: pa.Array | 
     query = query.where(outcomes.c.monitor == monitor.name, outcomes.c[schema.names[1]].is_not(None))
     pieces = [schema.empty_table()]
     for start in range(0, len(ids), IDS_PER_QUERY):
-        wanted = one_of(connection, outcomes.c.decision_id, ids[start : start + IDS_PER_QUERY].to_pylist())
-        pieces.append(fetch_table(connection, query.where(wanted), schema))
+        some = ids[start : start + IDS_PER_QUERY]
+        with index_lookups(connection):
+            if any_within(connection, outcomes.c.decision_id, some):
+                wanted = one_of(connection, outcomes.c.decision_id, some.to_pylist())
+                pieces.append(fetch_table(connection, query.where(wanted), schema))
     return pa.concat_tables(pieces)
 
 

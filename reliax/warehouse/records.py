@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import date
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.warehouse.bulk import fetch_table, one_of
+from reliax.warehouse.bulk import any_within, fetch_table, one_of
+from reliax.warehouse.planner import index_lookups
 from reliax.warehouse.schema.evidence import batches, quarantine, records, route_totals, verdicts
 
 # Where each is stored, and what it was sent as, by the names of a table of parsed decisions.
@@ -20,6 +22,7 @@ _STORED = pa.schema(
     ]
     + [("decided_at", pa.timestamp("us", "UTC")), ("score", pa.float64()), ("booked", pa.bool_())]
 )
+_KEYS = {name: pa.field(name, pa.int64()) for name in ("batch_id", "verdict")}
 _STORED_AS = {"decided_at": "decided_us", "decision": "lender_decision"}
 
 
@@ -42,15 +45,7 @@ def with_ids(
 
 def latest_revisions(connection: sa.Connection, monitor: str, ids: pa.ChunkedArray) -> pa.Table:
     """What is stored for those of `ids` that have a record, voided or not."""
-    if not len(ids):
-        return _STORED.empty_table()
-    stored_id, span = records.c.decision_id, pc.min_max(ids).as_py()
-    # Ids mostly rise, and then one probe of the index shows that all of these are new.
-    nearest = sa.select(sa.func.min(stored_id)).where(stored_id >= span["min"], stored_id <= span["max"])
-    if connection.scalar(nearest) is None:
-        return _STORED.empty_table()
-    query = with_ids(connection, monitor, ids.to_pylist(), _STORED.names)
-    stored = fetch_table(connection, query, _STORED).sort_by([("revision", "descending")])
+    stored = _every_revision(connection, monitor, ids, _STORED).sort_by([("revision", "descending")])
     return stored.take(pc.index_in(stored["decision_id"].unique(), stored["decision_id"]))
 
 
@@ -58,27 +53,45 @@ def current_records(
     connection: sa.Connection, monitor: str, ids: pa.ChunkedArray, voided: Collection[int], schema: pa.Schema
 ) -> pa.Table:
     """One row for each of `ids`, all null where it has no record. `schema` names columns of `evidence`."""
-    keys = [pa.field(name, pa.int64()) for name in ("batch_id", "verdict")]
-    own = [field for field in schema if _STORED_AS.get(field.name, field.name) in records.c]
-    narrow, rest = (
-        pa.schema([*keys, *own]),
-        pa.schema([*keys, *(field for field in schema if field not in own)]),
-    )
-    query = with_ids(connection, monitor, ids.drop_null().to_pylist(), narrow.names)
-    found = fetch_table(connection, query.where(batches.c.batch.not_in(voided)), narrow)
-    found = found.take(pc.index_in(ids, found["decision_id"]))
+    found = _every_revision(connection, monitor, ids.drop_null(), schema)
+    if voided:
+        found = found.filter(~np.isin(found["batch"], list(voided)))
+    return found.take(pc.index_in(ids, found["decision_id"]))
 
-    # What records share is fetched once, not for each of them.
-    query = sa.select(*(verdicts.c[name] if name in verdicts.c else batches.c[name] for name in rest.names))
-    query = query.join_from(verdicts, batches, batches.c.batch_id == verdicts.c.batch_id)
-    wanted = verdicts.c.batch_id.in_(found["batch_id"].drop_null().unique().to_pylist())
-    shared = fetch_table(connection, query.where(wanted), rest)
-    shared = shared.take(
-        pc.index_in(
-            *(pc.add(pc.shift_left(rows["batch_id"], 32), rows["verdict"]) for rows in (found, shared))
+
+def _every_revision(
+    connection: sa.Connection, monitor: str, ids: pa.ChunkedArray, schema: pa.Schema
+) -> pa.Table:
+    """Records are fetched narrow, and what they share once, which is twice as fast as a join."""
+    if not any_within(connection, records.c.decision_id, ids):
+        return schema.empty_table()
+    own = {field.name: field for field in schema if _STORED_AS.get(field.name, field.name) in records.c}
+    narrow = pa.schema((own | _KEYS).values())
+    query = sa.select(*(records.c[_STORED_AS.get(name, name)] for name in narrow.names))
+    with index_lookups(connection):
+        found = fetch_table(
+            connection, query.where(one_of(connection, records.c.decision_id, ids.to_pylist())), narrow
         )
+
+    rest = pa.schema(({field.name: field for field in schema if field.name not in own} | _KEYS).values())
+    columns = {column.name: column for table in (batches, verdicts) for column in table.c}
+    query = sa.select(*(columns[_STORED_AS.get(name, name)] for name in rest.names))
+    query = query.where(verdicts.c.batch_id == batches.c.batch_id, batches.c.monitor == monitor)
+    pieces = [rest.empty_table()]
+    for used in found.group_by("batch_id").aggregate([("verdict", "distinct")]).to_pylist():
+        wanted = (
+            batches.c.batch_id == used["batch_id"],
+            one_of(connection, verdicts.c.verdict, used["verdict_distinct"]),
+        )
+        pieces.append(fetch_table(connection, query.where(*wanted), rest))
+    shared = pa.concat_tables(pieces)
+
+    places = pc.index_in(
+        *(pc.add(pc.shift_left(rows["batch_id"], 32), rows["verdict"]) for rows in (found, shared))
     )
-    return pa.table([(found if field in own else shared)[field.name] for field in schema], schema=schema)
+    # Another monitor may have the same ids.
+    found, shared = found.filter(places.is_valid()), shared.take(places.drop_null())
+    return pa.table([(found if name in own else shared)[name] for name in schema.names], schema=schema)
 
 
 def revisions(connection: sa.Connection, monitor: str, decision_id: str) -> Sequence[sa.Row[Any]]:

@@ -33,7 +33,9 @@ def test_order_files_and_chunks_do_not_matter(each_database, tmp_path, monkeypat
     else:
         # The two drivers give dates and times different types, so compare the rest.
         def undated(rows):
-            return [row._asdict() | {"decided_at": None, "decision_date": None} for row in rows]
+            return [
+                row._asdict() | dict.fromkeys(("decided_at", "decision_date", "run_date")) for row in rows
+            ]
 
         assert undated(sorted_by_amount["evidence"]) == undated(plain["evidence"])
         assert sorted_by_amount["drift"] == plain["drift"]
