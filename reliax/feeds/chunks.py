@@ -32,6 +32,8 @@ class Request:
     encoding: str = "utf-8"
     header: Sequence[str] = ()
     """The titles of a CSV file that has none."""
+    checksums: bool = False
+    """Have a database that can do so hash each row's `landmarks`."""
 
     @property
     def names(self) -> list[str]:
@@ -79,6 +81,7 @@ class Chunk:
     row_numbers: np.ndarray
     broken: Mapping[int, BrokenRow] = field(default_factory=dict)
     """By position in the chunk."""
+    checksums: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.row_numbers)

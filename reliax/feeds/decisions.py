@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
@@ -45,27 +44,6 @@ def decisions_schema(monitor: Monitor) -> pa.Schema:
     fields = [pa.field(column.name, column.type) for column in feed_columns(monitor)]
     fields.insert(2, pa.field("day", pa.date32()))
     return pa.schema(fields + PROVENANCE_FIELDS)
-
-
-def decision_days(monitor: Monitor, source: Source) -> dict[date | None, int]:
-    """The rows in each business day. `None` counts those whose time cannot be read."""
-    feed = monitor.decisions
-    request = Request(
-        {feed.time: "decisions.time"}, landmarks=[column.title for column in feed_columns(monitor)]
-    )
-    reading = Reading(source.name, scan_of(source, feed), request, feed, "decisions")
-    counts: Counter[date | None] = Counter()
-    for chunk in reading:
-        days = business_days(reading.times(chunk, feed.time, monitor.timezone).values, monitor.timezone)
-        found = pc.value_counts(days.filter(source.window.holds(days)) if source.window else days)
-        counts.update(dict(zip(found.field(0).to_pylist(), found.field(1).to_pylist(), strict=True)))
-    # A table's undated rows come back with every query, so on a quiet day they may be all there is.
-    if 2 * counts[None] > counts.total() and not source.window:
-        raise FeedError(
-            f"{source.name}: {feed.time!r} is not a time in {counts[None]:,} of {counts.total():,} rows; "
-            "check `decisions.time`, or set `decisions.date_format`"
-        )
-    return dict(counts)
 
 
 def read_decisions(monitor: Monitor, source: Source) -> Iterator[pa.Table]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from pathlib import Path, PurePosixPath
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +41,7 @@ class Window:
     """The rows whose time in `column` is in these business days, or cannot be read."""
 
     column: str
+    zone: ZoneInfo
     first: date
     last: date = date(2999, 12, 31)
 
@@ -69,7 +71,7 @@ Location = str | Path | SqlTable
 def list_sources(monitor: Monitor, feed: Feed, day: date | None = None) -> list[Source]:
     """Every file; or of a table, the decisions up to `day` or the outcomes since it, with the late days."""
     if table := feed.sql_table:
-        return [replace(source_at(table), window=_window(feed, day) if day else None)]
+        return [replace(source_at(table), window=_window(feed, monitor.timezone, day) if day else None)]
     path = str(feed.path)
     with file_errors(_without_credentials(path), "://" in path):
         found = _remote_files(path) if "://" in path else _local_files(monitor, path)
@@ -165,11 +167,11 @@ def file_errors(name: str, remote: bool) -> Iterator[None]:
         raise FeedError(f"{name} cannot be read: {cause}") from None
 
 
-def _window(feed: Feed, day: date) -> Window | None:
+def _window(feed: Feed, zone: ZoneInfo, day: date) -> Window | None:
     if isinstance(feed, Decisions):
-        return Window(feed.time, day - timedelta(feed.late_days), day)
+        return Window(feed.time, zone, day - timedelta(feed.late_days), day)
     if isinstance(feed, Outcomes) and feed.updated_at:
-        return Window(feed.updated_at, day - timedelta(feed.late_days))
+        return Window(feed.updated_at, zone, day - timedelta(feed.late_days))
     return None
 
 

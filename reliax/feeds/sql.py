@@ -4,11 +4,13 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from dataclasses import replace
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import sqlalchemy as sa
 
 from reliax.config import Feed, SqlTable
@@ -30,7 +32,7 @@ def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]
     assert table is not None
     schema, _, name = table.name.rpartition(".")
     with _connected(table) as connection:
-        types = _column_types(connection, table)
+        types, dialect = _column_types(connection, table), connection.dialect.name
         header = list(types)
         positions = request.locate(header, _origin(table))
         # Untyped columns, so that values arrive as the database holds them and a bad one is only a bad row.
@@ -38,16 +40,24 @@ def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]
         query = query.select_from(sa.table(name, schema=schema or None))
         if source.window:
             [at] = Request({source.window.column: ""}).locate(header, _origin(table)).values()
-            dated = (
-                isinstance(types[header[at]], sa.Date | sa.DateTime) and connection.dialect.name != "sqlite"
-            )
-            query = query.where(_near(source.window, sa.column(header[at]), dated, feed))
+            query = query.where(_near(source.window, header[at], types[header[at]], dialect, feed))
+        if hashed := request.checksums and _can_hash(connection.dialect):
+            covered = Request({}, optional=request.landmarks).locate(header, _origin(table)).values()
+            row = sa.func.row(*(sa.column(header[at]) for at in covered))
+            query = query.add_columns(sa.func.hashtextextended(sa.cast(row, sa.Text), 0))
         rows = min(_FETCH_ROWS, rows_per_read(5 * len(positions)))
         first_row = 1
         for part in connection.execution_options(yield_per=rows).execute(query).partitions(rows):
-            columns = dict(zip(positions, zip(*part, strict=True), strict=True))
-            yield typed_chunk(_origin(table), columns, first_row)
+            columns = list(zip(*part, strict=True))
+            checksums = np.array(columns.pop()) if hashed else None
+            chunk = typed_chunk(_origin(table), dict(zip(positions, columns, strict=True)), first_row)
+            yield replace(chunk, checksums=checksums)
             first_row += len(part)
+
+
+def _can_hash(dialect: sa.Dialect) -> bool:
+    """Before version 12, PostgreSQL rounds a double when it writes one as text."""
+    return dialect.name == "postgresql" and (dialect.server_version_info or ()) >= (12,)
 
 
 def _origin(table: SqlTable) -> str:
@@ -61,10 +71,17 @@ def _column_types(connection: sa.Connection, table: SqlTable) -> dict[str, Any]:
     }
 
 
-def _near(window: Window, time: sa.ColumnClause[Any], dated: bool, feed: Feed) -> sa.ColumnElement[bool]:
-    """Rows that may be in the window, in any time zone. The exact cut is made once times are parsed."""
+def _near(window: Window, title: str, kind: Any, dialect: str, feed: Feed) -> sa.ColumnElement[bool]:
+    """Rows that may be in the window. The exact cut is made once times are parsed."""
+    time: sa.ColumnClause[Any] = sa.column(title)
+    # Wide enough for any time zone.
     start, end = window.first - timedelta(2), window.last + timedelta(3)
-    if dated:
+    if isinstance(kind, sa.Date | sa.DateTime) and dialect != "sqlite":
+        if dialect == "postgresql":
+            # Its types say whether a time has a zone. The spare hours are for the clocks' changes.
+            zone, spare = window.zone if getattr(kind, "timezone", False) else None, timedelta(hours=2)
+            start = datetime.combine(window.first, datetime.min.time(), zone) - spare
+            end = datetime.combine(window.last, datetime.max.time(), zone) + spare
         return sa.or_(sa.and_(time >= start, time < end), time.is_(None))
     if feed.date_format and not feed.date_format.startswith("%Y-%m-%d"):
         return sa.true()

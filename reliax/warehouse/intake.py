@@ -12,7 +12,7 @@ from reliax.warehouse.schema.intake import deliveries, scored_days
 
 @dataclass(frozen=True)
 class Delivery:
-    """One day's rows in one version of a source. A SQL table's have no id, and are never stored."""
+    """One day's rows in one version of a source. Those of a table with no checksums are never stored."""
 
     source_file: str
     day: date | None

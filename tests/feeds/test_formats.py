@@ -18,7 +18,8 @@ from hypothesis import strategies as st
 
 from reliax.columns import PROVENANCE
 from reliax.errors import FeedError
-from reliax.feeds.decisions import decision_days, decisions_schema, parse_frame, raw_values
+from reliax.feeds.days import decision_days
+from reliax.feeds.decisions import decisions_schema, parse_frame, raw_values
 from reliax.feeds.sources import file_source
 from reliax.feeds.tables import column_names, read_table
 
@@ -70,7 +71,7 @@ def parquet(table, **options):
 @pytest.mark.parametrize("form", AS_SAVED)
 def test_a_file_as_people_save_it_reads_as_the_clean_one(lender, form):
     assert content(lender.read(AS_SAVED[form])).to_pydict() == EXPECTED
-    days = decision_days(lender.monitor(), file_source(lender.folder / "day.csv"))
+    days = decision_days(lender.monitor(), file_source(lender.folder / "day.csv")).rows
     assert days == {date(2025, 3, 4): 1, date(2025, 3, 5): 1}
 
 
@@ -135,7 +136,7 @@ def test_a_header_alone_is_no_rows(lender, text):
 
 def test_days_are_counted_though_other_columns_are_missing(lender):
     source = file_source(lender.file("id,at\n1,2025-03-04\n2,\n\n3,2025-03-04,x\n"))
-    assert decision_days(lender.monitor(), source) == {date(2025, 3, 4): 2, None: 1}
+    assert decision_days(lender.monitor(), source).rows == {date(2025, 3, 4): 2, None: 1}
 
 
 def test_a_file_whose_times_are_mostly_unreadable_is_refused(lender):

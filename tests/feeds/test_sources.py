@@ -9,7 +9,8 @@ import pytest
 
 from reliax.config import load_monitor
 from reliax.errors import FeedError
-from reliax.feeds.decisions import decision_days, read_decisions
+from reliax.feeds.days import decision_days
+from reliax.feeds.decisions import read_decisions
 from reliax.feeds.sources import StillWriting, file_source, list_sources
 
 DAY = "id,at,pd,income,product\n1,2025-03-04,0.25,1200,card\n"
@@ -76,7 +77,7 @@ def test_files_in_an_archive_are_read_through_fsspec(lender):
     archive = shutil.make_archive(lender.folder / "days", "zip", lender.file(DAY, "decisions/a.csv").parent)
     monitor = lender.monitor(path=f"zip://*.csv::{archive}")
     [source] = list_sources(monitor, monitor.decisions)
-    assert decision_days(monitor, source) == {date(2025, 3, 4): 1}
+    assert decision_days(monitor, source).rows == {date(2025, 3, 4): 1}
 
 
 @pytest.mark.parametrize(

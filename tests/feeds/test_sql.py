@@ -12,7 +12,7 @@ from reliax.cli.options import file_or_table
 from reliax.columns import PROVENANCE
 from reliax.config import SqlTable
 from reliax.errors import ConfigError, FeedError, ReliaxError
-from reliax.feeds.decisions import decision_days
+from reliax.feeds.days import decision_days
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.sources import list_sources
 from reliax.jobs.recalibrate import recalibrate
@@ -34,7 +34,7 @@ def fill(database, time_type, times):
 def read(lender, day=date(2025, 3, 14), **settings):
     monitor = lender.monitor(**{"table": TABLE, "url_env": "LENDER_URL"} | settings)
     [source] = list_sources(monitor, monitor.decisions, day)
-    return lender.rows(monitor, source), decision_days(monitor, source)
+    return lender.rows(monitor, source), decision_days(monitor, source).rows
 
 
 def test_a_table_reads_as_a_file_of_the_same_values(lender, database):
@@ -57,6 +57,16 @@ def test_a_run_reads_its_day_the_late_days_and_undated_rows(lender, database, ti
     rows, days = read(lender, timezone="Asia/Tokyo", late_days=2)
     assert sorted(rows["decision_id"].to_pylist()) == ["2", "3", "5"]
     assert days == {date(2025, 3, 12): 1, date(2025, 3, 14): 1, None: 1}
+
+
+@pytest.mark.parametrize("time_type", ["timestamptz", "timestamp"])
+def test_the_days_first_and_last_moments_are_read_in_any_zone(lender, database, time_type):
+    for zone, offset in (("Pacific/Kiritimati", "+14:00"), ("Pacific/Pago_Pago", "-11:00")):
+        written = offset if time_type == "timestamptz" else ""
+        times = ("12 23:59:59", "13 00:00:00", "14 23:59:59", "15 00:00:00")
+        database(f"drop table if exists {QUOTED}")
+        fill(database, time_type, [f"'2025-03-{time}{written}'" for time in times])
+        assert read(lender, timezone=zone, late_days=1)[0]["decision_id"].to_pylist() == ["1", "2"]
 
 
 def test_dates_as_text_that_does_not_sort_are_still_found(lender, database):

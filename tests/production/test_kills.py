@@ -8,7 +8,7 @@ import pytest
 from reliax.feeds import spool
 from reliax.jobs import governance
 from reliax.jobs.outcomes.loading import load_outcomes
-from reliax.jobs.score.planning import survey_feed
+from reliax.jobs.score.planning import survey_files
 from reliax.jobs.score.shards import stage_shard
 from tests.lender import day, scalar, write_csv
 from tests.production.faults import assert_intact, count_steps, killed_at, state
@@ -51,7 +51,7 @@ def survives_kills(lender, elsewhere):
 
 
 def test_killed_while_scoring(lender, both, survives_kills):
-    both(partial(survey_feed, lender.monitor, day(0)))
+    both(partial(survey_files, lender.monitor))
     survives_kills(partial(lender.score, day(0)), kills=3)
     survives_kills(partial(lender.score, day(2)), kills=6)
     assert lender.status().drift == "ALARM"

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from reliax.config import Monitor
 from reliax.jobs.score.daily import DayResult, score_days
-from reliax.jobs.score.planning import survey_feed
+from reliax.jobs.score.planning import survey_files
 from reliax.warehouse import intake
 from reliax.warehouse.database import reading
 
@@ -23,7 +23,7 @@ def missed_days(monitor: Monitor, before: date) -> list[date]:
     missed = {first + timedelta(offset) for offset in range((before - first).days)} - asked
     # Files tell which days have rows. A table can only be asked for each.
     if missed and monitor.decisions.path:
-        missed &= {delivery.day for delivery in survey_feed(monitor, before).deliveries}
+        missed &= {delivery.day for delivery in survey_files(monitor).deliveries}
     return sorted(missed)
 
 

@@ -52,7 +52,8 @@ def _score_day(monitor: Monitor, day: date, spool: Spool) -> DayResult:
     passed_over: set[date] = set()
     faults: list[str] = []
     for attempt in range(ATTEMPTS):
-        basis, plan = load_basis(monitor), plan_day(monitor, day, passed_over)
+        basis = load_basis(monitor)
+        plan = plan_day(monitor, basis, day, passed_over)
         try:
             with LocalStage() as local:
                 # Workers may have measured the batch already. If that goes wrong, it is done here.
@@ -62,7 +63,7 @@ def _score_day(monitor: Monitor, day: date, spool: Spool) -> DayResult:
                 with writing(monitor.name) as connection:
                     sealed = seal(connection, monitor, shared.basis if shared else basis, day, stage)
                     staging.clear(connection, monitor.name, day)
-                    intake.mark(connection, plan.taking, "taken", sealed.batch)
+                    intake.mark(connection, plan.read_whole(stage.tallies), "taken", sealed.batch)
                     result = _close_day(connection, monitor, basis, plan, sealed, faults)
                 return replace(result, staged_parts=len(shared.tallies)) if shared else result
         except Broken as broken:

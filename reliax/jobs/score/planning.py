@@ -1,16 +1,19 @@
 """Which rows a day's run takes: the day's own, and late ones for days that were asked for before."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 from reliax.config import Monitor
 from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
-from reliax.feeds.decisions import decision_days
+from reliax.feeds.days import Days, decision_days
 from reliax.feeds.line_ends import await_last_newline
 from reliax.feeds.sources import Source, StillWriting, list_sources
+from reliax.jobs.score.basis import Basis
+from reliax.jobs.score.parts import Tally
 from reliax.warehouse import intake
 from reliax.warehouse.database import reading, writing
 from reliax.warehouse.intake import Delivery
@@ -18,12 +21,21 @@ from reliax.warehouse.intake import Delivery
 
 @dataclass
 class Survey:
-    """What the feed holds. A file is opened for this only the first time that it is seen."""
+    """What the feed holds."""
 
     sources: dict[str, Source]
     deliveries: list[Delivery] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     arriving: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except StillWriting as error:
+            self.arriving.append(str(error))
+        except FeedError as error:
+            self.unreadable.append(str(error))
 
 
 @dataclass(frozen=True)
@@ -38,9 +50,23 @@ class Plan:
     def rows(self) -> int:
         return sum(delivery.row_count for delivery in self.taking)
 
+    def read_whole(self, tallies: Iterable[Tally]) -> list[Delivery]:
+        """Those of `taking` that had all of their rows. A table may lose some while it is being refilled."""
+        read = Counter[tuple[str, date | None]]()
+        for count in (count for tally in tallies for count in tally.rows):
+            read[count.source_file, count.day] += count.rows
+        return [
+            d
+            for d in self.taking
+            if not self.survey.sources[d.source_file].table or read[d.source_file, d.day] == d.row_count
+        ]
 
-def plan_day(monitor: Monitor, day: date, passed_over: Collection[date] = ()) -> Plan:
-    survey = survey_feed(monitor, day)
+
+def plan_day(monitor: Monitor, basis: Basis, day: date, passed_over: Collection[date] = ()) -> Plan:
+    if monitor.decisions.table:
+        survey = _survey_table(basis.serves(monitor), day, basis.voided)
+    else:
+        survey = survey_files(monitor)
     with reading() as connection:
         asked = intake.day_states(connection, monitor.name)
     taken: Counter[date | None] = Counter()
@@ -62,36 +88,58 @@ def plan_day(monitor: Monitor, day: date, passed_over: Collection[date] = ()) ->
     taking += [delivery for delivery in untaken[None] if delivery.source_file in files]
     first = min(asked, default=day)
     never_asked = sorted(other for other in untaken if other and first < other < day and other not in asked)
+    survey.sources = {name: _narrowed(source, taking) for name, source in survey.sources.items()}
     return Plan(day, survey, taking, taken, never_asked)
 
 
-def survey_feed(monitor: Monitor, day: date) -> Survey:
-    sources = list_sources(monitor, monitor.decisions, day)
+def survey_files(monitor: Monitor) -> Survey:
+    """A file is opened for this only the first time that it is seen."""
+    sources = list_sources(monitor, monitor.decisions)
     survey = Survey({source.name: source for source in sources})
-    versions = {source.name: _version(monitor, source) for source in sources if source.version is not None}
+    versions = {source.name: _version(monitor, source) for source in sources}
     with reading() as connection:
-        known = {
-            delivery.source_file
-            for delivery in intake.known_deliveries(connection, monitor.name, versions.values())
-        }
+        known = {d.source_file for d in intake.known_deliveries(connection, monitor.name, versions.values())}
     found = {}
     for source in sources:
-        try:
+        with survey.noting_faults():
             if source.name not in known:
                 await_last_newline(source, sources)
-                found[source.name] = decision_days(monitor, source)
-        except StillWriting as error:
-            survey.arriving.append(str(error))
-        except FeedError as error:
-            survey.unreadable.append(str(error))
+                found[source.name] = decision_days(monitor, source).rows
     with writing(monitor.name) if found else reading() as connection:
         for name, days in found.items():
-            if name in versions:
-                intake.register(connection, monitor.name, name, versions[name], days)
-            else:
-                survey.deliveries += [Delivery(name, dated, rows) for dated, rows in days.items()]
+            intake.register(connection, monitor.name, name, versions[name], days)
         survey.deliveries += intake.known_deliveries(connection, monitor.name, versions.values())
     return survey
+
+
+def _survey_table(monitor: Monitor, day: date, voided: Collection[int]) -> Survey:
+    """With checksums, each day's rows are known as a file is. Without them, every run reads them again."""
+    [source] = list_sources(monitor, monitor.decisions, day)
+    survey, found = Survey({source.name: source}), Days({}, {})
+    with survey.noting_faults():
+        found = decision_days(monitor, source)
+    if not found.checksums:
+        survey.deliveries += [Delivery(source.name, dated, rows) for dated, rows in found.rows.items()]
+        return survey
+    # After a void, or with other settings, the same rows may have another fate.
+    settings = [monitor.decisions.model_dump(), monitor.features.names, monitor.timezone.key, sorted(voided)]
+    versions = {
+        dated: content_id(canonical([settings, dated, total])) for dated, total in found.checksums.items()
+    }
+    with writing(monitor.name) as connection:
+        for dated, version in versions.items():
+            intake.register(connection, monitor.name, source.name, version, {dated: found.rows[dated]})
+        known = intake.known_deliveries(connection, monitor.name, versions.values())
+    # A refusal may have been the database's fault and not the rows', so they are tried again.
+    survey.deliveries += [d if d.state == "taken" else replace(d, state="waiting", fault=None) for d in known]
+    return survey
+
+
+def _narrowed(source: Source, taking: list[Delivery]) -> Source:
+    days = [delivery.day for delivery in taking if delivery.day]
+    if not source.window or not days:
+        return source
+    return replace(source, window=replace(source.window, first=min(days), last=max(days)))
 
 
 def _worth_trying(deliveries: list[Delivery], asked_now: bool) -> list[Delivery]:

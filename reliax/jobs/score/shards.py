@@ -43,13 +43,14 @@ class SharedStage:
 
 def count_shards(monitor: Monitor, day: date, rows_per_shard: int, at_most: int) -> int:
     """0 for a day that one process should measure."""
-    shards = min(-(-plan_day(monitor, day).rows // rows_per_shard), at_most)
+    shards = min(-(-plan_day(monitor, load_basis(monitor), day).rows // rows_per_shard), at_most)
     return shards if shards > 1 else 0
 
 
 def stage_shard(monitor: Monitor, day: date, shard: int, shards: int) -> int:
     """Returns the parts staged. A faulty file is left for the day's run to report."""
-    basis, plan, staged = load_basis(monitor), plan_day(monitor, day), 0
+    basis, staged = load_basis(monitor), 0
+    plan = plan_day(monitor, basis, day)
     key = _key(monitor, basis, plan)
     with Scratch() as scratch, suppress(Broken, StillWriting):
         for number, tally, part in measure_plan(monitor, basis, plan, Spool(monitor, scratch), shard, shards):
@@ -83,6 +84,7 @@ def find_staged(monitor: Monitor, basis: Basis, plan: Plan) -> SharedStage | Non
 
 def _key(monitor: Monitor, basis: Basis, plan: Plan) -> str:
     rows = [
-        (d.source_file, plan.survey.sources[d.source_file].version, d.day, d.row_count) for d in plan.taking
+        (d.source_file, plan.survey.sources[d.source_file].version, d.delivery_id, d.day, d.row_count)
+        for d in plan.taking
     ]
     return digest(canonical([monitor.model_dump_json(), basis.bundle_ids, sorted(basis.voided), rows]))

@@ -14,11 +14,11 @@ scored_days = table(
 
 deliveries = table(
     "deliveries",
-    "One day's rows in one version of a file, so that a run need not read old files again.",
+    "One day's rows in one version of a file or PostgreSQL table, so that no run reads them again.",
     column("delivery_id", Serial, "A key.", key=True),
     monitor_column(),
-    column("source_file", sa.Text, "The file."),
-    column("version", sa.Text, "A digest of its size, its time and the settings that read it."),
+    column("source_file", sa.Text, "The file or table."),
+    column("version", sa.Text, "A digest of its size and time, or its checksum, and of the settings."),
     column("day", sa.Date, "The business day; null for rows whose time cannot be read.", null=True),
     column("row_count", sa.BigInteger, "The rows."),
     column("state", sa.Text, "`waiting`, `taken`, `refused`, or `held` beside a refused one."),
