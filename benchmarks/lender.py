@@ -21,6 +21,7 @@ from benchmarks.book import CALIBRATION_DAY, amounts
 NUMERIC = [f"amount_{place}" for place in range(9)] + [f"count_{place}" for place in range(5)]
 CATEGORIES = {"product": 4, "channel": 3, "housing": 5, "purpose": 12, "employer": 30, "state": 50}
 HORIZONS = (30, 60, 90)
+CAPACITY = 2_000
 
 
 def applicants(rows: int, on: date) -> pd.DataFrame:
@@ -95,8 +96,9 @@ class Lender:
         past = applicants(reference, CALIBRATION_DAY)
         past.assign(bad=(past.bad_on <= 90).where(past.booked).astype("Int8")).to_parquet(self.calibration)
 
-    def send(self, feed: str, rows: pd.DataFrame, on: date) -> None:
+    def send(self, feed: str, rows: pd.DataFrame, on: date) -> Path:
         rows, file = rows.drop(columns="bad_on", errors="ignore"), self.folder / feed / f"{on}.{self.feeds}"
+        file.parent.mkdir(exist_ok=True)
         if "://" in self.feeds:
             engine = sa.create_engine(self.feeds, poolclass=sa.NullPool)
             rows.to_sql(feed, engine, if_exists="append", index=False, chunksize=50_000)
@@ -107,10 +109,31 @@ class Lender:
         else:
             with pa.output_stream(file) as stream:
                 pyarrow.csv.write_csv(pa.Table.from_pandas(rows, preserve_index=False), stream)
+        return file
 
     def _source(self, feed: str) -> dict[str, str]:
-        (self.folder / feed).mkdir(parents=True)
         if "://" in self.feeds:
             os.environ["LENDER_URL"] = self.feeds
             return {"table": feed, "url_env": "LENDER_URL"}
         return {"path": feed}
+
+
+class Collections(Lender):
+    """The same accounts, scored by a ranker for a daily work queue."""
+
+    def __init__(self, folder: Path, feeds: str) -> None:
+        super().__init__(folder, feeds)
+        features = {name: {"reason": name} for name in NUMERIC}
+        features |= {name: {"reason": name, "type": "categorical"} for name in CATEGORIES}
+        self.ranker = folder / "ranker.yaml"
+        self.ranker.write_text(
+            yaml.safe_dump({"name": "collections", "id": "id", "label": "bad", "features": features})
+        )
+        decisions = {
+            "path": "decisions",
+            "id": "id",
+            "time": "at",
+            "ranker": "collections",
+            "capacity": CAPACITY,
+        }
+        self.monitor.write_text(yaml.safe_dump({"name": "lender", "decisions": decisions}))

@@ -6,14 +6,14 @@ python -m benchmarks.wide [SECTION ...] [--rows N] [--postgres URL]
 import argparse
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.book import MILLION, day
-from benchmarks.lender import Lender, applicants, labels
+from benchmarks.lender import CAPACITY, Collections, Lender, applicants, labels
 from benchmarks.timing import Timing, call, new_database, reliax, row
 
 SMALL = 10_000
@@ -95,22 +95,26 @@ def sources(options: argparse.Namespace) -> None:
     table.print()
 
 
-def dags(options: argparse.Namespace) -> None:
-    """Under `dag.test()`, in an Airflow that has started. Each job still pays for its own imports."""
+@contextmanager
+def started_airflow(lender: Lender) -> Iterator[Callable[..., None]]:
+    """Runs DAGs under `dag.test()`. Each job still pays for its own imports."""
     from reliax.orchestration.runner import dag_runner
 
+    with dag_runner(lender.folder / "airflow", [lender.monitor], lender.folder / "log") as airflow:
+
+        def run_dag(kind: str, offset: int, passing_over: str | None = None) -> None:
+            finished = airflow.run(f"lender_{kind}", last_day=day(offset), passing_over=passing_over)
+            assert finished.state == "success", finished
+
+        # The first task of any kind starts Airflow's API.
+        run_dag("score", 0, passing_over="split|measure|score")
+        yield run_dag
+
+
+def dags(options: argparse.Namespace) -> None:
     table = Table("DAG")
     for rows, feeds in ((SMALL, "csv"), (options.rows, "csv"), (options.rows, "parquet")):
-        with (
-            prepared(rows, feeds) as lender,
-            dag_runner(lender.folder / "airflow", [lender.monitor], lender.folder / "log") as airflow,
-        ):
-
-            def run_dag(kind: str, offset: int, passing_over: str | None = None) -> None:
-                finished = airflow.run(f"lender_{kind}", last_day=day(offset), passing_over=passing_over)
-                assert finished.state == "success", finished
-
-            run_dag("score", 0, passing_over=".*")
+        with prepared(rows, feeds) as lender, started_airflow(lender) as run_dag:
             for kind, offset, passed in (
                 ("score", 0, None),
                 ("drift", 0, "wait_for_scoring"),
@@ -118,6 +122,40 @@ def dags(options: argparse.Namespace) -> None:
                 ("recalibrate", 101, "approval"),
             ):
                 table.rows[kind][f"{rows:,}, {feeds}"] = call(partial(run_dag, kind, offset, passed))
+    table.print()
+
+
+def ranker(options: argparse.Namespace) -> None:
+    """Training, a queue from a file, and a monitor's daily queue by command and by DAG."""
+    table = Table("Ranker")
+    for rows, feeds in ((SMALL, "csv"), (options.rows, "csv"), (options.rows, "parquet")):
+        with TemporaryDirectory() as folder:
+            lender, column = Collections(Path(folder), feeds), f"{rows:,}, {feeds}"
+            warehouse = os.environ["RELIAX_WAREHOUSE_URL"] = f"sqlite:///{folder}/w.db"
+            history = lender.send(
+                "history", applicants(rows, day(-300)).eval("bad = bad_on <= 90"), day(-300)
+            )
+            today = lender.send("decisions", applicants(rows, day(0)), day(0))
+            lender.send("decisions", applicants(rows, day(1)), day(1))
+            for name, command in {
+                "ranker train": ("ranker", "train", "--data", history, "--config", lender.ranker),
+                "ranker queue": (
+                    "ranker",
+                    "queue",
+                    "--data",
+                    today,
+                    "--capacity",
+                    CAPACITY,
+                    "--out",
+                    f"{folder}/q.csv",
+                ),
+                "ranker card": ("ranker", "card", "--out", f"{folder}/card.html"),
+                "calibrate": ("calibrate", lender.monitor, "--data", lender.calibration),
+                "score": ("score", lender.monitor, "--date", day(0)),
+            }.items():
+                table.rows[name][column] = reliax(warehouse, *command)
+            with started_airflow(lender) as run_dag:
+                table.rows["the score DAG"][column] = call(partial(run_dag, "score", 1))
     table.print()
 
 
@@ -139,7 +177,7 @@ def python(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (commands, sources, dags, python)}
+    sections = {each.__name__: each for each in (commands, sources, dags, ranker, python)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--rows", type=int, default=MILLION, help="the decisions in a large day")

@@ -9,6 +9,7 @@ import typer
 
 from reliax.cli.terminal import errors, progress_bar
 from reliax.errors import ReliaxError
+from reliax.garbage import collect_seldom
 from reliax.progress import display
 
 # In the order of `--help`. Each module has a Typer named `commands`.
@@ -45,8 +46,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
-    # Imports and bulk writes make millions of objects with few cycles, and collecting them costs seconds.
-    gc.set_threshold(200_000)
+    collect_seldom()
     atexit.register(gc.freeze)
     display.set(progress_bar)
     try:

@@ -10,6 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundExceptio
 
 from reliax.config import Monitor
 from reliax.errors import DeliveryError, FeedError, ReliaxError, WarehouseError
+from reliax.garbage import collect_seldom
 from reliax.orchestration.window import Window, resolve_window
 from reliax.secrets import connections_from
 
@@ -37,6 +38,7 @@ def this_window(monitor: Monitor) -> Window:
 
 @contextmanager
 def guarded(monitor: Monitor) -> Iterator[None]:
+    collect_seldom()
     try:
         with connections_from(_airflow_connection):
             yield

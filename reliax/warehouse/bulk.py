@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.warehouse.guards import plain_inserts
+from reliax.warehouse.planner import index_lookups
 
+IDS_PER_QUERY = 100_000
 # SQLite runs one long INSERT about twice as fast as many short ones.
 _VALUES_PER_INSERT = 900
 _GUARDED_ROWS = 10_000
@@ -49,13 +51,25 @@ def one_of(
     return column.in_(sa.select(sa.func.json_each(json.dumps(values)).table_valued("value").c.value))
 
 
-def any_within(connection: sa.Connection, column: sa.Column[Any], ids: pa.Array | pa.ChunkedArray) -> bool:
-    """Ids mostly rise, and then this one probe of the index shows that all of them are new."""
-    span = pc.min_max(ids).as_py()
-    if not len(ids):
-        return False
-    nearest = sa.select(sa.func.min(column)).where(column >= span["min"], column <= span["max"])
-    return connection.scalar(nearest) is not None
+def fetch_by_id(
+    connection: sa.Connection,
+    query: sa.Select[Any],
+    column: sa.Column[Any],
+    ids: pa.Array | pa.ChunkedArray,
+    schema: pa.Schema,
+) -> pa.Table:
+    """The query's rows whose indexed `column` is one of `ids`. An id that is repeated may come twice."""
+    pieces = [schema.empty_table()]
+    with index_lookups(connection):
+        for start in range(0, len(ids), IDS_PER_QUERY):
+            some = ids[start : start + IDS_PER_QUERY]
+            span = pc.min_max(some).as_py()
+            # Ids mostly rise, and then one probe of the index shows that all of these are new.
+            nearest = sa.select(sa.func.min(column)).where(column >= span["min"], column <= span["max"])
+            if connection.scalar(nearest) is not None:
+                wanted = one_of(connection, column, some.to_pylist())
+                pieces.append(fetch_table(connection, query.where(wanted), schema))
+    return pa.concat_tables(pieces)
 
 
 def fetch_table(connection: sa.Connection, query: sa.Select[Any], schema: pa.Schema) -> pa.Table:

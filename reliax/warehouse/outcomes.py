@@ -12,11 +12,8 @@ from reliax.config import Monitor, Outcomes
 from reliax.errors import ConfigError
 from reliax.feeds.record_ids import accounts_of
 from reliax.methods.labels import UNKNOWN, Reports, from_labels, from_snapshots
-from reliax.warehouse.bulk import any_within, fetch_table, one_of
-from reliax.warehouse.planner import index_lookups
+from reliax.warehouse.bulk import fetch_by_id
 from reliax.warehouse.schema.outcomes import outcomes
-
-IDS_PER_QUERY = 100_000
 
 
 @dataclass(frozen=True)
@@ -64,14 +61,7 @@ def stored_reports(connection: sa.Connection, monitor: Monitor, ids: pa.Array | 
     schema = report_schema(outcomes_feed(monitor)).append(pa.field("load_id", pa.int64()))
     query = sa.select(*(outcomes.c[name] for name in schema.names))
     query = query.where(outcomes.c.monitor == monitor.name, outcomes.c[schema.names[1]].is_not(None))
-    pieces = [schema.empty_table()]
-    for start in range(0, len(ids), IDS_PER_QUERY):
-        some = ids[start : start + IDS_PER_QUERY]
-        with index_lookups(connection):
-            if any_within(connection, outcomes.c.decision_id, some):
-                wanted = one_of(connection, outcomes.c.decision_id, some.to_pylist())
-                pieces.append(fetch_table(connection, query.where(wanted), schema))
-    return pa.concat_tables(pieces)
+    return fetch_by_id(connection, query, outcomes.c.decision_id, ids, schema)
 
 
 def load_histories(

@@ -9,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.warehouse.bulk import any_within, fetch_table, one_of
-from reliax.warehouse.planner import index_lookups
+from reliax.warehouse.bulk import fetch_by_id, fetch_table, one_of
 from reliax.warehouse.schema.evidence import batches, quarantine, records, route_totals, verdicts
 
 # Where each is stored, and what it was sent as, by the names of a table of parsed decisions.
@@ -53,7 +52,7 @@ def current_records(
     connection: sa.Connection, monitor: str, ids: pa.ChunkedArray, voided: Collection[int], schema: pa.Schema
 ) -> pa.Table:
     """One row for each of `ids`, all null where it has no record. `schema` names columns of `evidence`."""
-    found = _every_revision(connection, monitor, ids.drop_null(), schema)
+    found = _every_revision(connection, monitor, ids.drop_null().sort(), schema)
     if voided:
         found = found.filter(~np.isin(found["batch"], list(voided)))
     return found.take(pc.index_in(ids, found["decision_id"]))
@@ -63,16 +62,13 @@ def _every_revision(
     connection: sa.Connection, monitor: str, ids: pa.ChunkedArray, schema: pa.Schema
 ) -> pa.Table:
     """Records are fetched narrow, and what they share once, which is twice as fast as a join."""
-    if not any_within(connection, records.c.decision_id, ids):
-        return schema.empty_table()
     own = {field.name: field for field in schema if _STORED_AS.get(field.name, field.name) in records.c}
     narrow = pa.schema((own | _KEYS).values())
     query = sa.select(*(records.c[_STORED_AS.get(name, name)] for name in narrow.names))
-    with index_lookups(connection):
-        found = fetch_table(
-            connection, query.where(one_of(connection, records.c.decision_id, ids.to_pylist())), narrow
-        )
+    found = fetch_by_id(connection, query, records.c.decision_id, ids, narrow)
 
+    if not len(found):
+        return schema.empty_table()
     rest = pa.schema(({field.name: field for field in schema if field.name not in own} | _KEYS).values())
     columns = {column.name: column for table in (batches, verdicts) for column in table.c}
     query = sa.select(*(columns[_STORED_AS.get(name, name)] for name in rest.names))

@@ -17,7 +17,8 @@ from reliax.errors import FeedError
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.sources import Source
 from reliax.feeds.times import INSTANT, business_days
-from reliax.warehouse.outcomes import IDS_PER_QUERY, outcomes_feed, report_schema
+from reliax.warehouse.bulk import IDS_PER_QUERY
+from reliax.warehouse.outcomes import outcomes_feed, report_schema
 
 # What a delivery knows of a report, besides what is stored.
 ORIGIN = pa.schema([("source_row", pa.int64()), ("updated_at", INSTANT)])

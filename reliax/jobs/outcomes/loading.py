@@ -22,10 +22,10 @@ from reliax.jobs.outcomes.delivery import ORIGIN, Delivery, read_delivery
 from reliax.methods.restatements import CONTRADICTED, KNOWN, NEW, STALE, Statements, sift
 from reliax.progress import progress
 from reliax.warehouse import cohorts, outbox, outcome_loads
+from reliax.warehouse.bulk import IDS_PER_QUERY
 from reliax.warehouse.database import writing
 from reliax.warehouse.outcome_loads import Load, RowCounts
 from reliax.warehouse.outcomes import (
-    IDS_PER_QUERY,
     outcomes_feed,
     reported_by_account,
     stored_reports,
