@@ -14,7 +14,7 @@ from reliax.ranker.features import Design
 from reliax.ranker.models import Isotonic, Logistic, Trees
 
 # Accounts are encoded a slice at a time, so that memory stays flat however many there are.
-_CELLS_AT_ONCE = 1_000_000
+_CELLS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
