@@ -1,4 +1,8 @@
-"""The views that people query. They hold no data, so each migration ends by making them anew."""
+"""The views that people query. Each migration ends by defining them anew.
+
+New columns go last. PostgreSQL can then replace a view in place, which keeps its grants and the
+views that users have built on it.
+"""
 
 import sqlalchemy as sa
 
@@ -26,14 +30,14 @@ def definitions(dialect: str) -> dict[str, str]:
     evidence = f"""
         SELECT b.monitor, r.decision_id, r.revision, {_DECIDED_AT[dialect]} AS decided_at, r.score,
             r.distance, r.input_p_value, {shared}, r.priority, r.reason_codes,
-            b.policy_id, b.mode, b.batch, b.run_date, r.position"""
+            b.policy_id, b.mode, b.batch, r.position"""
     joins = f"JOIN records r ON r.batch_id = b.batch_id {_ITS_VERDICT[dialect]}"
     voided = """EXISTS (SELECT 1 FROM audit_log a
         WHERE a.monitor = b.monitor AND a.action = 'void' AND a.subject = CAST(b.batch AS TEXT))"""
     return {
         "current_batches": f"SELECT b.* FROM batches b WHERE NOT {voided}",
-        "evidence_history": f"{evidence}, {voided} AS voided FROM batches b {joins}",
-        "evidence": f"{evidence} FROM current_batches b {joins}",
+        "evidence_history": f"{evidence}, {voided} AS voided, b.run_date FROM batches b {joins}",
+        "evidence": f"{evidence}, b.run_date FROM current_batches b {joins}",
         "daily_routes": """
             SELECT b.monitor, t.decision_date, b.batch, t.route, t.reason, t.guarantee, t.decisions
             FROM current_batches b JOIN route_totals t ON t.batch_id = b.batch_id""",
@@ -48,5 +52,6 @@ def drop_views(connection: sa.Connection) -> None:
 
 
 def create_views(connection: sa.Connection) -> None:
+    create = "CREATE OR REPLACE" if connection.dialect.name == "postgresql" else "CREATE"
     for name, query in definitions(connection.dialect.name).items():
-        connection.execute(sa.text(f"CREATE VIEW {name} AS {query}"))
+        connection.execute(sa.text(f"{create} VIEW {name} AS {query}"))

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from reliax.feeds.record_ids import SEPARATOR, SUFFIX_LENGTH
 from reliax.warehouse.bulk import fetch_table, insert_table, one_of
+from reliax.warehouse.planner import index_lookups
 from reliax.warehouse.schema.evidence import batches, quarantine, records
 from reliax.warehouse.schema.work_queue import (
     REASON_COLUMNS,
@@ -75,12 +76,14 @@ def turns_between(
     turns = account_turns.c
     query = sa.select(turns.account_id, turns.day).filter_by(monitor=monitor)
     query = query.where(one_of(connection, turns.account_id, accounts), turns.day.between(first, last))
-    return fetch_table(connection, query.where(turns.batch.not_in(voided)), TURNS)
+    with index_lookups(connection):
+        return fetch_table(connection, query.where(turns.batch.not_in(voided)), TURNS)
 
 
 def days_with_turns(connection: sa.Connection, monitor: str, accounts: Sequence[str]) -> Sequence[date]:
     query = sa.select(account_turns.c.day).filter_by(monitor=monitor).distinct()
-    return connection.scalars(query.where(one_of(connection, account_turns.c.account_id, accounts))).all()
+    with index_lookups(connection):
+        return connection.scalars(query.where(one_of(connection, account_turns.c.account_id, accounts))).all()
 
 
 def add_score_counts(

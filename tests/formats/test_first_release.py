@@ -1,10 +1,17 @@
 """What the first release stored still opens. The warehouse beside this file is never made again."""
 
 import lzma
+import sqlite3
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
+
+import pytest
 
 from reliax.jobs.explain import explain
 from reliax.jobs.verify.stored import verify
+from reliax.warehouse.database import reading
+from reliax.warehouse.migrations import VERSION_TABLE
 from tests.lender import Lender, day, query
 
 SETTINGS = {
@@ -15,9 +22,29 @@ SETTINGS = {
 }
 
 
-def test_it_verifies_replays_and_takes_a_new_day(tmp_path):
+@pytest.fixture
+def warehouse(tmp_path):
     packed = Path(__file__).with_name("first_release.sqlite.xz").read_bytes()
     (tmp_path / "warehouse.db").write_bytes(lzma.decompress(packed))
+    return tmp_path / "warehouse.db"
+
+
+def test_each_table_and_view_keeps_its_rows_and_its_columns_in_their_places(warehouse):
+    with closing(sqlite3.connect(warehouse)) as stored:
+        names = stored.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')").fetchall()
+        before = {}
+        for [name] in names:
+            cursor = stored.execute(f"SELECT * FROM {name}")
+            before[name] = [column[0] for column in cursor.description], Counter(cursor)
+    del before[VERSION_TABLE]
+    with reading() as connection:
+        for name, (columns, rows) in before.items():
+            found = connection.exec_driver_sql(f"SELECT * FROM {name}")
+            assert list(found.keys())[: len(columns)] == columns, name
+            assert Counter(row[: len(columns)] for row in found) == rows, name
+
+
+def test_it_verifies_replays_and_takes_a_new_day(tmp_path, warehouse):
     lender = Lender(tmp_path, seed=1, **SETTINGS)
 
     assert verify(lender.monitor, replay=True).findings == []

@@ -33,8 +33,9 @@ def migrate(connection: sa.Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     if found is not None:
-        drop_views(connection)
         drop_guards(connection)
+    if connection.dialect.name == "sqlite":
+        drop_views(connection)
     command.upgrade(config, HEAD)
     create_views(connection)
     create_guards(connection)
