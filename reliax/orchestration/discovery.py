@@ -29,7 +29,7 @@ def configured_places() -> list[str]:
 
 
 def find_monitors(places: Iterable[str | Path]) -> Found:
-    """Each place is a monitor file, or a folder whose YAML files are all monitors."""
+    """Each place is a monitor file, or a folder whose YAML files, but for Compose's, are all monitors."""
     files: dict[Path, Path] = {}
     broken = {}
     for place in (Path(place).absolute() for place in places):
@@ -57,4 +57,4 @@ def find_monitors(places: Iterable[str | Path]) -> Found:
 
 def yaml_files(folder: Path) -> list[Path]:
     files = (file for file in folder.glob("[!.]*") if file.suffix.lower() in (".yaml", ".yml"))
-    return sorted(files)
+    return sorted(file for file in files if file.stem not in ("compose", "docker-compose"))

@@ -236,7 +236,7 @@ def test_in_a_clone_the_example_points_to_the_demo_and_gives_way_to_the_users_ow
     Lender(tmp_path, name="loans")
     said = up_to_the_start(tmp_path)
     assert "loans cannot run" in said
-    assert "cards cannot run" not in said
+    assert "cards cannot run" not in said and "docker-compose" not in said
 
 
 def test_a_passwords_file_that_was_edited_badly_is_refused_by_name(tmp_path):
