@@ -17,6 +17,7 @@ from benchmarks.lender import CAPACITY, Collections, Lender, applicants, labels
 from benchmarks.timing import Timing, call, new_database, reliax, row
 
 SMALL = 10_000
+_LARGE_DAYS = 5
 
 
 class Table:
@@ -81,6 +82,34 @@ def commands(options: argparse.Namespace) -> None:
                 column = f"{rows:,}, {feeds}" + (", PostgreSQL" if postgres else "")
                 table.rows[name][column] = run(lender, *command)
     table.print()
+
+
+def history(options: argparse.Namespace) -> None:
+    """Five large days and then a small one, whose random ids fall all over the indexes."""
+    table = Table("Run")
+    for postgres in [None] + [options.postgres] * bool(options.postgres):
+        for days in (0, _LARGE_DAYS):
+            column = f"{'PostgreSQL' if postgres else 'SQLite'}, after {days * options.rows:,}"
+            with prepared(SMALL, "parquet", postgres) as lender:
+                _live(lender, 1, SMALL)
+                for offset in range(days):
+                    large = _live(lender, 2 + offset, options.rows)
+                    row(column, f"large day {offset + 1}", *large.values())
+                for name, timing in _live(lender, 20, SMALL).items():
+                    table.rows[name][column] = timing
+                table.rows["drift"][column] = run(lender, "drift", "--date", day(20))
+                table.rows["report"][column] = run(lender, "report", "--out", lender.folder / "report.html")
+    table.print()
+
+
+def _live(lender: Lender, offset: int, rows: int) -> dict[str, Timing]:
+    decided, due = applicants(rows, day(offset)), day(offset + 95)
+    lender.send("decisions", decided, day(offset))
+    lender.send("outcomes", labels(decided, due), due)
+    return {
+        "score": run(lender, "score", "--date", day(offset)),
+        "outcomes": run(lender, "outcomes", "--date", due),
+    }
 
 
 def sources(options: argparse.Namespace) -> None:
@@ -177,7 +206,7 @@ def python(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (commands, sources, dags, ranker, python)}
+    sections = {each.__name__: each for each in (commands, history, sources, dags, ranker, python)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--rows", type=int, default=MILLION, help="the decisions in a large day")
