@@ -7,7 +7,6 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import sqlalchemy as sa
 
 from reliax.alerts import outcomes as outcome_alerts
@@ -25,11 +24,7 @@ from reliax.warehouse import cohorts, outbox, outcome_loads
 from reliax.warehouse.bulk import IDS_PER_QUERY
 from reliax.warehouse.database import writing
 from reliax.warehouse.outcome_loads import Load, RowCounts
-from reliax.warehouse.outcomes import (
-    outcomes_feed,
-    reported_by_account,
-    stored_reports,
-)
+from reliax.warehouse.outcomes import outcomes_feed, reported_by_account, stored_reports
 
 _REASONS = {
     CONTRADICTED: "the same delivery gives this outcome two values",
@@ -94,24 +89,17 @@ def _oldest_first(sources: list[Source]) -> list[Source]:
     return [next(by_date) if source in dates else source for source in by_time]
 
 
-@dataclass
 class _Loader:
-    """Takes one source."""
+    """Takes one source. For a table, `source` becomes the part that is still to be read."""
 
-    connection: sa.Connection
-    monitor: Monitor
-    source: Source
-    version: str
-
-    def __post_init__(self) -> None:
-        self._earlier = outcome_loads.loads_of(self.connection, self.monitor.name, self.source.name)
+    def __init__(self, connection: sa.Connection, monitor: Monitor, source: Source, version: str) -> None:
+        self.connection, self.monitor, self.source, self.version = connection, monitor, source, version
+        self._earlier = outcome_loads.loads_of(connection, monitor.name, source.name)
         self._last = next(reversed(self._earlier.values()), None)
         # Other settings may read the same rows otherwise, so a table is then read whole.
-        self._bookmark = (
-            self._last.updated_until if self._last and self._last.version == self.version else None
-        )
-        if self.source.table:
-            [self.source] = list_sources(self.monitor, outcomes_feed(self.monitor), self._bookmark)
+        self._bookmark = self._last.updated_until if self._last and self._last.version == version else None
+        if source.table:
+            [self.source] = list_sources(monitor, outcomes_feed(monitor), self._bookmark)
 
     def take(self, delivery: Delivery, day: date) -> RowCounts:
         connection, name = self.connection, self.monitor.name
