@@ -34,23 +34,25 @@ def await_last_newline(source: Source, feed: Sequence[Source]) -> None:
         if age(source) >= ARRIVING_SECONDS or ends_a_line(source):
             return
         if not source.store and _is_open_for_writing(source.path):
-            raise StillWriting(
-                f"{source.name} is still being written: its last line has no end, and its writer has it open"
-            )
+            raise _awaited(source, "and its writer seems to have it open")
     alike = [other for other in feed if other != source and suffix(other) == suffix(source)]
     for other in [other for other in alike if not codec(other)][-3:]:
         ended = False
         with suppress(FeedError), file_errors(other.name, bool(other.store)):
             ended = ends_a_line(other)
         if ended:
-            raise StillWriting(
-                f"{source.name} is still being written: it does not end with a newline, as {other.name} "
-                f"does. It is read once it has one, or is {ARRIVING_SECONDS // 60} minutes old"
-            )
+            raise _awaited(source, f"as {other.name} does")
+
+
+def _awaited(source: Source, sign: str) -> StillWriting:
+    return StillWriting(
+        f"{source.name} is still being written: it does not end with a newline, {sign}. "
+        f"It is read once it has one, or is {ARRIVING_SECONDS // 60} minutes old"
+    )
 
 
 def _is_open_for_writing(path: str) -> bool:
-    """Linux refuses a read lease on such a file. It tells only the file's owner, or root."""
+    """Linux refuses a read lease on such a file. It tells only the owner, and NFS may always refuse."""
     if sys.platform != "linux":
         return False
     with Path(path).open("rb") as file:

@@ -75,7 +75,7 @@ def test_a_first_file_that_stops_in_its_last_number_waits_while_its_writer_has_i
     lender.begin()
     with file.open("wb", buffering=0) as writer:
         writer.write(whole[:-5])
-        assert "its writer has it open" in lender.score(day(1)).notes[0]
+        assert "its writer seems to have it open" in lender.score(day(1)).notes[0]
         assert scalar("SELECT count(*) FROM evidence") == 0
         writer.write(whole[-5:])
         assert lender.score(day(1)).sealed.stored == 119
