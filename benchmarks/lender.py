@@ -98,7 +98,7 @@ class Lender:
 
     def send(self, feed: str, rows: pd.DataFrame, on: date) -> Path:
         rows, file = rows.drop(columns="bad_on", errors="ignore"), self.folder / feed / f"{on}.{self.feeds}"
-        file.parent.mkdir(exist_ok=True)
+        (self.folder / feed).mkdir(exist_ok=True)
         if "://" in self.feeds:
             engine = sa.create_engine(self.feeds, poolclass=sa.NullPool)
             rows.to_sql(feed, engine, if_exists="append", index=False, chunksize=50_000)
