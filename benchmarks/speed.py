@@ -16,7 +16,8 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.book import MILLION, REFERENCE, Book, amounts, day, decisions, field_names
-from benchmarks.timing import HERE, Timing, call, compare, medians, new_database, process, reliax, row
+from benchmarks.databases import new_database
+from benchmarks.timing import HERE, Timing, call, compare, medians, process, reliax, row
 
 peer = partial(process, sys.executable, "-W", "ignore", HERE / "peer_pipeline.py")
 

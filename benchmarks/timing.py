@@ -5,13 +5,9 @@ import statistics
 import subprocess
 import sys
 import time
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-import sqlalchemy as sa
 
 HERE = Path(__file__).parent
 
@@ -60,17 +56,6 @@ def medians(runs: int, *contenders: Callable[[], Timing]) -> list[Timing]:
         Timing(statistics.median(each.seconds for each in own), max(each.gigabytes for each in own))
         for own in zip(*rounds, strict=True)
     ]
-
-
-@contextmanager
-def new_database(server_url: str) -> Iterator[str]:
-    server, name = sa.create_engine(server_url, isolation_level="AUTOCOMMIT"), f"bench_{uuid.uuid4().hex}"
-    with server.connect() as connection:
-        connection.exec_driver_sql(f"CREATE DATABASE {name}")
-        try:
-            yield server.url.set(database=name).render_as_string(hide_password=False)
-        finally:
-            connection.exec_driver_sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def row(*cells: object) -> None:

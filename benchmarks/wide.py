@@ -13,8 +13,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.book import MILLION, day
+from benchmarks.databases import new_database
 from benchmarks.lender import CAPACITY, Collections, Lender, applicants, labels
-from benchmarks.timing import Timing, call, new_database, reliax, row
+from benchmarks.timing import Timing, call, reliax, row
 
 SMALL = 10_000
 _LARGE_DAYS = 5
