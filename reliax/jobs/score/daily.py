@@ -1,6 +1,6 @@
 """One day's run, from the feed to the sealed batch."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from itertools import takewhile
@@ -18,7 +18,6 @@ from reliax.jobs.score.gathering import measure_plan
 from reliax.jobs.score.parts import LocalStage
 from reliax.jobs.score.planning import Plan, plan_day
 from reliax.jobs.score.refusing import Broken, check_mostly_sound, refuse
-from reliax.jobs.score.screening import voided_days
 from reliax.jobs.score.sealing import Sealed, seal
 from reliax.jobs.score.shards import find_staged
 from reliax.progress import progress
@@ -117,12 +116,16 @@ def _close_day(
 
 def _void_without_resend(connection: sa.Connection, monitor: Monitor, basis: Basis, day: date) -> int | None:
     """The day's latest batch, if it is void. Its rows then count as already stored, yet are no evidence."""
-    if not (voided := voided_days(monitor.name, basis.voided, [day])):
+
+    def holding_the_day(batches: Collection[int]) -> list[int]:
+        return [
+            batch for batch, of in records.decisions_by_day(connection, monitor.name, batches) if of == day
+        ]
+
+    if not (voided := holding_the_day(basis.voided)):
         return None
-    batch, _ = max(voided)
-    later = range(batch + 1, records.last_batch(connection, monitor.name) + 1)
-    resent = any(of == day for _, of in records.decisions_by_day(connection, monitor.name, later))
-    return None if resent else batch
+    later = range(max(voided) + 1, records.last_batch(connection, monitor.name) + 1)
+    return None if holding_the_day(later) else max(voided)
 
 
 def _alert_on_silence(connection: sa.Connection, monitor: Monitor, states: dict[date, str]) -> None:

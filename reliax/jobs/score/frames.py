@@ -20,7 +20,7 @@ from reliax.feeds.validation import validate
 from reliax.jobs.conditions import load_router
 from reliax.jobs.score.basis import ATTEMPTS, Basis, Stale, load_basis
 from reliax.jobs.score.measuring import assess_rows, measure_chunk
-from reliax.jobs.score.parts import LocalStage, Tally
+from reliax.jobs.score.parts import LocalStage, Tally, rows_by_file_and_day
 from reliax.jobs.score.planning import Plan, Survey
 from reliax.jobs.score.refusing import Broken, check_mostly_sound
 from reliax.jobs.score.screening import find_not_resent, voided_days
@@ -150,12 +150,9 @@ def _refuse_if_voided(monitor: Monitor, basis: Basis, ordered: pa.Table) -> None
 
 
 def _refuse_if_broken(monitor: Monitor, day: date, tallies: list[Tally]) -> None:
-    counts = [count for tally in tallies for count in tally.rows]
-    if not any(count.problem for count in counts):
+    if not any(count.problem for tally in tallies for count in tally.rows):
         return
-    sent: Counter[tuple[str, date | None]] = Counter()
-    for count in counts:
-        sent[count.source_file, count.day] += count.rows
+    sent = rows_by_file_and_day(tallies)
     taken: Counter[date | None] = Counter()
     with reading() as connection:
         earlier = records.batches_run_on(connection, monitor.name, day)

@@ -1,6 +1,7 @@
 """A measured piece of a batch, waiting to be sealed."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from typing import Protocol
@@ -35,6 +36,13 @@ class Tally:
     notices: tuple[str, ...]
     drift_counts: dict[str, np.ndarray]  # by bundle
     bin_counts: list[BinCount]
+
+
+def rows_by_file_and_day(tallies: Iterable[Tally]) -> Counter[tuple[str, date | None]]:
+    rows: Counter[tuple[str, date | None]] = Counter()
+    for count in (count for tally in tallies for count in tally.rows):
+        rows[count.source_file, count.day] += count.rows
+    return rows
 
 
 @dataclass(frozen=True)

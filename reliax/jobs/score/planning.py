@@ -13,7 +13,7 @@ from reliax.feeds.days import Days, decision_days
 from reliax.feeds.line_ends import await_last_newline
 from reliax.feeds.sources import Source, StillWriting, list_sources
 from reliax.jobs.score.basis import Basis
-from reliax.jobs.score.parts import Tally
+from reliax.jobs.score.parts import Tally, rows_by_file_and_day
 from reliax.warehouse import intake
 from reliax.warehouse.database import reading, writing
 from reliax.warehouse.intake import Delivery
@@ -52,9 +52,7 @@ class Plan:
 
     def read_whole(self, tallies: Iterable[Tally]) -> list[Delivery]:
         """Those of `taking` that had all of their rows. A table may lose some while it is being refilled."""
-        read = Counter[tuple[str, date | None]]()
-        for count in (count for tally in tallies for count in tally.rows):
-            read[count.source_file, count.day] += count.rows
+        read = rows_by_file_and_day(tallies)
         return [
             d
             for d in self.taking
