@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from reliax.config import Feed
 from reliax.errors import FeedError
-from reliax.feeds import files, sql
+from reliax.feeds import files
 from reliax.feeds.answers import Question, count_words, is_plain, parse_answers, prevails, settle
 from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.numbers import MarkCounts, count_marks, may_use_decimal_comma, parse_numbers
@@ -31,12 +31,16 @@ Scan = Callable[[Request], Iterator[Chunk]]
 
 def scan_of(source: Source, feed: Feed) -> Scan:
     if source.table:
+        from reliax.feeds import sql
+
         return lambda request: sql.read_chunks(source, feed, request)
     return lambda request: files.read_chunks(source, _as_saved(request, feed))
 
 
 def column_names(source: Source, feed: Feed, request: Request) -> list[str]:
     if source.table:
+        from reliax.feeds import sql
+
         return sql.column_names(source.table)
     return files.column_names(source, _as_saved(request, feed))
 
