@@ -16,10 +16,10 @@ import pyarrow as pa
 from reliax.bundle.fitting import fit_bundle
 from reliax.columns import audited, feature
 from reliax.config import Monitor
-from reliax.jobs.assessors import fit_assessor
-from reliax.jobs.recalibrate import trial
-from reliax.jobs.recalibrate.cohorts import day_numbers
+from reliax.governance.assessors import fit_assessor
 from reliax.methods.holdout import LATER_SHARE, last_change, later_rows
+from reliax.recalibration import trial
+from reliax.recalibration.cohorts import day_numbers
 
 DAYS, FIRST_DAY = 20, np.datetime64(date(2025, 1, 1))
 SIZES = (2_000, 5_000, 12_000)

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from reliax.config.ranker import RECIPES
-from reliax.jobs import ranker as job
+from reliax.ranker import jobs as job
 from reliax.ranker.accounts import read_book, recipe_for_file
 from reliax.ranker.queue import build_queue
 

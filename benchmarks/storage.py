@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from benchmarks import book
 from reliax.config import load_monitor
-from reliax.jobs.calibrate import calibrate
-from reliax.jobs.outcomes.loading import load_outcomes
-from reliax.jobs.score.daily import score_days
+from reliax.outcomes.loading import load_outcomes
+from reliax.recalibration.calibrate import calibrate
+from reliax.scoring.daily import score_days
 from reliax.warehouse.database import reading
 
 DAYS, ROWS_A_DAY = 2, 100_000

@@ -11,8 +11,8 @@ from reliax.config import Monitor, load_monitor
 from reliax.errors import ReliaxError
 from reliax.feeds.decisions import parse_frame
 from reliax.feeds.one_row import RowParser
-from reliax.jobs.score.frames import Snapshot, assess_frame, assess_row, load_snapshot, score_frame
-from reliax.warehouse.watch import HeadWatch
+from reliax.governance.watch import HeadWatch
+from reliax.scoring.frames import Snapshot, assess_frame, assess_row, load_snapshot, score_frame
 
 if TYPE_CHECKING:
     import pandas as pd

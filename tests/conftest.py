@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from hypothesis import settings
 
 from tests.databases import new_postgres_database
+from tests.fake_slack import fake_slack  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -71,3 +72,10 @@ def database(request, tmp_path, monkeypatch):
 
     run.url = engine.url
     return run
+
+
+@pytest.fixture(scope="session")
+def taiwan(data_dir):
+    from benchmarks.drift_books import Taiwan
+
+    return Taiwan(data_dir / "taiwan.csv", seed=0)

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 import yaml
 
 from reliax.config import load_monitor
-from reliax.jobs.calibrate import calibrate
-from reliax.jobs.score.daily import score_days
-from reliax.jobs.status import read_status
+from reliax.recalibration.calibrate import calibrate
+from reliax.reports.status import read_status
+from reliax.scoring.daily import score_days
 from reliax.warehouse.database import reading
 
 CALIBRATION_DAY = date(2025, 1, 1)

@@ -34,7 +34,7 @@ def alerts(
         raise ReliaxError("--chart needs --preview ID")
     monitor = load_monitor(file)
     if test:
-        from reliax.jobs.deliver import send_test
+        from reliax.alerts.deliver import send_test
 
         console.print(f"Sent a test message to {', '.join(send_test(monitor))}.")
     elif preview:
@@ -61,7 +61,7 @@ def deliver_after_job(monitor: Monitor, shown: Alert | None = None) -> None:
 
 
 def _deliver(monitor: Monitor, shown: Alert | None = None) -> None:
-    from reliax.jobs.deliver import deliver
+    from reliax.alerts.deliver import deliver
 
     delivered = deliver(monitor)
     for text in delivered.printed:
@@ -72,7 +72,7 @@ def _deliver(monitor: Monitor, shown: Alert | None = None) -> None:
 
 
 def _list(monitor: Monitor, last: int, as_json: bool) -> None:
-    from reliax.warehouse import outbox
+    from reliax.alerts import outbox
     from reliax.warehouse.database import reading
 
     with reading() as connection:
@@ -94,7 +94,7 @@ def _list(monitor: Monitor, last: int, as_json: bool) -> None:
 
 
 def _preview(monitor: Monitor, alert_id: int, chart: Path | None, as_json: bool) -> None:
-    from reliax.warehouse import outbox
+    from reliax.alerts import outbox
     from reliax.warehouse.database import reading
 
     with reading() as connection:

@@ -10,7 +10,7 @@ from reliax.config import load_monitor
 from reliax.errors import ReliaxError
 
 if TYPE_CHECKING:
-    from reliax.jobs.verify.report import Report
+    from reliax.audit.findings import Report
 
 commands = typer.Typer()
 
@@ -33,9 +33,9 @@ def verify(
         raise ReliaxError("give either a monitor file or --pack DIR")
     if pack and replay:
         raise ReliaxError("--replay needs the warehouse, since a pack holds no bundle's content")
-    from reliax.jobs.verify.chain import Head
-    from reliax.jobs.verify.pack import verify_pack
-    from reliax.jobs.verify.stored import verify
+    from reliax.audit.chain import Head
+    from reliax.audit.pack import verify_pack
+    from reliax.audit.verify import verify
 
     kept = None if head is None else Head.parse(head)
     report = verify_pack(pack, kept) if pack else verify(load_monitor(str(file)), kept, replay)
@@ -57,7 +57,7 @@ def erase(
     reason: Reason,
 ) -> None:
     """Remove decisions' stored inputs for good, in every revision and in quarantine."""
-    from reliax.jobs.erasure import erase
+    from reliax.audit.erasure import erase
 
     removed = erase(load_monitor(file), decision_ids, by, reason)
     if removed.records or removed.quarantined:
@@ -83,7 +83,7 @@ def export(
     """Write a period's evidence as a pack that can be verified away from the warehouse."""
     from shlex import quote
 
-    from reliax.jobs.export import export
+    from reliax.audit.export import export
 
     manifest = export(load_monitor(file), day, until or day, out, kind, with_inputs)
     inputs = "with applicants' inputs" if with_inputs else "without inputs"

@@ -4,7 +4,7 @@ from reliax.cli.alerts import deliver_after_job
 from reliax.cli.options import Day, MonitorFile
 from reliax.cli.terminal import console, print_table
 from reliax.config import load_monitor
-from reliax.figures import count, decimal
+from reliax.formatting import count, decimal
 
 commands = typer.Typer()
 
@@ -15,8 +15,8 @@ _FIELDS_LISTED = 30
 def drift(file: MonitorFile, day: Day) -> None:
     """Check the seven days that end with a date: PSI, volume, missing values and routes."""
     monitor = load_monitor(file)
-    from reliax.alerts.digest import findings, headline
-    from reliax.jobs.drift import check_week
+    from reliax.drift.digest import findings, headline
+    from reliax.drift.weekly import check_week
 
     checked = check_week(monitor, day)
     week = checked.week

@@ -21,7 +21,7 @@ Remark = Annotated[str | None, typer.Option("--reason", help="Why. It is recorde
 @commands.command()
 def approve(file: MonitorFile, bundle: Candidate, by: By, reason: Remark = None) -> None:
     """Promote a candidate that passed the gates."""
-    from reliax.jobs.governance import approve
+    from reliax.recalibration.promotion import approve
 
     _decide(approve, file, bundle, by, reason)
 
@@ -29,7 +29,7 @@ def approve(file: MonitorFile, bundle: Candidate, by: By, reason: Remark = None)
 @commands.command()
 def reject(file: MonitorFile, bundle: Candidate, by: By, reason: Remark = None) -> None:
     """Turn a candidate down."""
-    from reliax.jobs.governance import reject
+    from reliax.recalibration.promotion import reject
 
     _decide(reject, file, bundle, by, reason)
 
@@ -47,7 +47,7 @@ def rollback(
     reason: Remark = None,
 ) -> None:
     """Undo the last promotion. An earlier bundle comes back with any suspension that it had."""
-    from reliax.jobs.governance import rollback
+    from reliax.recalibration.promotion import rollback
 
     _decide(rollback, file, bundle, by, reason)
 
@@ -55,7 +55,7 @@ def rollback(
 @commands.command()
 def clear_alarm(file: MonitorFile, by: By, reason: Reason, bundle: AnyBundle = None) -> None:
     """Lift a suspension, and restart the drift test."""
-    from reliax.jobs.governance import clear_alarm
+    from reliax.scoring.interventions import clear_alarm
 
     _decide(clear_alarm, file, bundle, by, reason)
 
@@ -71,7 +71,7 @@ def waive(
     bundle: AnyBundle = None,
 ) -> None:
     """Route as usual until a date, with no guarantee claimed."""
-    from reliax.jobs.governance import waive
+    from reliax.scoring.interventions import waive
 
     _decide(waive, file, bundle, until, by, reason)
 
@@ -90,7 +90,7 @@ def void(
     ] = None,
 ) -> None:
     """Take a bad batch out of the evidence, so that its resend can be scored."""
-    from reliax.jobs.governance import void
+    from reliax.scoring.interventions import void
 
     if (batch is None) == (day is None):
         raise ReliaxError("name the batch either by its number or with --date")

@@ -39,7 +39,7 @@ def up(
     port: Annotated[int, typer.Option(min=1, max=65_535, help="The port of Airflow's pages.")] = 8080,
 ) -> None:
     """Run the monitors in a local Airflow that only this machine can reach. Ctrl-C stops it."""
-    from reliax.jobs.conditions import is_calibrated
+    from reliax.governance.conditions import is_calibrated
     from reliax.orchestration.discovery import find_monitors
     from reliax.orchestration.local import ADMIN, local_airflow
     from reliax.warehouse.database import warehouse_name

@@ -7,11 +7,10 @@ from reliax.cli.options import Day, MonitorFile
 from reliax.cli.terminal import console, errors, print_table
 from reliax.config import load_monitor
 from reliax.errors import FeedError
-from reliax.figures import percent
+from reliax.formatting import percent
 
 if TYPE_CHECKING:
-    from reliax.jobs.outcomes import OutcomeResult
-    from reliax.jobs.outcomes.check import HorizonCheck
+    from reliax.outcomes.check import HorizonCheck, OutcomeResult
 
 commands = typer.Typer()
 
@@ -25,7 +24,7 @@ def outcomes(file: MonitorFile, day: Day) -> None:
     if monitor.outcomes is None:
         console.print(f"{file} has no `outcomes`, so there is nothing to load or check.")
         return
-    from reliax.jobs.outcomes import check_outcomes
+    from reliax.outcomes.check import check_outcomes
 
     result = check_outcomes(monitor, day)
     _print_loading(result)
@@ -83,7 +82,7 @@ def _verdict(check: "HorizonCheck") -> str:
 
 
 def _print_groups(result: "OutcomeResult", horizon: int) -> None:
-    from reliax.alerts.outcomes import group_title
+    from reliax.outcomes.messages import group_title
 
     shown = [row for row in result.groups if row["horizon_days"] == horizon and row["kind"] != "zone"]
     for bundle_id, policy_id in dict.fromkeys((row["bundle_id"], row["policy_id"]) for row in shown):

@@ -55,7 +55,7 @@ def train(
     if recipe is not None and recipe not in RECIPES:
         raise ReliaxError(f"--recipe is {recipe!r}, and must be one of: {', '.join(RECIPES)}")
 
-    from reliax.jobs import ranker as job
+    from reliax.ranker import jobs as job
     from reliax.ranker.accounts import recipe_for_file
 
     settings = load_settings(config, RankerConfig) if config else recipe_for_file(RECIPES[str(recipe)], data)
@@ -93,7 +93,7 @@ def queue(
     as_json: AsJson = False,
 ) -> None:
     """List the riskiest accounts with their reasons, and the expected value at each capacity."""
-    from reliax.jobs import ranker as job
+    from reliax.ranker import jobs as job
     from reliax.ranker.store import load_ranker
 
     stored = load_ranker(which)
@@ -132,7 +132,7 @@ def card(
     which: Which = None,
 ) -> None:
     """Write the model card of a trained ranker."""
-    from reliax.jobs import ranker as job
+    from reliax.ranker import jobs as job
     from reliax.ranker.store import load_ranker
 
     stored = load_ranker(which)

@@ -23,7 +23,7 @@ def recalibrate(
     connection: Connection = None,
 ) -> None:
     """Fit a candidate bundle and put it through the gate, or say what is missing."""
-    from reliax.jobs.recalibrate import recalibrate
+    from reliax.recalibration.propose import recalibrate
 
     monitor = load_monitor(file)
     result = recalibrate(monitor, day, file_or_table(monitor, data, table, url_env, connection))

@@ -15,7 +15,7 @@ def report(
     file: MonitorFile, out: Annotated[Path, typer.Option(metavar="FILE", help="The HTML file to write.")]
 ) -> None:
     """Write the dashboard as one HTML file that needs no network."""
-    from reliax.jobs.report import write_report
+    from reliax.reports.dashboard.build import write_report
 
     write_report(load_monitor(file), out)
     console.print(f"Wrote {out}")

@@ -19,7 +19,7 @@ def reproduce(
     as_json: AsJson = False,
 ) -> None:
     """Rerun the published experiments, and print our figures beside theirs."""
-    from reliax.reports.simulation import save_chart
+    from reliax.recalibration.simulation_chart import save_chart
     from reliax.reproduce import charts, protocols, published
 
     results = protocols.reproduce(folder, main_only)

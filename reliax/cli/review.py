@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from reliax import figures
+from reliax import formatting
 from reliax.cli.options import AsJson, By, MonitorFile, Until, parse_day
 from reliax.cli.terminal import console, print_json, print_table
 from reliax.config import load_monitor
@@ -28,7 +28,7 @@ def queue(
     ] = None,
 ) -> None:
     """Show the decisions that wait for a person, in gate mode."""
-    from reliax.warehouse import reviews
+    from reliax.review import queue as reviews
     from reliax.warehouse.database import reading
 
     monitor = load_monitor(file)
@@ -38,10 +38,10 @@ def queue(
         observing = " The policy is in observe mode." if monitor.policy.mode == "observe" else ""
         console.print(f"Nothing waits for a person.{observing}")
     elif out:
-        from reliax.jobs.review import write_queue
+        from reliax.review.decisions import write_queue
 
         write_queue(rows, out)
-        console.print(f"Wrote {figures.counted(len(rows), 'decision')} to {out}.")
+        console.print(f"Wrote {formatting.counted(len(rows), 'decision')} to {out}.")
     else:
         # Lines and not a table, which would fold an id that has to be copied.
         width = max(len(row.reference) for row in rows)
@@ -64,7 +64,7 @@ def review(
     correct: Annotated[bool, typer.Option("--correct", help="Replace an answer that was released.")] = False,
 ) -> None:
     """Record what a reviewer decided, which releases the decision."""
-    from reliax.jobs.review import Review, read_reviews, record_reviews
+    from reliax.review.decisions import Review, read_reviews, record_reviews
 
     monitor = load_monitor(file)
     if data and decision_id is None and revision is None:
@@ -90,8 +90,8 @@ def overrides(
     as_json: AsJson = False,
 ) -> None:
     """Report how often reviewers differ from the model and from the lender's own decision."""
+    from reliax.review.overrides import count_overrides
     from reliax.warehouse.database import reading
-    from reliax.warehouse.overrides import count_overrides
 
     monitor = load_monitor(file)
     with reading() as connection:
@@ -117,4 +117,4 @@ def overrides(
 
 
 def _rate(rate: float | None, count: int) -> str:
-    return figures.UNKNOWN if rate is None else f"{figures.percent(rate)} ({count:,})"
+    return formatting.UNKNOWN if rate is None else f"{formatting.percent(rate)} ({count:,})"

@@ -10,7 +10,7 @@ from reliax.config import load_monitor
 from reliax.errors import FeedError, ReliaxError
 
 if TYPE_CHECKING:
-    from reliax.jobs.score.daily import DayResult
+    from reliax.scoring.daily import DayResult
 
 commands = typer.Typer()
 
@@ -27,7 +27,7 @@ def calibrate(
 ) -> None:
     """Fit the first bundle and make it active."""
     from reliax.evidence.wording import rule_in_words
-    from reliax.jobs.calibrate import calibrate
+    from reliax.recalibration.calibrate import calibrate
 
     monitor = load_monitor(file)
     location = file_or_table(monitor, data, table, url_env, connection)
@@ -66,8 +66,8 @@ def score(
 ) -> None:
     """Score a day's decisions, or those of a range of days."""
     monitor = load_monitor(file)
-    from reliax.jobs.erasure import apply_retention
-    from reliax.jobs.score.daily import score_days
+    from reliax.audit.erasure import apply_retention
+    from reliax.scoring.daily import score_days
 
     refused, faults = [], dict[str, None]()
     for result in score_days(monitor, day, until or day):
@@ -88,7 +88,7 @@ def score(
 @commands.command()
 def status(file: MonitorFile, as_json: AsJson = False) -> None:
     """Show whether the guarantee is in force, and what to do next."""
-    from reliax.jobs.status import read_status
+    from reliax.reports.status import read_status
     from reliax.warehouse.database import reading
 
     monitor = load_monitor(file)
@@ -123,7 +123,7 @@ def status(file: MonitorFile, as_json: AsJson = False) -> None:
 @commands.command()
 def explain(file: MonitorFile, decision_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Give one decision's record in words."""
-    from reliax.jobs.explain import explain
+    from reliax.audit.explain import explain
 
     for account in explain(load_monitor(file), decision_id):
         console.print(account.heading, style="bold")

@@ -21,7 +21,7 @@ def init(
     encoding: Annotated[str, typer.Option(help="The encoding of a CSV file.")] = "utf-8",
 ) -> None:
     """Draft a monitor file from a sample of your data."""
-    from reliax.jobs.init import draft_monitor
+    from reliax.onboarding.init import draft_monitor
 
     draft = draft_monitor(file, out, encoding)
     if out is None:
@@ -38,7 +38,7 @@ def init(
 def check(monitor: MonitorFile) -> None:
     """Try the monitor file, its feeds, the warehouse and Slack. Nothing is written."""
     from reliax.config import load_monitor
-    from reliax.jobs.check import check_monitor
+    from reliax.onboarding.check import check_monitor
 
     findings = check_monitor(load_monitor(monitor))
     for part, finding in findings.items():

@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from reliax import figures
+from reliax import formatting
 from reliax.cli.options import AsJson, Connection, MonitorFile, Table, UrlEnv, file_or_table
 from reliax.cli.terminal import console, print_json, print_table
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError
 
 if TYPE_CHECKING:
-    from reliax.jobs.simulate import Study
     from reliax.methods.economics import Book
+    from reliax.recalibration.simulate import Study
 
 commands = typer.Typer()
 
@@ -41,7 +41,7 @@ def simulate(
     monitor = load_monitor(file)
     if out and out.suffix.lower() not in (".png", ".svg"):
         raise ReliaxError(f"--out {out} must end in .png or .svg")
-    from reliax.jobs.simulate import Choices, simulate
+    from reliax.recalibration.simulate import Choices, simulate
 
     location = file_or_table(monitor, data, table, url_env, connection)
     studies = simulate(monitor, location, Choices(margin, loss, coverage or (), max_default_rate or ()))
@@ -50,14 +50,14 @@ def simulate(
     for study in [] if as_json else studies:
         _print_study(study)
     if out:
-        from reliax.reports.simulation import save_chart, simulation_chart
+        from reliax.recalibration.simulation_chart import save_chart, simulation_chart
 
         save_chart(simulation_chart({_heading(study): study.simulation for study in studies}), out)
 
 
 def _heading(study: "Study") -> str:
     version = f"Model version {study.model_version}: " if study.model_version else ""
-    bad = figures.percent(study.default_rate)
+    bad = formatting.percent(study.default_rate)
     return f"{version}{study.rows:,} decisions with outcomes, of which {bad} went bad"
 
 
@@ -76,8 +76,8 @@ def _print_study(study: "Study") -> None:
             console.print(f"{effect.name} proves no approval, so it would approve nothing automatically.")
         if effect.rule == "set" and effect.defaulters_coverage is not None:
             console.print(
-                f"{effect.name} held {figures.percent(effect.coverage)} of outcomes, and "
-                f"{figures.percent(effect.defaulters_coverage)} of defaults."
+                f"{effect.name} held {formatting.percent(effect.coverage)} of outcomes, and "
+                f"{formatting.percent(effect.defaulters_coverage)} of defaults."
             )
     for note in study.notes:
         console.print(note)

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 
 from reliax.config.alerts import Alerts
-from reliax.config.feeds import Decisions, Features, Outcomes
+from reliax.config.feeds import Decisions, Features
+from reliax.config.outcomes import Outcomes
 from reliax.config.policy import Policy
 from reliax.config.schedule import Schedule
 from reliax.config.section import Section

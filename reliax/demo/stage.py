@@ -7,17 +7,17 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from reliax.alerts import outbox
+from reliax.alerts.outbox import StoredAlert
 from reliax.config import Monitor
 from reliax.demo.lender import Lender
 from reliax.errors import ReliaxError
-from reliax.jobs.status import Status, read_status
 from reliax.orchestration.discovery import dag_id
 from reliax.orchestration.runner import FinishedRun, Runner
-from reliax.warehouse import outbox
-from reliax.warehouse.cohorts import due_cohorts
-from reliax.warehouse.dashboard import latest_refusal
+from reliax.outcomes.cohorts import due_cohorts
+from reliax.reports.dashboard.queries import latest_refusal
+from reliax.reports.status import Status, read_status
 from reliax.warehouse.database import reading
-from reliax.warehouse.outbox import StoredAlert
 
 _MORE_ALERTS_THAN_THE_STORY_HAS = 1_000
 

@@ -15,10 +15,10 @@ from reliax.demo.folder import AIRFLOW, DASHBOARD, LOG, MONITOR, fresh_folder, i
 from reliax.demo.lender import HORIZONS, Lender
 from reliax.demo.stage import Stage
 from reliax.errors import ReliaxError
-from reliax.jobs.calibrate import calibrate
-from reliax.jobs.governance import approve
-from reliax.jobs.report import write_report
 from reliax.orchestration.runner import dag_runner
+from reliax.recalibration.calibrate import calibrate
+from reliax.recalibration.promotion import approve
+from reliax.reports.dashboard.build import write_report
 
 _QUIET_WEEKS, _WEEKS = 6, 39
 _SHIFT_DAY = 7 * _QUIET_WEEKS

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from reliax.errors import FeedError
-from reliax.figures import named
+from reliax.formatting import named
 
 MAX_ROW_BYTES = 1 << 20
 _CHUNK_ROWS = 250_000

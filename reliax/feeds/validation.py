@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.feeds.rules import FINITE, Rule, decision_rules, field_rules, first_problems
-from reliax.figures import rough_percent
+from reliax.formatting import rough_percent
 
 # Each expectation has a fixed cost, so one column stands for all of the numeric fields.
 _LARGEST_FIELD = "largest_field"

@@ -12,7 +12,7 @@ from reliax.orchestration.onscreen import approval_request
 from reliax.orchestration.running import monitored
 
 if TYPE_CHECKING:
-    from reliax.warehouse.audit import Entry
+    from reliax.governance.audit_log import Entry
 
 # Nothing tells Airflow of a decision on the command line, so the wait ends this often to look for one.
 LOOK_AGAIN = timedelta(hours=6)
@@ -33,7 +33,7 @@ class CandidateApproval(ApprovalOperator):
         self.monitor = monitor
 
     def execute(self, context: Any) -> None:
-        from reliax.jobs.waiting import waiting_candidate
+        from reliax.recalibration.promotion import waiting_candidate
 
         with monitored(self.monitor):
             proposal = waiting_candidate(self.monitor)
@@ -42,7 +42,7 @@ class CandidateApproval(ApprovalOperator):
         self._ask(context, proposal)
 
     def execute_complete(self, context: Any, event: dict[str, Any], bundle_id: str = "") -> Any:
-        from reliax.jobs.waiting import answer
+        from reliax.recalibration.promotion import answer
 
         # The request has no default, so silence arrives as an error and never as a choice.
         if "error" in event:
@@ -57,7 +57,7 @@ class CandidateApproval(ApprovalOperator):
         return {"candidate": bundle_id}
 
     def _ask(self, context: Any, proposal: "Entry") -> None:
-        from reliax.jobs.waiting import time_left
+        from reliax.recalibration.promotion import time_left
 
         self.subject = f"Approve bundle {proposal.subject} for {self.monitor.name}?"
         self.body = approval_request(self.monitor, proposal)

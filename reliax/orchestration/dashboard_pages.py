@@ -10,7 +10,6 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
-from reliax.jobs.report import render_monitors, render_report
 from reliax.orchestration.discovery import (
     DAG_KINDS,
     MONITORS_VARIABLE,
@@ -18,6 +17,7 @@ from reliax.orchestration.discovery import (
     dag_id,
     find_monitors,
 )
+from reliax.reports.dashboard.build import render_monitors, render_report
 from reliax.reports.dashboard.page import content_security_policy, render
 
 app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)

@@ -7,7 +7,7 @@ from reliax.config import Monitor
 from reliax.orchestration.markdown import code, plain, table
 
 if TYPE_CHECKING:
-    from reliax.warehouse.audit import Entry
+    from reliax.governance.audit_log import Entry
 
 PURPOSES = {
     "score": "Daily: validates new decisions, advances the drift test and writes the evidence.",

@@ -58,7 +58,7 @@ def guarded(monitor: Monitor) -> Iterator[None]:
 def monitored(monitor: Monitor) -> Iterator[None]:
     """For a task that has `alert_on_failure`. Its success ends the alert."""
     with guarded(monitor):
-        from reliax.jobs.failures import record_success
+        from reliax.alerts.failures import record_success
 
         yield
         record_success(monitor, _task_name(get_current_context()))
@@ -66,8 +66,8 @@ def monitored(monitor: Monitor) -> Iterator[None]:
 
 def alert_on_failure(monitor: Monitor, context: Any) -> None:
     """Airflow calls this after a task's last try, and also when its worker was lost."""
-    from reliax.jobs.deliver import deliver, send_now
-    from reliax.jobs.failures import failure_alert, record_failure
+    from reliax.alerts.deliver import deliver, send_now
+    from reliax.alerts.failures import failure_alert, record_failure
 
     error, task = context.get("exception"), _task_name(context)
     if isinstance(error, AlreadyAlerted):

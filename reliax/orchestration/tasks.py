@@ -20,7 +20,7 @@ _MOST_SHARDS = 1_000
 
 
 def split(monitor: Monitor) -> list[dict[str, Any]]:
-    from reliax.jobs.score.shards import count_shards
+    from reliax.scoring.shards import count_shards
 
     found: list[dict[str, Any]] = []
     with monitored(monitor):
@@ -37,7 +37,7 @@ def split(monitor: Monitor) -> list[dict[str, Any]]:
 
 
 def measure(monitor: Monitor, day: str, shard: int, shards: int) -> dict[str, int]:
-    from reliax.jobs.score.shards import stage_shard
+    from reliax.scoring.shards import stage_shard
 
     with monitored(monitor):
         log.info("Measuring shard %s of %s for %s.", shard + 1, shards, day)
@@ -51,8 +51,8 @@ def _before_start(monitor: Monitor, window: Window) -> bool:
 
 
 def score(monitor: Monitor) -> dict[str, int]:
-    from reliax.jobs.score.catching_up import score_up_to
-    from reliax.jobs.score.daily import score_days
+    from reliax.scoring.catching_up import score_up_to
+    from reliax.scoring.daily import score_days
 
     totals, refused = Counter[str](), []
     with monitored(monitor):
@@ -83,7 +83,7 @@ def score(monitor: Monitor) -> dict[str, int]:
 
 
 def apply_retention(monitor: Monitor) -> dict[str, int]:
-    from reliax.jobs.erasure import apply_retention
+    from reliax.audit.erasure import apply_retention
 
     with monitored(monitor):
         removed = apply_retention(monitor, this_window(monitor).last)
@@ -92,7 +92,7 @@ def apply_retention(monitor: Monitor) -> dict[str, int]:
 
 def _skip_until_calibrated(monitor: Monitor) -> None:
     """The score DAG is red for want of a bundle, and one alert about that is enough."""
-    from reliax.jobs.conditions import is_calibrated
+    from reliax.governance.conditions import is_calibrated
 
     with guarded(monitor):
         too_soon = not is_calibrated(monitor) and this_window(monitor).catches_up
@@ -101,7 +101,7 @@ def _skip_until_calibrated(monitor: Monitor) -> None:
 
 
 def week_is_scored(monitor: Monitor) -> bool:
-    from reliax.jobs.score.catching_up import asked_days, missed_days
+    from reliax.scoring.catching_up import asked_days, missed_days
 
     _skip_until_calibrated(monitor)
     with monitored(monitor):
@@ -117,7 +117,7 @@ def week_is_scored(monitor: Monitor) -> bool:
 
 
 def check_weeks(monitor: Monitor) -> dict[str, int]:
-    from reliax.jobs.drift import check_week
+    from reliax.drift.weekly import check_week
 
     with monitored(monitor):
         window, weeks = this_window(monitor), []
@@ -133,7 +133,7 @@ def check_weeks(monitor: Monitor) -> dict[str, int]:
 def check_outcomes(monitor: Monitor) -> dict[str, Any]:
     if monitor.outcomes is None:
         raise AirflowSkipException("The monitor has no `outcomes` feed.")
-    from reliax.jobs.outcomes import check_outcomes
+    from reliax.outcomes.check import check_outcomes
 
     _skip_until_calibrated(monitor)
     with monitored(monitor):
@@ -164,7 +164,7 @@ def announce_outcomes(monitor: Monitor, landed: Asset) -> None:
 
 
 def fit_candidate(monitor: Monitor) -> dict[str, Any]:
-    from reliax.jobs.recalibrate import recalibrate
+    from reliax.recalibration.propose import recalibrate
 
     context: Any = get_current_context()
     with monitored(monitor):
@@ -175,7 +175,7 @@ def fit_candidate(monitor: Monitor) -> dict[str, Any]:
 
 
 def deliver(monitor: Monitor) -> dict[str, int]:
-    from reliax.jobs.deliver import deliver
+    from reliax.alerts.deliver import deliver
 
     with guarded(monitor):
         delivered = deliver(monitor)
@@ -186,8 +186,8 @@ def deliver(monitor: Monitor) -> dict[str, int]:
 
 def report_broken(name: str, message: str) -> None:
     """Straight to Slack, since a file that cannot be read names no monitor for the outbox."""
-    from reliax.jobs.deliver import send_now
-    from reliax.jobs.failures import broken_file_alert
+    from reliax.alerts.deliver import send_now
+    from reliax.alerts.failures import broken_file_alert
 
     stand_in = Monitor.model_construct(name=name)  # type: ignore[call-arg]
     with guarded(stand_in):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from reliax.config.ranker import Protected, RankerConfig, words
 from reliax.errors import FeedError
 from reliax.feeds.answers import WENT_BAD, count_words, parse_answers, settle
-from reliax.feeds.tables import column_names, read_table
+from reliax.feeds.named_columns import column_names, read_table
 from reliax.feeds.values import canonical
 from reliax.ranker.features import numbers
 

@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from reliax.errors import ReliaxError
+from reliax.ranker import queries as rankers
 from reliax.ranker.evaluation import Evaluation
 from reliax.ranker.fitted_rows import FittedRows
 from reliax.ranker.scoring import Ranker
-from reliax.warehouse import rankers
 from reliax.warehouse.database import reading, writing
 
 _RANKER, _EVALUATION = TypeAdapter(Ranker), TypeAdapter(Evaluation)

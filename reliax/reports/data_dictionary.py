@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import sqlalchemy as sa
 
 from reliax.warehouse.guards import guarded_tables
-from reliax.warehouse.schema import metadata
-from reliax.warehouse.schema.base import Instant
+from reliax.warehouse.schema import Instant, full_schema
 from reliax.warehouse.view_docs import describe_views
 
 COMMAND = "python -m reliax.reports.data_dictionary > docs/data-dictionary.md"
@@ -34,7 +33,7 @@ def data_dictionary() -> str:
 
 
 def _blocks() -> Iterator[str]:
-    views, tables = describe_views(), sorted(metadata.tables.items())
+    views, tables = describe_views(), sorted(full_schema().tables.items())
     yield _INTRODUCTION
     for kind, names in (("Views", list(views)), ("Tables", [name for name, _ in tables])):
         yield f"{kind}: " + ", ".join(f"[{name}](#{name})" for name in names) + "."

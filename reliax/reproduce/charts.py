@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from reliax.charts import BLUE, GREEN, GREY, ORANGE, RED, chart
 from reliax.methods.drift import ALARM_LINE
-from reliax.reports.charts import BLUE, GREEN, GREY, ORANGE, RED, chart
 from reliax.reproduce.protocols import Results
 
 _MIN_BIN_ROWS = 30

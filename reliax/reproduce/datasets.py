@@ -8,7 +8,7 @@ import pandas as pd
 
 from reliax.config import Features
 from reliax.errors import FeedError
-from reliax.feeds.tables import column_names, read_table
+from reliax.feeds.named_columns import column_names, read_table
 
 MONEY = ("LIMIT_BAL", *(f"{kind}_AMT{month}" for kind in ("BILL", "PAY") for month in range(1, 7)))
 _TAIWAN_FIELDS = ("EDUCATION", "PAY_0", *(f"PAY_{month}" for month in range(2, 7)), *MONEY)

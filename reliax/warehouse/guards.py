@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from reliax.warehouse.schema import metadata
+from reliax.warehouse.schema import full_schema
 
 _PREFIX = "reliax_guard"
 # The tables that erasure updates: the columns that it sets, and what it never leaves in them.
@@ -21,7 +21,9 @@ _POSTGRES_FUNCTION = f"""
 
 
 def guarded_tables() -> list[sa.Table]:
-    return [table for table in metadata.sorted_tables if table.info["append_only"] or table.name in _ERASABLE]
+    return [
+        table for table in full_schema().sorted_tables if table.info["append_only"] or table.name in _ERASABLE
+    ]
 
 
 def create_guards(connection: sa.Connection) -> None:

@@ -1,6 +1,6 @@
 """The `work_queue` view. It is ranked as it is read, so late rows and voids need no rewrite."""
 
-from reliax.warehouse.schema.work_queue import REASON_COLUMNS
+from reliax.ranker.tables import REASON_COLUMNS
 
 # A batch kept no more than its own capacity, so the least of the day's is the one that all can fill.
 # The probability leads, since a day's late rows may be another ranker's.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from reliax.warehouse import views
-from reliax.warehouse.schema import metadata
+from reliax.warehouse.schema import full_schema
 
 _VIEWS = {
     "current_batches": "The batches that were not voided.",
@@ -52,10 +52,12 @@ class ViewDoc:
 
 def describe_views() -> dict[str, ViewDoc]:
     """The columns are read from a real, empty warehouse, so they cannot fall behind."""
-    known = {name: {column.name: column.doc for column in table.c} for name, table in metadata.tables.items()}
+    known = {
+        name: {column.name: column.doc for column in table.c} for name, table in full_schema().tables.items()
+    }
     described = {}
     with sa.create_engine("sqlite://", poolclass=sa.NullPool).begin() as connection:
-        metadata.create_all(connection)
+        full_schema().create_all(connection)
         views.create_views(connection)
         for name, query in views.definitions("sqlite").items():
             # Subqueries that only test for a row give no column.

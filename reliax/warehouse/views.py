@@ -6,9 +6,9 @@ views that users have built on it.
 
 import sqlalchemy as sa
 
+from reliax.evidence.tables import verdicts
 from reliax.warehouse import gate_views
 from reliax.warehouse.queue_view import WORK_QUEUE
-from reliax.warehouse.schema.evidence import verdicts
 
 _DECIDED_AT = {
     "postgresql": "TIMESTAMPTZ 'epoch' + r.decided_us * INTERVAL '1 microsecond'",

@@ -1,9 +1,8 @@
 import pytest
 
+from reliax.alerts import outbox
 from reliax.alerts.content import Alert, recovery
-from reliax.warehouse import outbox
 from reliax.warehouse.database import writing
-from tests.fake_slack import fake_slack  # noqa: F401
 from tests.lender import day, query
 
 
@@ -33,7 +32,7 @@ def box(lender):
 
 
 @pytest.fixture
-def webhook(fake_slack, monkeypatch):  # noqa: F811
+def webhook(fake_slack, monkeypatch):
     monkeypatch.delenv("SLACK_BOT_TOKEN")
     monkeypatch.setenv("SLACK_WEBHOOK_URL", fake_slack.webhook_url)
     return fake_slack

@@ -3,8 +3,8 @@ import json
 from typer.testing import CliRunner
 
 from reliax.alerts.content import Alert
+from reliax.alerts.deliver import send_now
 from reliax.cli import build_app
-from reliax.jobs.deliver import send_now
 from tests.fake_slack import Answer
 from tests.lender import day, query, run_cli, scalar
 

@@ -8,10 +8,9 @@ from urllib.parse import quote
 
 import pytest
 
-from reliax.alerts import slack
+from reliax.alerts import outbox, slack
+from reliax.alerts.deliver import CLAIM_LIFE, check_slack, deliver
 from reliax.errors import DeliveryError, ReliaxError
-from reliax.jobs.deliver import CLAIM_LIFE, check_slack, deliver
-from reliax.warehouse import outbox
 from reliax.warehouse.database import writing
 from tests.fake_slack import TOKEN, WEBHOOK_PATH, Answer, refusal, words
 from tests.lender import query

@@ -5,7 +5,8 @@ from contextlib import ExitStack, nullcontext
 import pytest
 import sqlalchemy as sa
 
-from reliax.warehouse import guards, inspection
+from reliax.audit import inspection
+from reliax.warehouse import guards
 from reliax.warehouse.database import warehouse_url
 from tests.audit.history import History
 from tests.databases import new_postgres_database

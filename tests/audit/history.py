@@ -1,10 +1,11 @@
 """A lender to whom nearly everything happens."""
 
-from reliax.jobs import governance
-from reliax.jobs.erasure import apply_retention, erase
-from reliax.jobs.recalibrate import recalibrate
-from reliax.jobs.review import Review, record_reviews
-from reliax.warehouse import audit
+from reliax.audit.erasure import apply_retention, erase
+from reliax.governance import audit_log
+from reliax.recalibration import promotion
+from reliax.recalibration.propose import recalibrate
+from reliax.review.decisions import Review, record_reviews
+from reliax.scoring import interventions
 from reliax.warehouse.database import reading
 from tests.lender import CALIBRATION_DAY, Lender, day, query, write_csv
 
@@ -61,7 +62,7 @@ class History(Lender):
         neighbour.calibrate(100)
         neighbour.live(day(0), 30)
         with reading() as connection:
-            last = audit.head(connection, "cards")
+            last = audit_log.head(connection, "cards")
         self.head = f"{last.sequence}:{last.hash}"
 
     def applicants(self, count, on, **population):
@@ -88,12 +89,12 @@ class History(Lender):
 
     def _alarm_twice(self):
         self.live(day(2), 80, shift=4)
-        governance.void(self.monitor, 4, "data-lead", "debt was in the wrong unit")
+        interventions.void(self.monitor, 4, "data-lead", "debt was in the wrong unit")
         self.sent[2] = self.live(day(2), 79)
         self.sent[3] = self.live(day(3), 80, shift=4)
-        governance.waive(self.monitor, None, day(4), "risk-lead", "a known campaign")
+        interventions.waive(self.monitor, None, day(4), "risk-lead", "a known campaign")
         self.sent[4] = self.live(day(4), 40)
-        governance.clear_alarm(self.monitor, None, "risk-lead", "the campaign is over")
+        interventions.clear_alarm(self.monitor, None, "risk-lead", "the campaign is over")
 
     def _promote(self):
         # The gates turn down one sound candidate in ten, so later periods are offered until one passes.
@@ -103,7 +104,7 @@ class History(Lender):
             if candidate := self.status().pending_bundle:
                 break
         self.second_bundle = candidate
-        governance.approve(self.monitor, candidate, "risk-lead", "the gates passed")
+        promotion.approve(self.monitor, candidate, "risk-lead", "the gates passed")
 
     def _review_and_erase(self):
         waiting = query("SELECT reference FROM review_queue WHERE batch = 9 ORDER BY place LIMIT 3")

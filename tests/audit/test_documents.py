@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
+from reliax.audit.chain import Head
+from reliax.audit.erasure import erase
+from reliax.audit.export import export
+from reliax.audit.verify import verify
 from reliax.errors import WarehouseError
-from reliax.jobs.erasure import erase
-from reliax.jobs.export import export
-from reliax.jobs.verify.chain import Head
-from reliax.jobs.verify.stored import verify
 from reliax.reports.data_dictionary import COMMAND, data_dictionary
 from tests.audit import recheck
 from tests.audit.history import found

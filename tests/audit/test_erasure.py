@@ -4,16 +4,16 @@ from pathlib import Path
 
 import pytest
 
+from reliax.audit import blanking
+from reliax.audit.erasure import Removed, apply_retention, erase
+from reliax.audit.verify import verify
 from reliax.errors import ReliaxError, WarehouseError
+from reliax.evidence.inputs import unpack_inputs
 from reliax.feeds import spool
-from reliax.jobs import governance
-from reliax.jobs.erasure import Removed, apply_retention, erase
-from reliax.jobs.outcomes.loading import load_outcomes
-from reliax.jobs.score.shards import stage_shard
-from reliax.jobs.verify.stored import verify
-from reliax.warehouse import erasure
+from reliax.outcomes.loading import load_outcomes
+from reliax.scoring import interventions
+from reliax.scoring.shards import stage_shard
 from reliax.warehouse.database import warehouse_url, writing
-from reliax.warehouse.inputs import unpack_inputs
 from tests.audit.history import found
 from tests.lender import day, query, run_cli, scalar, write_csv
 
@@ -79,7 +79,7 @@ def test_no_way_of_sending_an_erased_row_again_brings_it_back(lender, rows):
 
     send_again({}, "copy")
     send_again({3: {"pd": 0.5}, 19: {"pd": 0.5}}, "conflicting-and-mended")
-    governance.void(lender.monitor, 1, "data-lead", "wrong scores")
+    interventions.void(lender.monitor, 1, "data-lead", "wrong scores")
     for file in (lender.folder / "decisions").iterdir():
         file.unlink()
     send_again({0: {"pd": 0.25}}, "resend")
@@ -179,7 +179,7 @@ def test_the_bytes_leave_a_sqlite_file_and_its_log(lender, monkeypatch):
     traces = [scalar("SELECT content FROM inputs")[:300], b"a-private-product"]
     assert all(trace in file_bytes() for trace in traces)
 
-    monkeypatch.setattr(erasure, "_READER_WAIT_MILLISECONDS", 10)
+    monkeypatch.setattr(blanking, "_READER_WAIT_MILLISECONDS", 10)
     other.execute("BEGIN").execute("SELECT * FROM inputs").fetchall()
     with pytest.raises(WarehouseError, match="run the same command again"):
         forget(lender, rows[0], rows[-1])

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 
 from reliax.warehouse import guards
 from reliax.warehouse.database import reading, warehouse_url, writing
-from reliax.warehouse.schema import metadata
+from reliax.warehouse.schema import full_schema
 from tests.lender import day, scalar
 
 CORE = ["records", "verdicts", "batches", "seals", "policies", "bundles", "claims", "audit_log", "reviews"]
@@ -23,7 +23,7 @@ def filled(owner):
 
 
 def test_every_append_only_table_has_its_guards(history, owner):
-    assert {t for t in metadata.sorted_tables if t.info["append_only"]} < set(guards.guarded_tables())
+    assert {t for t in full_schema().sorted_tables if t.info["append_only"]} < set(guards.guarded_tables())
     assert guards.unguarded_tables(owner) == []
 
 
@@ -77,7 +77,7 @@ def test_postgresql_refuses_merges_views_and_replica_sessions(history, owner):
 def test_sqlite_refuses_a_replace_through_the_rowid_or_a_second_key(history, statement):
     plain = sqlite3.connect(warehouse_url().database)
     with pytest.raises(sqlite3.IntegrityError, match="append-only"):
-        plain.execute(statement.format(batch_columns=", ".join(metadata.tables["batches"].c.keys()[1:])))
+        plain.execute(statement.format(batch_columns=", ".join(full_schema().tables["batches"].c.keys()[1:])))
     plain.close()
 
 
@@ -86,7 +86,7 @@ def test_a_bulk_write_leaves_the_guards_in_place_even_if_it_fails(lender):
     with (
         pytest.raises(ZeroDivisionError),
         writing() as connection,
-        guards.plain_inserts(connection, metadata.tables["records"]),
+        guards.plain_inserts(connection, full_schema().tables["records"]),
     ):
         with reading() as other:
             assert guards.unguarded_tables(other) == []

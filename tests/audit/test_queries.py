@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from reliax.jobs.outcomes import check_outcomes
+from reliax.outcomes.check import check_outcomes
 from tests.audit.history import LATE_ROWS
 from tests.lender import day, query, write_csv
 

@@ -5,12 +5,12 @@ from datetime import timedelta
 
 import pytest
 
+from reliax.audit.verify import verify
 from reliax.evidence.routing import Router
-from reliax.jobs import governance
-from reliax.jobs.verify.stored import verify
 from reliax.methods import drift
 from reliax.methods.input_check import InputCheck
 from reliax.methods.venn_abers import Brackets
+from reliax.scoring import interventions
 from tests.audit.history import found
 from tests.lender import CALIBRATION_DAY, day, query, run_cli
 
@@ -35,7 +35,7 @@ def test_a_batch_that_the_drift_test_did_not_count_may_come_before_a_void_or_a_c
     lender.live(day(0), shift=3)
     lender.live(CALIBRATION_DAY - timedelta(1))
     if act == "void":
-        governance.void(lender.monitor, 1, "risk-lead", "a wrong feed")
+        interventions.void(lender.monitor, 1, "risk-lead", "a wrong feed")
     else:
         assert run_cli("clear-alarm", lender.file, "--by", "risk-lead", "--reason", "over").returncode == 0
     assert len(query("SELECT 1 FROM drift_steps WHERE kind <> 'batch'")) == 1

@@ -6,15 +6,16 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from reliax.audit import records as record_checks
+from reliax.audit.chain import Head
+from reliax.audit.verify import verify
 from reliax.digests import GENESIS
 from reliax.errors import ReliaxError
-from reliax.jobs.verify import records as record_checks
-from reliax.jobs.verify.chain import Head
-from reliax.jobs.verify.stored import verify
-from reliax.warehouse import audit, guards, views
+from reliax.evidence.inputs import pack_inputs, unpack_inputs
+from reliax.governance import audit_log
+from reliax.warehouse import guards, views
 from reliax.warehouse.database import writing
-from reliax.warehouse.inputs import pack_inputs, unpack_inputs
-from reliax.warehouse.schema import metadata
+from reliax.warehouse.schema import full_schema
 from tests.audit.history import found
 from tests.lender import day, run_cli, scalar
 
@@ -196,7 +197,7 @@ def test_a_nan_cannot_pass_for_a_null(history, unguarded):
 CHAINED = (
     "records verdicts route_totals seals inputs batches quarantine policies bundles claims audit_log reviews"
 )
-CELLS = [(name, column) for name in CHAINED.split() for column in metadata.tables[name].c.keys()]  # noqa: SIM118
+CELLS = [(name, column) for name in CHAINED.split() for column in full_schema().tables[name].c.keys()]  # noqa: SIM118
 
 
 @pytest.mark.parametrize("history", ["sqlite"], indirect=True)
@@ -210,8 +211,8 @@ CELLS = [(name, column) for name in CHAINED.split() for column in metadata.table
 )
 def test_any_value_in_any_chained_column_is_a_finding(history, unguarded, cell, value):
     table, column = cell
-    keys = ", ".join(metadata.tables[table].primary_key.c.keys())
-    ours = "monitor = 'cards'" if "monitor" in metadata.tables[table].c else "batch_id = 5"
+    keys = ", ".join(full_schema().tables[table].primary_key.c.keys())
+    ours = "monitor = 'cards'" if "monitor" in full_schema().tables[table].c else "batch_id = 5"
     row = f"({keys}) = (SELECT {keys} FROM {table} WHERE {ours} LIMIT 1)"
     with unguarded.begin_nested() as edit:
         try:
@@ -286,10 +287,10 @@ def test_dropped_guards_alone_are_a_note(history, unguarded):
 
 
 def test_only_a_kept_head_shows_a_chain_rewritten_whole(history, unguarded):
-    log, previous = metadata.tables["audit_log"], GENESIS
-    for entry in audit.entries(unguarded, "cards"):
+    log, previous = full_schema().tables["audit_log"], GENESIS
+    for entry in audit_log.entries(unguarded, "cards"):
         fields = vars(entry) | {"actor": entry.actor.replace("risk-lead", "someone-else")}
-        previous = audit.link(previous, fields)
+        previous = audit_log.link(previous, fields)
         key = log.update().filter_by(monitor="cards", sequence=entry.sequence)
         unguarded.execute(key.values(actor=fields["actor"], hash=previous))
     assert verify(history.monitor).intact
@@ -297,7 +298,7 @@ def test_only_a_kept_head_shows_a_chain_rewritten_whole(history, unguarded):
 
 
 def test_only_a_kept_head_shows_a_cut_off_tail(history, unguarded):
-    last = audit.append(unguarded, "cards", "waive", history.first_bundle, details={"until": day(9)})
+    last = audit_log.append(unguarded, "cards", "waive", history.first_bundle, details={"until": day(9)})
     assert verify(history.monitor, Head.parse(history.head)).intact
     tamper(unguarded, f"DELETE FROM audit_log WHERE sequence = {last.sequence}")
     assert verify(history.monitor).intact

@@ -4,16 +4,16 @@ from collections import Counter
 
 import pytest
 
+from reliax.alerts.deliver import deliver
 from reliax.bundle.fitting import fit_bundle
+from reliax.drift.weekly import check_week
 from reliax.errors import ReliaxError
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
-from reliax.jobs import governance
-from reliax.jobs.calibrate import calibrate
-from reliax.jobs.deliver import deliver
-from reliax.jobs.drift import check_week
-from reliax.warehouse import audit
-from reliax.warehouse.bundles import store_bundle
+from reliax.governance import audit_log
+from reliax.governance.bundles import store_bundle
+from reliax.recalibration.calibrate import calibrate
+from reliax.scoring import interventions
 from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, Lender, day, query, run_cli, scalar, write_csv
 
@@ -87,7 +87,7 @@ def test_a_rerun_changes_nothing_until_the_weeks_data_does(each_database, lender
     assert not check_week(lender.monitor, day(6)).digest
     assert everything() == before
 
-    governance.void(lender.monitor, 2, "risk-lead", "a bad export")
+    interventions.void(lender.monitor, 2, "risk-lead", "a bad export")
     assert figures(lender, day(6)).decisions == 250
     assert {row.decisions for row in checks(day(6)).values()} == {250}
     assert scalar("SELECT title FROM alerts ORDER BY alert_id DESC").endswith("revised")
@@ -197,7 +197,9 @@ def test_a_promotion_in_midweek_splits_the_week_between_the_bundles(lender, tmp_
     new = fit_bundle(lender.monitor, read_calibration(lender.monitor, file_source(file)))
     with writing("cards") as connection:
         store_bundle(connection, "cards", new)
-        audit.append(connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old})
+        audit_log.append(
+            connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old}
+        )
     lender.live(day(2), 250)
     assert figures(lender, day(6)).decisions == 550
     found = query("SELECT bundle_id, decisions, status FROM psi_checks WHERE field = 'product'")

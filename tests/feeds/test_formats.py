@@ -20,8 +20,8 @@ from reliax.columns import PROVENANCE
 from reliax.errors import FeedError
 from reliax.feeds.days import decision_days
 from reliax.feeds.decisions import decisions_schema, parse_frame, raw_values
+from reliax.feeds.named_columns import column_names, read_table
 from reliax.feeds.sources import file_source
-from reliax.feeds.tables import column_names, read_table
 
 CLEAN = "id,at,pd,income,product\n007,2025-03-04 10:00:00,0.25,1200.5,café\n7,2025-03-05 00:00:00,0.1,,loan\n"
 HEADER, FIRST, SECOND = CLEAN.splitlines()

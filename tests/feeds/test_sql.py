@@ -15,8 +15,8 @@ from reliax.errors import ConfigError, FeedError, ReliaxError
 from reliax.feeds.days import decision_days
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.sources import list_sources
-from reliax.jobs.recalibrate import recalibrate
-from reliax.jobs.simulate import Choices, simulate
+from reliax.recalibration.propose import recalibrate
+from reliax.recalibration.simulate import Choices, simulate
 from tests.lender import CALIBRATION_DAY, Lender, run_cli
 
 TABLE = 'Decisions"; drop table x --'

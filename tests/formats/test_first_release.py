@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from reliax.jobs.explain import explain
-from reliax.jobs.verify.stored import verify
+from reliax.audit.explain import explain
+from reliax.audit.verify import verify
 from reliax.warehouse.database import reading
 from reliax.warehouse.migrations import VERSION_TABLE
 from tests.lender import Lender, day, query

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from reliax.orchestration.runner import dag_runner
-from tests.fake_slack import FakeSlack, fake_slack  # noqa: F401
+from tests.fake_slack import FakeSlack
 from tests.lender import Lender, query
 
 # Importing Airflow writes to its home, which must not be the developer's own.

@@ -9,9 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from reliax.jobs import conditions, governance
-from reliax.jobs.recalibrate import recalibrate
+from reliax.governance import conditions
 from reliax.orchestration.markdown import table
+from reliax.recalibration import promotion
+from reliax.recalibration.propose import recalibrate
 from tests.lender import day, query, write_csv
 from tests.orchestration.cohorts import alike_days
 
@@ -118,7 +119,7 @@ def test_an_answer_that_names_nobody_approves_nothing(approval, exceptions):
 
 
 def test_a_decision_on_the_command_line_stands_and_ends_the_wait(approval, exceptions, lender):
-    governance.approve(lender.monitor, approval.candidate, "credit-head")
+    promotion.approve(lender.monitor, approval.candidate, "credit-head")
     with pytest.raises(exceptions.AirflowSkipException):
         approval.resume(SILENCE)
     approval.resume(answered("Approve"))
@@ -128,7 +129,7 @@ def test_a_decision_on_the_command_line_stands_and_ends_the_wait(approval, excep
 
 
 def test_a_late_answer_never_applies_to_the_next_candidate(approval, exceptions, lender):
-    governance.reject(lender.monitor, approval.candidate, "credit-head")
+    promotion.reject(lender.monitor, approval.candidate, "credit-head")
     successor = approval.propose(1)
     with pytest.raises(exceptions.AirflowFailException, match="already rejected by credit-head"):
         approval.resume(answered("Approve"))

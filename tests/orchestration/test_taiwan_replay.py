@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.model_selection import train_test_split
 
-from reliax.jobs.calibrate import calibrate
+from reliax.recalibration.calibrate import calibrate
 from tests.lender import CALIBRATION_DAY, day
 
 LABEL = "default.payment.next.month"

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from reliax.jobs.outcomes import check_outcomes
+from reliax.outcomes.check import check_outcomes
 from tests.lender import Lender, day, query, write_csv
 
 HORIZONS = (30, 60, 90)

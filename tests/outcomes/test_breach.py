@@ -5,9 +5,9 @@ import pytest
 from reliax.bundle.fitting import fit_bundle
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
-from reliax.jobs import governance
-from reliax.warehouse import audit
-from reliax.warehouse.bundles import store_bundle
+from reliax.governance import audit_log
+from reliax.governance.bundles import store_bundle
+from reliax.scoring import interventions
 from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, day, query, run_cli, scalar, write_csv
 from tests.outcomes.book import SNAPSHOTS, Book, decided, said
@@ -62,7 +62,7 @@ def test_a_cleared_breach_needs_new_cohorts_to_suspend_again(tmp_path, each_data
     book = calibrated(tmp_path, 1_000, early_labels=False)
     book.report(book.days(0, 1, 1_000, odds=30), "first")
     assert book.check(proven_on).suspended
-    governance.clear_alarm(book.monitor, None, "risk-lead", "a campaign that has ended")
+    interventions.clear_alarm(book.monitor, None, "risk-lead", "a campaign that has ended")
     assert [book.check(offset).suspended for offset in (proven_on, 61, 91)] == [()] * 3
     assert book.verdicts(92)[-1] == "cleared"
     book.report(book.days(70, 1, 1_000, odds=30), "second")
@@ -196,7 +196,7 @@ def test_the_default_rate_that_a_rule_promised_is_rechecked(tmp_path, policy, br
 
 def test_decisions_under_a_waiver_are_reported_and_not_tested(tmp_path):
     book = calibrated(tmp_path, 1_000)
-    governance.waive(book.monitor, None, day(0), "risk-lead", "a known campaign")
+    interventions.waive(book.monitor, None, day(0), "risk-lead", "a known campaign")
     book.report(book.days(0, 1, 1_000, odds=10), "campaign")
     final = book.check(90).horizons[-1]
     assert final.coverage < 0.85
@@ -212,7 +212,9 @@ def test_a_replaced_bundles_breach_is_recorded_and_leaves_its_successor_alone(tm
     new = fit_bundle(book.monitor, read_calibration(book.monitor, file_source(file)))
     with writing("cards") as connection:
         store_bundle(connection, "cards", new)
-        audit.append(connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old})
+        audit_log.append(
+            connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old}
+        )
     book.report(book.days(2, 1, 1_000, odds=10), "new", [90])
     result = book.check(92)
     final = result.horizons[-1]

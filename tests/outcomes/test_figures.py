@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from reliax.jobs import governance
 from reliax.methods.calibration import calibration_error
-from reliax.warehouse import cohorts
+from reliax.outcomes import cohorts
+from reliax.scoring import interventions
 from tests.lender import CALIBRATION_DAY, day, query, run_cli, scalar
 from tests.outcomes.book import HORIZONS, SNAPSHOTS, Book, decided, said
 
@@ -176,7 +176,7 @@ def test_only_days_that_changed_are_read_again(book, monkeypatch):
     book.send_labels("restated", [(rows[0]["id"], 90, 1 - rows[0]["bad"])])
     book.send(book.applicants(7, day(1), prefix="late"), "late")
     book.score(day(5))
-    governance.void(book.monitor, 3, "risk-lead", "a bad export")
+    interventions.void(book.monitor, 3, "risk-lead", "a bad export")
     final = book.check(94).horizons[-1]
     assert read == [day(0), day(1), day(2), day(4)]
     assert (final.due, final.arrived) == (127, 120)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from reliax.jobs.check import check_monitor
-from reliax.jobs.outcomes.loading import load_outcomes
+from reliax.onboarding.check import check_monitor
+from reliax.outcomes.loading import load_outcomes
 from tests.lender import day, query
 from tests.outcomes.book import Book
 

@@ -5,11 +5,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from reliax.jobs.outcomes import loading
-from reliax.jobs.outcomes.loading import load_outcomes
-from reliax.warehouse import outcome_loads
+from reliax.outcomes import loading, loads
+from reliax.outcomes.loading import load_outcomes
+from reliax.outcomes.queries import labels_for
 from reliax.warehouse.database import reading
-from reliax.warehouse.outcomes import labels_for
 from tests.lender import day, query, run_cli, scalar
 from tests.outcomes.book import SNAPSHOTS, Book, said
 
@@ -112,14 +111,14 @@ def test_a_file_larger_than_one_piece_loads_the_same(book, monkeypatch):
 def test_a_failure_part_way_leaves_nothing_and_a_rerun_takes_it_all(book, each_database, monkeypatch):
     book.send_labels("a", [("a", 90, 0)])
     book.send_labels("b", [("b", 90, 1)])
-    finish, calls = outcome_loads.finish_load, iter([False, True])
+    finish, calls = loads.finish_load, iter([False, True])
 
     def fail_second(*arguments):
         finish(*arguments)
         if next(calls, False):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(outcome_loads, "finish_load", fail_second)
+    monkeypatch.setattr(loads, "finish_load", fail_second)
     with pytest.raises(KeyboardInterrupt):
         load(book)
     assert scalar("SELECT count(*) FROM outcomes") == 0
@@ -207,5 +206,5 @@ def test_only_bad_labels_that_are_taken_back_later_count_as_a_habit(book, each_d
     book.send_labels("c", [(1, 90, 0), (2, 90, 0), (50, 90, 1)])
     load(book, 110)
     with reading() as connection:
-        habits = [outcome_loads.restating(connection, "cards", day(on)) for on in (109, 110, 201)]
+        habits = [loads.restating(connection, "cards", day(on)) for on in (109, 110, 201)]
     assert [(habit.share, habit.days) for habit in habits] == [(0, 0), (0.02, 10), (0, 0)]

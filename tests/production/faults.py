@@ -8,9 +8,9 @@ from itertools import count
 
 import sqlalchemy as sa
 
+from reliax.audit.verify import verify
 from reliax.errors import ReliaxError
-from reliax.jobs.verify.stored import verify
-from reliax.warehouse import bundles
+from reliax.governance import bundles
 from tests.lender import query
 from tests.scoring.snapshot import snapshot
 

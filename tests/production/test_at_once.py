@@ -9,11 +9,11 @@ from functools import partial
 import pytest
 import sqlalchemy as sa
 
+from reliax.audit.verify import verify
 from reliax.feeds import spool
-from reliax.jobs import governance
-from reliax.jobs.score import daily
-from reliax.jobs.score.shards import stage_shard
-from reliax.jobs.verify.stored import verify
+from reliax.recalibration import promotion
+from reliax.scoring import daily
+from reliax.scoring.shards import stage_shard
 from reliax.warehouse.database import URL_VARIABLE, warehouse_url, writing
 from tests.lender import day, query, scalar
 from tests.production.faults import Forked, assert_intact, at_once, state
@@ -105,7 +105,7 @@ def test_a_run_that_is_overtaken_by_an_alarm_is_suspended(lender, elsewhere, ove
 def test_a_promotion_during_scoring(lender, elsewhere, overtake):
     lender.begin()
     candidate = lender.propose()
-    promote = partial(governance.approve, lender.monitor, candidate, "risk-lead")
+    promote = partial(promotion.approve, lender.monitor, candidate, "risk-lead")
     score = partial(lender.score, day(0))
     clean = one_by_one(lender, elsewhere, lender.propose, promote, score)
     overtake(promote)

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from benchmarks import book
+from reliax.audit.verify import verify
 from reliax.config import load_monitor
-from reliax.jobs.calibrate import calibrate
-from reliax.jobs.score.daily import score_days
-from reliax.jobs.verify.stored import verify
+from reliax.recalibration.calibrate import calibrate
+from reliax.scoring.daily import score_days
 from reliax.warehouse.database import URL_VARIABLE
 from tests.lender import scalar
 from tests.production.servers import wait_for

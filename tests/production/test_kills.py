@@ -6,10 +6,10 @@ from functools import partial
 import pytest
 
 from reliax.feeds import spool
-from reliax.jobs import governance
-from reliax.jobs.outcomes.loading import load_outcomes
-from reliax.jobs.score.planning import survey_files
-from reliax.jobs.score.shards import stage_shard
+from reliax.outcomes.loading import load_outcomes
+from reliax.recalibration import promotion
+from reliax.scoring.planning import survey_files
+from reliax.scoring.shards import stage_shard
 from tests.lender import day, scalar, write_csv
 from tests.production.faults import assert_intact, count_steps, killed_at, state
 
@@ -82,7 +82,7 @@ def test_killed_while_loading_outcomes(lender, both, survives_kills):
 
 def test_killed_while_promoting(lender, both, survives_kills, elsewhere):
     candidate = both(lender.propose)
-    survives_kills(partial(governance.approve, lender.monitor, candidate, "risk-lead"), kills=8)
+    survives_kills(partial(promotion.approve, lender.monitor, candidate, "risk-lead"), kills=8)
     both(partial(lender.score, day(0)))
     with elsewhere():
         clean = state()

@@ -9,9 +9,9 @@ import pytest
 import s3fs
 
 from reliax.feeds.sources import list_sources
-from reliax.jobs.calibrate import calibrate
-from reliax.jobs.check import check_monitor
-from reliax.jobs.outcomes.loading import load_outcomes
+from reliax.onboarding.check import check_monitor
+from reliax.outcomes.loading import load_outcomes
+from reliax.recalibration.calibrate import calibrate
 from tests.lender import day, run_cli, write_csv
 from tests.production.faults import assert_intact, state
 from tests.production.servers import free_port, program, wait_for

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from reliax.audit.verify import verify
 from reliax.errors import WarehouseError
-from reliax.jobs.verify.stored import verify
 from reliax.warehouse.database import writing
 from tests.lender import day, query
 from tests.production.faults import assert_intact, state

@@ -5,7 +5,7 @@ from datetime import timedelta
 import numpy as np
 
 from reliax.config.ranker import RankerConfig
-from reliax.jobs import ranker
+from reliax.ranker import jobs as ranker
 from tests.lender import CALIBRATION_DAY, Lender, query, write_csv
 
 CAPACITY = 20

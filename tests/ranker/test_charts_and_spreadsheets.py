@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pyarrow as pa
 import pytest
 
-from reliax.reports.charts import chart, short, to_png, to_svg
-from reliax.reports.spreadsheet import write_csv
+from reliax.charts import chart, short, to_png, to_svg
+from reliax.spreadsheet import write_csv
 
 
 @pytest.mark.parametrize("name", [r"$\notacommand$", "$5 to $10", "<script>&", "信用", "bell\x07"])

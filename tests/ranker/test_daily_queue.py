@@ -3,15 +3,14 @@
 import pytest
 
 from reliax.api import Engine
+from reliax.audit.erasure import apply_retention, erase
+from reliax.audit.explain import explain
+from reliax.audit.verify import verify
 from reliax.errors import ConfigError, ReliaxError
 from reliax.feeds import spool
-from reliax.jobs import governance
-from reliax.jobs.check import check_monitor
-from reliax.jobs.erasure import apply_retention, erase
-from reliax.jobs.explain import explain
-from reliax.jobs.score import sealing
-from reliax.jobs.score.shards import stage_shard
-from reliax.jobs.verify.stored import verify
+from reliax.onboarding.check import check_monitor
+from reliax.scoring import interventions, sealing
+from reliax.scoring.shards import stage_shard
 from tests.lender import day, query, scalar
 from tests.ranker.book import CAPACITY
 
@@ -52,7 +51,7 @@ def test_the_queue_is_the_days_top_through_reruns_late_rows_and_voids(book, each
     name, reason = book.queue(day(0), "decision_id, reason_1")[2]
     assert explain(book.monitor, name)[0].lines["Queue"].startswith(f"Rank 3. {reason}")
 
-    governance.void(book.monitor, 2, "risk-lead", "a bad export")
+    interventions.void(book.monitor, 2, "risk-lead", "a bad export")
     assert_queue_is_the_top_of(book, day(0), early)
     assert book.queue(day(1)) == []
     assert verify(book.monitor, replay=True).findings == []

@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from reliax.audit.verify import verify
 from reliax.errors import FeedError
-from reliax.jobs import governance
-from reliax.jobs.outcomes import check_outcomes
-from reliax.jobs.recalibrate import recalibrate, trial
-from reliax.jobs.verify.stored import verify
+from reliax.outcomes.check import check_outcomes
 from reliax.ranker.accounts import read_history
 from reliax.ranker.scoring import Ranker, Scores
 from reliax.ranker.training import split_history
+from reliax.recalibration import promotion, trial
+from reliax.recalibration.propose import recalibrate
 from tests.lender import day, query, write_csv
 from tests.ranker.book import FEATURES, Book
 
@@ -80,14 +80,14 @@ def test_a_retrained_ranker_scores_nothing_until_its_bundle_is_approved(book):
     assert ("Ranker", old.id, new.id) in [(r.label, r.incumbent, r.candidate) for r in proposal.comparison]
     scored_by(day(1), old)
 
-    governance.approve(book.monitor, proposal.candidate, "risk-lead")
+    promotion.approve(book.monitor, proposal.candidate, "risk-lead")
     # Rows that come again were scored by the old ranker, which makes them no conflict.
     book.send_on(day(1), accounts, "again")
     result = scored_by(day(2), new)
     assert (result.notes, result.sealed.already_stored, result.sealed.quarantined) == ((), 50, 0)
     assert len(book.status().bundles) == 1
 
-    governance.rollback(book.monitor, old_bundle.id, "risk-lead")
+    promotion.rollback(book.monitor, old_bundle.id, "risk-lead")
     scored_by(day(3), old)
     versions = query("SELECT model_version FROM evidence GROUP BY batch, model_version ORDER BY batch")
     assert [row[0] for row in versions] == [old.id, old.id, new.id, old.id]

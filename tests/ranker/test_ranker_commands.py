@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 from reliax.errors import ReliaxError
+from reliax.ranker import queries as rankers
 from reliax.ranker.store import load_ranker
-from reliax.warehouse import rankers
 from reliax.warehouse.database import reading
 
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 
 from reliax.config.ranker import RECIPES
-from reliax.jobs import ranker as job
+from reliax.ranker import jobs as job
 from reliax.ranker.accounts import read_history, recipe_for_file
 from reliax.ranker.queue import build_queue
 

@@ -8,11 +8,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from reliax.jobs import governance
-from reliax.jobs.drift import check_week
-from reliax.jobs.outcomes import check_outcomes
-from reliax.jobs.score import daily
-from reliax.jobs.verify.stored import verify
+from reliax.audit.verify import verify
+from reliax.drift.weekly import check_week
+from reliax.outcomes.check import check_outcomes
+from reliax.scoring import daily, interventions
 from tests.lender import Lender, day, query, scalar, write_csv
 from tests.ranker.book import Book
 
@@ -61,7 +60,7 @@ def test_days_out_of_order_and_a_run_beside_another_never_count_an_account_twice
     book.score(day(2))
     assert all(counted_days()[row["id"]] == [day(7)] for row in accounts)
 
-    governance.void(book.monitor, day(7), "risk-lead", "a bad export")
+    interventions.void(book.monitor, day(7), "risk-lead", "a bad export")
     book.every_day(day(8), 1, accounts)
     assert all(counted_days()[row["id"]] == [day(8)] for row in accounts)
 

@@ -1,10 +1,10 @@
 """A lender whose loans mature."""
 
-from reliax.jobs import governance
-from reliax.jobs.outcomes.loading import load_outcomes
-from reliax.jobs.recalibrate import recalibrate
-from reliax.warehouse import audit
-from reliax.warehouse.bundles import load_bundle
+from reliax.governance import audit_log
+from reliax.governance.bundles import load_bundle
+from reliax.outcomes.loading import load_outcomes
+from reliax.recalibration import promotion
+from reliax.recalibration.propose import recalibrate
 from reliax.warehouse.database import reading, writing
 from tests.lender import Lender, day, scalar, write_csv
 
@@ -53,7 +53,7 @@ class Book(Lender):
         details = {"cause": "outcome_breach", "date": MATURE, "began": began}
         name = name or self.status().bundle
         with writing(self.monitor.name) as connection:
-            audit.append(connection, self.monitor.name, "suspend", name, details=details)
+            audit_log.append(connection, self.monitor.name, "suspend", name, details=details)
 
     def bundle(self, name):
         with reading() as connection:
@@ -75,4 +75,4 @@ def stored_rows():
 
 def leave_unanswered(monitor, candidate, by):
     """Takes what `approve` and `reject` take, and lets the candidate lapse."""
-    assert candidate in governance.lapse_if_stale(monitor, day(1_000))
+    assert candidate in promotion.lapse_if_stale(monitor, day(1_000))

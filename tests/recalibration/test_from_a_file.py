@@ -1,7 +1,7 @@
 import pytest
 
 from reliax.errors import FeedError
-from reliax.jobs import governance
+from reliax.recalibration import promotion
 from tests.lender import day, query
 from tests.recalibration.book import MATURE, failed, shown, stored_rows
 
@@ -25,14 +25,14 @@ def test_a_new_version_with_other_fields_goes_live_beside_the_old(book, each_dat
         return set(query(asked, day=str(on)))
 
     assert routed(day(101)) == {("v1", old, "active"), ("v2", None, "suspended")}
-    governance.approve(book.monitor, result.candidate, "risk-lead")
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
     assert routed(day(102)) == {("v1", old, "active"), ("v2", result.candidate, "active")}
 
 
 def test_each_version_is_refitted_on_its_own_decisions(book):
     book.configure(decisions={"model_version": "version"})
     old = book.calibrate().bundle.id
-    governance.approve(book.monitor, book.offer(version="v2"), "risk-lead")
+    promotion.approve(book.monitor, book.offer(version="v2"), "risk-lead")
     book.lend(0, 1, 2)
     book.lend(3, version="v2", prefix="n")
     result = book.recalibrate()
@@ -53,7 +53,7 @@ def test_a_replaced_models_decisions_are_never_fitted_on_again(book):
     book.lend(0, 1, 2)
     result = book.recalibrate(rows=book.period())
     assert shown(result)["Coverage, later rows"][0] == "not comparable"
-    governance.approve(book.monitor, result.candidate, "risk-lead")
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
     assert "Too few outcomes: 0 " in book.recalibrate().message
 
 
@@ -62,7 +62,7 @@ def test_the_incumbent_is_a_rival_only_where_the_file_has_its_scores(book):
     rows = book.lend(0, 1, 2, count=1_400)
     same = book.recalibrate(rows=rows)
     assert shown(same)["Coverage, later rows"][0].endswith("%")
-    governance.reject(book.monitor, same.candidate, "risk-lead")
+    promotion.reject(book.monitor, same.candidate, "risk-lead")
     other = book.recalibrate(rows=[row | {"pd": row["pd"] / 2} for row in rows])
     assert other.proposed and shown(other)["Coverage, later rows"][0] == "not comparable"
 
@@ -129,7 +129,7 @@ def test_a_bundle_that_was_rejected_or_rolled_back_does_not_come_back(book, undo
     rows = book.period()
     candidate = book.recalibrate(rows=rows).candidate
     if undone_by == "rollback":
-        governance.approve(book.monitor, candidate, "risk-lead")
-    getattr(governance, undone_by)(book.monitor, candidate, "risk-lead")
+        promotion.approve(book.monitor, candidate, "risk-lead")
+    getattr(promotion, undone_by)(book.monitor, candidate, "risk-lead")
     result = book.recalibrate(MATURE, rows[::-1])
     assert failed(result) == ["eligible"] and candidate in result.message

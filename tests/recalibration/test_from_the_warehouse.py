@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from reliax.jobs import governance
-from reliax.jobs.erasure import erase
-from reliax.jobs.outcomes import check_outcomes
-from reliax.jobs.recalibrate import cohorts
-from reliax.jobs.verify.stored import verify
+from reliax.audit.erasure import erase
+from reliax.audit.verify import verify
+from reliax.outcomes.check import check_outcomes
+from reliax.recalibration import cohorts, promotion
+from reliax.scoring import interventions
 from tests.lender import Lender, day, query, run_cli, scalar
 from tests.recalibration.book import MATURE, Book, failed, shown, stored_rows
 
@@ -41,7 +41,7 @@ def test_after_the_odds_double_the_promoted_bundle_brings_coverage_back(tmp_path
     result = book.recalibrate()
     assert fitted_days(book, result) == stamps(2, 3, 4)
     assert book.status().bundle == old
-    governance.approve(book.monitor, result.candidate, "risk-lead")
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
 
     assert coverage(book.live(day(101), 6_000, odds=2)) == pytest.approx(0.95, abs=0.015)
     assert (book.status().guarantee, book.status().drift) == ("active", "OK")
@@ -126,7 +126,7 @@ def test_outcomes_of_one_class_are_refused(book):
 def test_voided_and_erased_decisions_are_not_fitted_on(book):
     book.calibrate()
     rows = book.lend(0, 1, 2, 3, count=720)
-    governance.void(book.monitor, day(1), "data-lead", "a bad export")
+    interventions.void(book.monitor, day(1), "data-lead", "a bad export")
     erased = [row["id"] for row in rows[:50]]
     erase(book.monitor, erased, "privacy-lead", "on request")
     result = book.recalibrate()
@@ -148,7 +148,7 @@ def test_after_an_alarm_only_decisions_since_the_change_count(book):
     result = book.recalibrate(day(102))
     assert fitted_days(book, result) == stamps(1, 2, 3)
     assert next(label for label in shown(result) if label.startswith("Moved")).startswith("Moved: debt")
-    governance.approve(book.monitor, result.candidate, "risk-lead")
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
     book.live(day(103), 1_000, shift=1.5)
     assert (book.status().guarantee, book.status().drift) == ("active", "OK")
 
@@ -168,7 +168,7 @@ def test_the_days_of_an_alarm_that_was_cleared_are_left_out(book):
     book.calibrate()
     book.lend(0, 1)
     book.lend(2, shift=1.5)
-    governance.clear_alarm(book.monitor, None, "risk-lead", "the campaign is over")
+    interventions.clear_alarm(book.monitor, None, "risk-lead", "the campaign is over")
     book.lend(3)
     assert fitted_days(book, book.recalibrate()) == stamps(0, 1, 3)
 
@@ -193,7 +193,7 @@ def test_a_refit_on_booked_loans_claims_nothing_for_declines_and_sees_no_drift_i
         book.send(rows)
         book.score(day(offset))
         book.deliver([row for row in rows if row["booked"]])
-    governance.approve(book.monitor, book.recalibrate().candidate, "risk-lead")
+    promotion.approve(book.monitor, book.recalibrate().candidate, "risk-lead")
 
     book.live(day(101), 5_000)
     assert book.status().drift == "OK"
@@ -221,7 +221,7 @@ def test_a_monitor_without_outcomes_refreshes_its_reference(book):
     book.live(day(0), 2_100, shift=1.5)
     result = book.recalibrate(day(0))
     assert result.proposed and book.status().drift == "ALARM"
-    governance.approve(book.monitor, result.candidate, "risk-lead")
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
     book.live(day(1), 1_000, shift=1.5)
     assert (book.status().drift, book.status().guarantee) == ("OK", "none")
     assert scalar("SELECT count(*) FROM evidence WHERE retrospective") == 0

@@ -1,6 +1,6 @@
 import pytest
 
-from reliax.jobs import governance
+from reliax.recalibration import promotion
 from tests.lender import day, scalar
 from tests.recalibration.book import failed, leave_unanswered, stored_rows
 
@@ -12,7 +12,7 @@ def candidate(book):
     return book.recalibrate().candidate
 
 
-@pytest.mark.parametrize("answer", [governance.approve, governance.reject, leave_unanswered])
+@pytest.mark.parametrize("answer", [promotion.approve, promotion.reject, leave_unanswered])
 def test_the_next_candidate_needs_both_time_and_new_outcomes(book, candidate, answer):
     answer(book.monitor, candidate, "risk-lead")
     assert failed(book.recalibrate(day(190))) == ["outcomes"]
@@ -24,7 +24,7 @@ def test_the_next_candidate_needs_both_time_and_new_outcomes(book, candidate, an
 
 
 def test_a_suspended_bundle_waits_only_a_week(book, candidate):
-    governance.reject(book.monitor, candidate, "risk-lead")
+    promotion.reject(book.monitor, candidate, "risk-lead")
     book.lend(3, 4, 5)
     book.breach(began=day(0))
     assert not book.recalibrate(day(106)).proposed
@@ -34,7 +34,7 @@ def test_a_suspended_bundle_waits_only_a_week(book, candidate):
 def test_a_breach_of_the_replaced_bundle_hurries_a_successor_that_predates_it(book, candidate):
     replaced = book.status().bundle
     book.lend(3, 4, 5, odds=2)
-    governance.approve(book.monitor, candidate, "risk-lead")
+    promotion.approve(book.monitor, candidate, "risk-lead")
     book.breach(began=day(3), name=replaced)
     assert book.recalibrate(day(107)).proposed
 

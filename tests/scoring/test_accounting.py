@@ -100,7 +100,7 @@ def test_a_growing_file_gives_only_its_new_rows(lender):
 
 def test_a_days_run_does_not_open_the_files_that_it_has_read(lender, monkeypatch):
     from reliax.feeds import spool
-    from reliax.jobs.score import planning
+    from reliax.scoring import planning
 
     lender.calibrate()
     lender.live(day(0), 10)
@@ -127,7 +127,7 @@ def test_two_monitors_keep_the_same_ids_apart(lender, tmp_path):
 
 @pytest.mark.parametrize("resend", ["over the file", "beside it", "before the void"])
 def test_a_voided_batch_stays_on_the_record_and_its_resend_is_the_next_revision(lender, resend):
-    from reliax.jobs.governance import void
+    from reliax.scoring.interventions import void
 
     lender.calibrate()
     right = lender.applicants(40, day(0))
@@ -148,7 +148,7 @@ def test_a_voided_batch_stays_on_the_record_and_its_resend_is_the_next_revision(
 
 
 def test_voided_rows_that_come_back_unchanged_stay_void(lender):
-    from reliax.jobs.governance import void
+    from reliax.scoring.interventions import void
 
     lender.calibrate()
     rows = lender.live(day(0), 20)

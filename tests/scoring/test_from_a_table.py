@@ -6,8 +6,8 @@ import sqlalchemy as sa
 
 from reliax.errors import FeedError
 from reliax.feeds import spool
-from reliax.jobs.governance import void
-from reliax.jobs.score.shards import stage_shard
+from reliax.scoring.interventions import void
+from reliax.scoring.shards import stage_shard
 from tests.lender import Lender, day, query, scalar
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from reliax.errors import ConfigError, FeedError, ReliaxError
-from reliax.jobs.governance import clear_alarm, void, waive
+from reliax.scoring.interventions import clear_alarm, void, waive
 from tests.lender import CALIBRATION_DAY, day, query, scalar
 
 pytestmark = pytest.mark.usefixtures("each_database")

@@ -1,8 +1,8 @@
 import pytest
 
 from reliax.feeds import spool
-from reliax.jobs.score import daily
-from reliax.jobs.score.shards import count_shards, stage_shard
+from reliax.scoring import daily
+from reliax.scoring.shards import count_shards, stage_shard
 from tests.lender import Lender, day, query, scalar
 
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
-from reliax import figures
+from reliax import formatting
 from reliax.methods.intervals import wilson_interval
 from reliax.reports.dashboard import events
 from reliax.reports.dashboard.plot import THIRD, WIDE, Axis, Label, Plot, day_axis, round_axis, stretches
+from reliax.reports.dashboard.queries import Rows
 from reliax.reports.dashboard.routes import MARGIN
-from reliax.warehouse.dashboard import Rows
 
 _ROOM_FOR_A_NOTE = 140
 
@@ -31,7 +31,7 @@ class Week:
 
     @property
     def name(self) -> str:
-        return f"Decided {figures.day(self.first)} to {figures.day(self.last)}"
+        return f"Decided {formatting.day(self.first)} to {formatting.day(self.last)}"
 
 
 def weeks_of(history: Rows, horizon: int, targets: Mapping[str, float]) -> dict[date, Week]:
@@ -63,7 +63,7 @@ def draw_arrival(weeks: Mapping[date, Week], history: Rows) -> Plot | None:
     plot = Plot(
         "The share of due outcomes that have arrived, by week of decision",
         day_axis(history[0].decision_date, history[-1].decision_date, most_ticks=4),
-        round_axis(0, 1, figures.exact_percent, steps=2),
+        round_axis(0, 1, formatting.exact_percent, steps=2),
         width=THIRD,
         height=96,
         right=12,
@@ -88,19 +88,19 @@ def draw_coverage(
     plot = Plot(
         "Coverage by week of decision, with 95% intervals, against its target",
         calendar,
-        round_axis(max(lowest, 0), 1, figures.exact_percent),
+        round_axis(max(lowest, 0), 1, formatting.exact_percent),
         width=WIDE,
         right=MARGIN,
         top=30,
     )
     plot.line([(calendar.low, targets[0][1]), *targets, (calendar.high, targets[-1][1])], "target")
-    plot.name_at_right([(targets[-1][1], f"Target {figures.exact_percent(targets[-1][1])}", "target")])
+    plot.name_at_right([(targets[-1][1], f"Target {formatting.exact_percent(targets[-1][1])}", "target")])
     for ends in stretches(known, longest_gap=7):
         plot.band([(known[end].middle, *intervals[end]) for end in ends], "observed")
         plot.line([(known[end].middle, known[end].covered / known[end].with_set) for end in ends], "observed")
     for week in known.values():
         share = week.covered / week.with_set
-        tip = f"{week.name}: {figures.percent(share)} of {figures.counted(week.with_set, 'outcome')}"
+        tip = f"{week.name}: {formatting.percent(share)} of {formatting.counted(week.with_set, 'outcome')}"
         plot.dot(week.middle, share, "observed" + " hollow" * (week.arrived < completeness * week.due), tip)
     awaited = plot.across(max(weeks).toordinal() + 1), plot.across(calendar.high)
     if awaited[1] - awaited[0] > _ROOM_FOR_A_NOTE:

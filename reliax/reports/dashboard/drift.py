@@ -8,8 +8,8 @@ from datetime import date
 from reliax.methods.drift import ALARM_LINE, WATCH_LINE
 from reliax.reports.dashboard import events
 from reliax.reports.dashboard.plot import WIDE, Axis, Plot, stretches
+from reliax.reports.dashboard.queries import Rows
 from reliax.reports.dashboard.routes import MARGIN
-from reliax.warehouse.dashboard import Rows
 
 _SCALE = {0.01: "0.01", 0.1: "0.1", 1: "1", 10: "10", 100: "100", 1e3: "1k", 1e4: "≥ 10k"}
 # The line breaks where no decisions came for longer than a long weekend.

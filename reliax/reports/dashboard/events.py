@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from reliax import figures
+from reliax import formatting
+from reliax.governance.audit_log import Entry
+from reliax.governance.state import DRIFT_ALARM
 from reliax.reports.dashboard.plot import Label, Plot, Shape
-from reliax.warehouse.audit import Entry
-from reliax.warehouse.standing import DRIFT_ALARM
 
 ACTIONS = ("score", "suspend", "clear", "promote", "rollback", "waive", "void", "policy")
 
@@ -44,7 +44,7 @@ def mark(plot: Plot, events: Sequence[Event]) -> None:
         if event.day is None:
             continue
         across = plot.across(event.day.toordinal() + (0.5 if event.style == "alarm" else 1))
-        tip, width = f"{figures.day(event.day)}: {event.text}", 12 + 7 * len(event.name)
+        tip, width = f"{formatting.day(event.day)}: {event.text}", 12 + 7 * len(event.name)
         plot.shapes.append(Shape(f"M{across} 2V{plot.height - plot.bottom}", f"marker {event.style}", tip))
         for start in (across, round(across - width, 1)):
             if start >= 0 and all(start + width < left or start > right for left, right in taken):
@@ -70,7 +70,7 @@ def _in_words(entry: Entry) -> tuple[str, str]:
         case "waive":
             return (
                 "Waiver",
-                f"The guarantee was waived until {figures.day(date.fromisoformat(details['until']))}.",
+                f"The guarantee was waived until {formatting.day(date.fromisoformat(details['until']))}.",
             )
         case "void":
             return "Voided", f"Batch {subject} was voided."

@@ -9,17 +9,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from reliax import figures
+from reliax import formatting
 from reliax.config import Monitor
+from reliax.governance.registry import load_policy
+from reliax.outcomes import tables
 from reliax.reports.dashboard import cohorts, validation
+from reliax.reports.dashboard import queries as warehouse
 from reliax.reports.dashboard.events import Event
 from reliax.reports.dashboard.page import csv_address
 from reliax.reports.dashboard.plot import Axis, Plot
+from reliax.reports.dashboard.queries import Rows
 from reliax.reports.dashboard.summary import Tile, Tone
-from reliax.warehouse import dashboard as warehouse
-from reliax.warehouse.dashboard import Rows
-from reliax.warehouse.registry import load_policy
-from reliax.warehouse.schema import outcomes as tables
 
 _VERDICTS: dict[str, tuple[Tone, str]] = {
     "breach": ("bad", "Breach"),
@@ -146,22 +146,24 @@ def _coverage_tile(horizon: Horizon, active: Collection[str], stale: bool) -> Ti
         return Tile("Not yet", f"The active bundle's decisions have no {days}-day outcomes yet.", "unknown")
     note = (
         f"{horizon.verdict} at {days} days, on {row.arrived:,} {row.population.removeprefix('all ')}. "
-        f"The target is {figures.exact_percent(row.target)} over many decisions."
+        f"The target is {formatting.exact_percent(row.target)} over many decisions."
     )
     return Tile(
-        figures.percent(row.coverage), note, "unknown" if stale and horizon.tone == "good" else horizon.tone
+        formatting.percent(row.coverage),
+        note,
+        "unknown" if stale and horizon.tone == "good" else horizon.tone,
     )
 
 
 def _arrival_tile(checks: Rows, stale: bool) -> Tile:
-    due, checked = sum(check.due for check in checks), figures.day(checks[0].check_date)
+    due, checked = sum(check.due for check in checks), formatting.day(checks[0].check_date)
     if stale:
         return Tile("Not known", f"Outcomes were last checked on {checked}.", "caution")
     if not due:
         return Tile(
             "Not due yet", f"No decision was {checks[0].horizon_days} days old on {checked}.", "unknown"
         )
-    share = figures.percent(sum(check.arrived for check in checks) / due)
+    share = formatting.percent(sum(check.arrived for check in checks) / due)
     if late := [str(check.horizon_days) for check in checks if check.overdue_cohorts]:
         return Tile(share, f"Some are overdue at {', '.join(late)} days, as of {checked}.", "caution")
     return Tile(share, f"Of those due by {checked}. None is overdue.", "good")

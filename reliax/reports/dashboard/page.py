@@ -8,9 +8,9 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from reliax import figures
+from reliax import formatting
 from reliax.evidence.wording import REASONS
-from reliax.reports.spreadsheet import csv_text
+from reliax.spreadsheet import csv_text
 
 _FOLDER = Path(__file__).parent / "templates"
 
@@ -22,13 +22,13 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    "number": figures.count,
-    "counted": figures.counted,
-    "percent": figures.percent,
-    "exact_percent": figures.exact_percent,
-    "decimal": figures.decimal,
-    "day": figures.day,
-    "sentence": figures.sentence,
+    "number": formatting.count,
+    "counted": formatting.counted,
+    "percent": formatting.percent,
+    "exact_percent": formatting.exact_percent,
+    "decimal": formatting.decimal,
+    "day": formatting.day,
+    "sentence": formatting.sentence,
 }
 
 

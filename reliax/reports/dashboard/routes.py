@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import accumulate, pairwise
 
-from reliax import figures
+from reliax import formatting
 from reliax.reports.dashboard import events
 from reliax.reports.dashboard.page import csv_address
 from reliax.reports.dashboard.plot import WIDE, Axis, Plot, round_axis
+from reliax.reports.dashboard.queries import RouteTotal
 from reliax.reports.dashboard.summary import Tile
-from reliax.warehouse.dashboard import RouteTotal
 
 ROUTES = ("ALLOW", "REVIEW", "BLOCK")
 RECENT_DAYS = 7
@@ -67,9 +67,10 @@ def review_tile(totals: Sequence[RouteTotal], last_day: date | None) -> Tile:
         return Tile("No data", f"No decisions in the last {RECENT_DAYS} days.", "unknown")
     decisions = sum(reason.decisions for reason in recent)
     referred = sum(reason.decisions for reason in recent if reason.route != "ALLOW")
-    period = f"the {RECENT_DAYS} days to {figures.day(last_day)}"
+    period = f"the {RECENT_DAYS} days to {formatting.day(last_day)}"
     return Tile(
-        figures.percent(referred / decisions), f"Of {figures.counted(decisions, 'decision')} in {period}."
+        formatting.percent(referred / decisions),
+        f"Of {formatting.counted(decisions, 'decision')} in {period}.",
     )
 
 
@@ -104,7 +105,7 @@ def _shares(bars: Sequence[_Bar], calendar: Axis) -> Plot:
     plot = Plot(
         "The share of decisions on each route, over time",
         Axis(calendar.low, calendar.high),
-        round_axis(0, 1, figures.exact_percent, steps=2),
+        round_axis(0, 1, formatting.exact_percent, steps=2),
         width=WIDE,
         height=170,
         right=MARGIN,
@@ -120,11 +121,11 @@ def _shares(bars: Sequence[_Bar], calendar: Axis) -> Plot:
             ((*bar.span, *stack[place]) for bar, stack in zip(bars, stacks, strict=True)), route.lower()
         )
     for bar in bars:
-        when = figures.day(bar.last) if bar.first == bar.last else f"Week to {figures.day(bar.last)}"
+        when = formatting.day(bar.last) if bar.first == bar.last else f"Week to {formatting.day(bar.last)}"
         counts = ", ".join(f"{route} {bar.routes[route]:,}" for route in ROUTES)
         plot.boxes([(*bar.span, 0, 1)], "hover", f"{when}: {counts}")
     plot.name_at_right(
-        ((low + high) / 2, f"{route} {figures.percent(high - low)}", route.lower())
+        ((low + high) / 2, f"{route} {formatting.percent(high - low)}", route.lower())
         for route, (low, high) in zip(ROUTES, stacks[-1], strict=True)
         if high > low
     )
@@ -132,7 +133,7 @@ def _shares(bars: Sequence[_Bar], calendar: Axis) -> Plot:
 
 
 def _volume(bars: Sequence[_Bar], calendar: Axis) -> Plot:
-    height = round_axis(0, max(1, *(bar.per_day for bar in bars)), figures.compact, steps=1)
+    height = round_axis(0, max(1, *(bar.per_day for bar in bars)), formatting.compact, steps=1)
     plot = Plot("Decisions a day", calendar, height, width=WIDE, height=76, right=MARGIN)
     plot.boxes(((*bar.span, 0, bar.per_day) for bar in bars), "volume")
     plot.name_at_right([(height.high / 2, "Decisions a day", "quiet")])

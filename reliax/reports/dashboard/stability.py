@@ -8,13 +8,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from reliax import figures
-from reliax.alerts.week import MOVED
+from reliax import formatting
+from reliax.drift.tables import psi_checks
+from reliax.drift.week import MOVED
+from reliax.reports.dashboard import queries as warehouse
 from reliax.reports.dashboard.page import csv_address
 from reliax.reports.dashboard.plot import Axis, Plot, day_axis, round_axis, stretches
-from reliax.warehouse import dashboard as warehouse
-from reliax.warehouse.dashboard import Rows
-from reliax.warehouse.schema.drift import psi_checks
+from reliax.reports.dashboard.queries import Rows
 
 _WEEKS_DRAWN = 104
 _FIELDS_DRAWN = 30
@@ -112,8 +112,8 @@ def draw_estimates(weeks: Rows, target: float) -> Estimates | None:
     calendar = day_axis(min(known) - timedelta(6), max(known), most_ticks=6)
     highest = max(week.estimated_default_rate_high for week in known.values())
     shares = [target, *(week.estimated_coverage for week in known.values())]
-    rate_axis = round_axis(0, highest, figures.exact_percent, 3)
-    share_axis = round_axis(max(min(shares) - 0.02, 0), 1, figures.exact_percent, 3)
+    rate_axis = round_axis(0, highest, formatting.exact_percent, 3)
+    share_axis = round_axis(max(min(shares) - 0.02, 0), 1, formatting.exact_percent, 3)
     rate = Plot("The estimated default rate, by week", calendar, rate_axis, height=150)
     coverage = Plot("The estimated coverage, by week", calendar, share_axis, height=150)
     coverage.rule(target, "target")
@@ -151,7 +151,7 @@ def _strip(weeks: list[Check], calendar: Axis) -> Plot:
         plot.boxes(
             [(end - days, end, *_CELLS.get(week.status, _UNJUDGED_CELL))],
             week.status if week.status in _CELLS else "unjudged",
-            f"{figures.day(week.check_date)}: {figures.decimal(week.psi)}, {status}",
+            f"{formatting.day(week.check_date)}: {formatting.decimal(week.psi)}, {status}",
         )
     return plot
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from reliax import figures
+from reliax import formatting
 from reliax.methods.intervals import wilson_interval
 from reliax.reports.dashboard.plot import Axis, Label, Plot, round_axis, stretches
-from reliax.warehouse.dashboard import Rows
+from reliax.reports.dashboard.queries import Rows
 
 _GROUPS_OF_A_KIND = 12
 _WHISKER_WIDTH = 300
@@ -71,7 +71,7 @@ def group_table(rows: Rows, claims: Rows, has_target: bool) -> GroupTable:
     ]
     # Defaulters' coverage is often far lower, and a thin group's interval wide: neither may flatten the rest.
     lows = [row.coverage_low for row in shown if row.arrived and not row.thin and row.kind != "class"]
-    axis = round_axis(max(min([rows[0].target - 0.03, *lows]), 0), 1, figures.exact_percent)
+    axis = round_axis(max(min([rows[0].target - 0.03, *lows]), 0), 1, formatting.exact_percent)
     groups = [
         Group(
             _KINDS.get(row.kind, row.kind.removeprefix("audit:")),
@@ -86,14 +86,14 @@ def group_table(rows: Rows, claims: Rows, has_target: bool) -> GroupTable:
 
 def draw_reliability(bins: Rows) -> Reliability:
     reach = round_axis(
-        0, max(max(row.mean_score, row.default_rate) for row in bins), figures.exact_percent, 5
+        0, max(max(row.mean_score, row.default_rate) for row in bins), formatting.exact_percent, 5
     )
     plot = Plot("The default rate against the mean score", reach, reach, height=270, bottom=42)
     plot.caption("The model's probability of default")
     plot.line([(0, 0), (reach.high, reach.high)], "target")
     for row in bins:
         plot.band([(row.mean_score, *wilson_interval(row.defaults, row.loans))], "observed")
-        tip = f"Mean score {figures.percent(row.mean_score)}: {row.defaults:,} of {row.loans:,} went bad"
+        tip = f"Mean score {formatting.percent(row.mean_score)}: {row.defaults:,} of {row.loans:,} went bad"
         plot.dot(row.mean_score, row.default_rate, "observed", tip)
     return Reliability(plot, bins[0])
 
@@ -113,7 +113,7 @@ def _draw_vintages(reached: Rows, horizons: Sequence[int]) -> Plot:
     plot = Plot(
         "Each month's default rate at each horizon",
         Axis((months[0] - timedelta(15)).toordinal(), (months[-1] + timedelta(15)).toordinal(), ticks),
-        round_axis(0, max(row.default_rate for row in reached) or 0.01, figures.exact_percent),
+        round_axis(0, max(row.default_rate for row in reached) or 0.01, formatting.exact_percent),
         height=270,
         right=48,
         bottom=42,
@@ -126,7 +126,7 @@ def _draw_vintages(reached: Rows, horizons: Sequence[int]) -> Plot:
             plot.line([(month.toordinal(), rates[month]) for month in run], style)
         for month, rate in rates.items():
             plot.dot(
-                month.toordinal(), rate, style, f"{month:%b %Y}, {horizon} days: {figures.percent(rate)}"
+                month.toordinal(), rate, style, f"{month:%b %Y}, {horizon} days: {formatting.percent(rate)}"
             )
         if rates:
             across, down = plot.across(max(rates).toordinal()), plot.down(rates[max(rates)])

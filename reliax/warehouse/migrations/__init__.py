@@ -8,8 +8,8 @@ from reliax.errors import WarehouseError
 from reliax.warehouse.guards import create_guards, drop_guards
 from reliax.warehouse.views import create_views, drop_views
 
-# Known here so that a current warehouse opens without importing Alembic.
-HEAD = "0002"
+# From the scripts' names, so that a current warehouse opens without importing Alembic.
+HEAD = max(script.name[:4] for script in Path(__file__).with_name("versions").glob("*.py"))
 # Not Alembic's default, which Airflow's own tables use and which may share the database.
 VERSION_TABLE = "reliax_version"
 

@@ -1,0 +1,1 @@
+"""What an auditor asks for: verify, explain, export and erase."""

@@ -1,0 +1,171 @@
+"""Reads the record without trusting it: SQLite lets any column hold a value of any type."""
+
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from reliax.evidence.tables import batches, drift_steps, inputs, records, route_totals, seals, verdicts
+from reliax.warehouse import views
+from reliax.warehouse.bulk import fetch_tuples
+from reliax.warehouse.database import reading
+from reliax.warehouse.schema import Instant
+
+Row = dict[str, Any]
+
+# Stands for a value that Reliax could not have written. It equals none that it could, and hashes as none.
+DAMAGED = ("damaged",)
+_ARROW = {
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bool: pa.bool_(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us", "UTC"),
+}
+
+
+@contextmanager
+def inspecting() -> Iterator[sa.Connection]:
+    with reading() as connection:
+        if connection.dialect.name == "sqlite":
+            driver: Any = connection.connection.driver_connection
+            driver.text_factory = _text_or_bytes
+        yield connection
+
+
+def arrow_type(column: sa.Column[Any]) -> pa.DataType:
+    return _ARROW[_kind(column)]
+
+
+def rows(connection: sa.Connection, table: sa.Table, *names: str, **equal: Any) -> Iterator[Row]:
+    """These columns, or all, of the rows that match (a tuple is any of its values), in order of key."""
+    columns = [table.c[name] for name in names] or list(table.c)
+    readers = {column.name: _reader(_kind(column), connection.dialect.name) for column in columns}
+    query = _untyped(columns).order_by(*table.primary_key)
+    for name, value in equal.items():
+        query = query.where(table.c[name].in_(value) if isinstance(value, tuple) else table.c[name] == value)
+    page = 1 if any(_kind(column) is bytes for column in columns) else 1_000
+    with connection.execute(query, execution_options={"yield_per": page}) as result:
+        for row in result:
+            yield {
+                name: None if value is None else read(value)
+                for (name, read), value in zip(readers.items(), row, strict=True)
+            }
+
+
+def records_between(connection: sa.Connection, batch_id: int, start: int, stop: int) -> pa.Table:
+    """In order of position. Values of the wrong type are null, and `damaged` marks their rows."""
+    columns = [column for column in records.c if column is not records.c.batch_id]
+    query = _untyped(columns).where(
+        records.c.batch_id == batch_id, records.c.position >= start, records.c.position < stop
+    )
+    found = fetch_tuples(connection, query.order_by(records.c.position).limit(2 * (stop - start)))
+    damaged, arrays = np.zeros(len(found), bool), {}
+    for column, values in zip(columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True):
+        allowed = {_kind(column), type(None)} if column.nullable else {_kind(column)}
+        if not set(map(type, values)) <= allowed:
+            damaged |= [type(value) not in allowed for value in values]
+            values = tuple(value if type(value) in allowed else None for value in values)
+        arrays[column.name] = pa.array(values, arrow_type(column))
+    return pa.table(arrays | {"damaged": damaged})
+
+
+def records_outside(
+    connection: sa.Connection, batch_id: int, stored: int, limit: int
+) -> Iterator[sa.Row[*tuple[Any, ...]]]:
+    """The position and id of records that lie outside a batch of this size."""
+    position = records.c.position
+    for beyond in (position < 0, position >= stored, position.is_(None)):
+        query = _untyped([position, records.c.decision_id]).where(records.c.batch_id == batch_id, beyond)
+        yield from connection.execute(query.limit(limit))
+
+
+def orphans(connection: sa.Connection) -> Iterator[tuple[str, object, int]]:
+    """Each table and batch_id that has rows but no batch, with their number."""
+    for table in (records, verdicts, route_totals, seals, inputs):
+        counts = (
+            sa.select(table.c.batch_id, sa.func.count().label("held")).group_by(table.c.batch_id).subquery()
+        )
+        query = sa.select(counts).where(~sa.exists().where(batches.c.batch_id == counts.c.batch_id))
+        for batch_id, held in connection.execute(query):
+            yield table.name, batch_id, held
+
+
+def drift_step_after(
+    connection: sa.Connection, monitor: str, bundle_id: str, step_id: int
+) -> sa.Row[*tuple[Any, ...]] | None:
+    query = drift_steps.select().filter_by(monitor=monitor, bundle_id=bundle_id)
+    query = query.where(drift_steps.c.step_id > step_id).order_by(drift_steps.c.step_id)
+    return connection.execute(query.limit(1)).first()
+
+
+def view_is_ours(connection: sa.Connection, name: str) -> bool:
+    query = views.definitions(connection.dialect.name)[name]
+    if connection.dialect.name == "sqlite":
+        stored = sa.text("SELECT sql FROM sqlite_master WHERE name = :name")
+        return connection.scalar(stored, {"name": name}) == f"CREATE VIEW {name} AS {query}".rstrip()
+
+    # PostgreSQL keeps no view's text, and an auditor may create none to compare with. Its plan will do.
+    def plan(source: str) -> list[str]:
+        headings = connection.execute(sa.text(f"SELECT * FROM {source} LIMIT 0")).keys()
+        steps = connection.scalars(sa.text(f"EXPLAIN (VERBOSE, COSTS OFF) SELECT * FROM {source}"))
+        return [*headings, *(step for step in steps if not step.startswith("Query Identifier"))]
+
+    return plan(name) == plan(f"({query}) AS {name}")
+
+
+def _untyped(columns: list[sa.Column[Any]]) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(*(sa.type_coerce(column, sa.types.NullType()) for column in columns))
+
+
+def _kind(column: sa.Column[Any]) -> type:
+    if isinstance(column.type, sa.JSON):
+        return object
+    return datetime if isinstance(column.type, Instant) else column.type.python_type
+
+
+def _sqlite_date(text: str) -> object:
+    day = date.fromisoformat(text)
+    return day if day.isoformat() == text else DAMAGED
+
+
+def _sqlite_time(text: str) -> object:
+    return datetime.strptime(text, "%Y-%m-%d %H:%M:%S.%f").replace(tzinfo=UTC)
+
+
+_SQLITE_DECODERS: dict[type, Callable[[Any], object]] = {
+    bool: {0: False, 1: True}.__getitem__,
+    date: _sqlite_date,
+    datetime: _sqlite_time,
+    object: json.loads,
+}
+
+
+@cache
+def _reader(kind: type, dialect: str) -> Callable[[Any], object]:
+    decode = _SQLITE_DECODERS.get(kind) if dialect == "sqlite" else None
+
+    def read(value: Any) -> object:
+        try:
+            value = decode(value) if decode else value
+        except (KeyError, TypeError, ValueError):
+            return DAMAGED
+        sound = isinstance(value, kind) and (kind is not float or math.isfinite(value))  # type: ignore[arg-type]
+        return value if sound else DAMAGED
+
+    return read
+
+
+def _text_or_bytes(content: bytes) -> str | bytes:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content

@@ -1,0 +1,126 @@
+"""Verifies all that the warehouse holds for a monitor, within one snapshot."""
+
+from collections.abc import Iterator
+
+import sqlalchemy as sa
+
+from reliax.audit import inspection
+from reliax.audit.chain import Head, Log, entry_place, read_log
+from reliax.audit.findings import Report
+from reliax.audit.quarantine import checked_quarantine
+from reliax.audit.records import Piece, RecordCheck
+from reliax.audit.registry import REGISTRIES, check_registry, differences
+from reliax.audit.replay import Replay
+from reliax.config import Monitor
+from reliax.errors import ReliaxError
+from reliax.evidence.tables import batches, quarantine
+from reliax.governance.audit_log import Entry
+from reliax.governance.tables import audit_log
+from reliax.progress import progress
+from reliax.review import queue
+from reliax.warehouse import guards, views
+from reliax.warehouse.database import warehouse_name
+
+
+def verify(monitor: Monitor, head: Head | None = None, replay: bool = False) -> Report:
+    report = Report(monitor.name)
+    with inspection.inspecting() as connection:
+        log = check_log(connection, head, report)
+        check_registries(connection, log, report)
+        _check_batches(connection, log, report, Replay(connection, report) if replay else None)
+        _check_reviews(connection, report)
+        _check_for_strays(connection, log, report)
+        _check_views_and_guards(connection, report)
+    require_something_stored(report)
+    return report
+
+
+def require_something_stored(report: Report) -> None:
+    """An emptied warehouse, or the wrong one, must not pass for intact."""
+    if report.intact and report.head is None:
+        raise ReliaxError(f"the warehouse {warehouse_name()} holds nothing for {report.monitor}")
+
+
+def check_log(connection: sa.Connection, head: Head | None, report: Report) -> Log:
+    with report.examining("the audit log", connection):
+        return read_log(inspection.rows(connection, audit_log, monitor=report.monitor), head, report)
+    return Log()
+
+
+def check_registries(connection: sa.Connection, log: Log, report: Report) -> None:
+    for action, registry in REGISTRIES.items():
+        with report.examining(f"the table {registry.table.name}", connection):
+            rows = inspection.rows(connection, registry.table, monitor=report.monitor)
+            check_registry(registry, log.announced[action], rows, report)
+
+
+def stored_entries(connection: sa.Connection, monitor: str, *actions: str) -> Iterator[Entry]:
+    return (Entry(**row) for row in inspection.rows(connection, audit_log, monitor=monitor, action=actions))
+
+
+def checked_pieces(connection: sa.Connection, score: Entry, log: Log, report: Report) -> Iterator[Piece]:
+    batch = int(score.subject)
+    headers = list(inspection.rows(connection, batches, monitor=score.monitor, batch=batch))
+    if len(headers) != 1:
+        problem = "is stored twice" if headers else "is missing"
+        report.add(f"batch {batch}", f"was sealed by audit entry {score.sequence}, and {problem}")
+        return
+    report.checked["batches"] += 1
+    [header] = headers
+    batch_id = header.pop("batch_id")
+    logged = score.figures | {"monitor": score.monitor, "batch": batch, "scored_at": score.recorded_at}
+    if altered := differences(header, logged):
+        report.add(f"batch {batch}", f"differs from audit entry {score.sequence} in {', '.join(altered)}")
+    yield from RecordCheck(connection, score, batch_id, log.removals, report).pieces()
+
+
+def _check_batches(connection: sa.Connection, log: Log, report: Report, replay: Replay | None) -> None:
+    actions = ("score", "void", "clear") if replay else ("score",)
+    with report.examining("the batches", connection), progress("Verifying", len(log.batches)) as advance:
+        for entry in stored_entries(connection, report.monitor, *actions):
+            if replay:
+                with report.examining(f"the replay of {entry_place(entry)}", connection):
+                    replay.follow(entry)
+            if entry.action != "score":
+                continue
+            with report.examining(f"batch {entry.subject}", connection):
+                pieces = checked_pieces(connection, entry, log, report)
+                for _ in replay.compared(entry, pieces) if replay else pieces:
+                    pass
+            with report.examining(f"quarantine, batch {entry.subject}", connection):
+                rows = inspection.rows(
+                    connection, quarantine, monitor=entry.monitor, batch=int(entry.subject)
+                )
+                for _ in checked_quarantine(entry, rows, log.removals, report):
+                    pass
+            advance(1)
+        if replay:
+            replay.finish()
+
+
+def _check_reviews(connection: sa.Connection, report: Report) -> None:
+    with report.examining("the table reviews", connection):
+        for sequence in queue.altered(connection, report.monitor):
+            report.add(f"the reviews of audit entry {sequence}", "were edited, removed or inserted")
+
+
+def _check_for_strays(connection: sa.Connection, log: Log, report: Report) -> None:
+    for table, noun in ((batches, "batch"), (quarantine, "quarantine, batch")):
+        with report.examining(f"the table {table.name}", connection):
+            held = {
+                row["batch"] for row in inspection.rows(connection, table, "batch", monitor=report.monitor)
+            }
+            for batch in sorted(held - log.batches, key=str):
+                report.add(f"{noun} {batch}", "is not on the audit log")
+    with report.examining("the tables beneath `evidence`", connection):
+        for name, batch_id, count in inspection.orphans(connection):
+            report.add(f"{name} with batch_id {batch_id!r}", f"no batch has this id (rows: {count:,})")
+
+
+def _check_views_and_guards(connection: sa.Connection, report: Report) -> None:
+    for name in views.definitions(connection.dialect.name):
+        with report.examining(f"the view {name}", connection):
+            if not inspection.view_is_ours(connection, name):
+                report.add(f"the view {name}", "was dropped or redefined")
+    if unguarded := guards.unguarded_tables(connection):
+        report.notes.append(f"Guards against change were dropped or disabled on: {', '.join(unguarded)}.")

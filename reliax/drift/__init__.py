@@ -1,0 +1,1 @@
+"""The weekly check: which fields moved, and by how much."""

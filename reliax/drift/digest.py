@@ -1,0 +1,160 @@
+"""The weekly digest, word of missed weeks, and the alert for fields that moved."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from reliax.alerts.content import Alert
+from reliax.bundle.movement import worst_few
+from reliax.config import Monitor
+from reliax.drift.week import FieldCheck, Week
+from reliax.formatting import counted, named, percent, rough_percent
+
+_CHARTED, _REASONS_SHOWN = 12, 3
+_DRIFT = {
+    None: "The drift test saw no decisions.",
+    "OK": "Drift test: OK.",
+    "WATCH": "Drift test: WATCH. Applicants have moved, but not provably beyond the policy's tolerance.",
+    "ALARM": "Drift test: ALARM when the week's last decisions were routed.",
+}
+
+
+def digest(monitor: Monitor, week: Week, revision: int, head: str) -> Alert:
+    return Alert(
+        severity="info",
+        title=f"The week to {week.last_day}{', revised' * (revision > 1)}",
+        summary=headline(week),
+        details=(*findings(week), f"Chain head: {head}"),
+        next_step="Keep this message. It lets anyone prove later that the evidence up to now is unchanged.",
+        command=monitor.command("verify", f"--head {head}"),
+        chart=_chart(week) if week.fields else None,
+    )
+
+
+def missed_weeks(monitor: Monitor, weeks: Sequence[Week]) -> Alert:
+    return Alert(
+        severity="info",
+        title=f"{counted(len(weeks), 'missed week')}, checked now",
+        summary="No weekly check had covered these decisions. They get no digest of their own.",
+        details=tuple(map(_in_brief, weeks)),
+        next_step="To see a week in full, give its last day.",
+        command=monitor.command("drift", f"--date {weeks[-1].last_day}"),
+    )
+
+
+def fields_moved(monitor: Monitor, day: date, moved: Sequence[FieldCheck]) -> Alert:
+    return Alert(
+        severity="warning",
+        title=f"{moved[0].status.capitalize()} movement in {named([field.field for field in moved], 3)}",
+        summary=f"From {min(field.first_date for field in moved)} to {day}, these differ from the reference "
+        "by more than chance allows. No drift alarm is in force.",
+        details=tuple(worst_few([field.movement for field in moved])),
+        effect="PSI changes no route and suspends nothing.",
+        next_step="Check these columns in the export. If they are right and it lasts, recalibrate.",
+        command=monitor.command("drift", f"--date {day}"),
+    )
+
+
+def headline(week: Week) -> str:
+    figures = week.figures
+    if not figures.decisions:
+        days = f"from {week.first_day} to {week.last_day}"
+        return f"No data: no live decisions were scored {days}, so nothing is known about drift."
+    volume = f"{counted(figures.decisions, 'decision')} on {figures.days_with_data} of 7 days"
+    if usual := figures.usual_decisions:
+        volume += f" ({figures.decisions / usual - 1:+.0%} on a usual week's {usual:,.0f})"
+    ended = " It no longer applies." * (figures.drift == "ALARM" and not week.alarm_in_force)
+    return f"{volume}. {_DRIFT[figures.drift]}{ended}"
+
+
+def findings(week: Week) -> list[str]:
+    return [*_stability(week), *_data_quality(week), *_routes(week)]
+
+
+def _in_brief(week: Week) -> str:
+    figures = week.figures
+    found = "too few to judge PSI" if figures.state == "too_few" else "no field moved"
+    if week.moved:
+        found = f"moved: {named(week.moved_names, 3)}"
+    return (
+        f"The week to {week.last_day}: {counted(figures.decisions, 'decision')}; "
+        f"drift {figures.drift or 'not tested'}; {found}"
+    )
+
+
+def _stability(week: Week) -> list[str]:
+    judged = [field for field in week.fields if field.status != "too_few"]
+    if not judged:
+        return ["PSI: too few decisions to judge, even with earlier weeks."] if week.fields else []
+    since = min(field.first_date for field in judged)
+    pooled = f", pooled from {since} because the week is small" if since < week.first_day else ""
+    if not week.moved:
+        return [f"PSI{pooled}: no field moved."]
+    return [f"PSI{pooled}: {len(week.moved):,} moved.", *worst_few([f.movement for f in week.moved], 5)]
+
+
+def _data_quality(week: Week) -> list[str]:
+    notes = {
+        "Missing values changed": [
+            f"{field.label} {rough_percent(field.reference_missing_share)} → "
+            f"{rough_percent(field.missing_share)}"
+            for field in week.fields
+            if field.missing_changed
+        ],
+        "Categories that the reference never held": [
+            f"{field.label} in {field.unseen:,} of {field.decisions:,} decisions"
+            for field in week.fields
+            if field.unseen
+        ],
+        "Empty throughout the reference, so no PSI": [
+            field.label for field in week.fields if field.status == "no_reference"
+        ],
+    }
+    lines = [f"{heading}: {named(names)}." for heading, names in notes.items() if names]
+    reasons = named([f"{rows:,} × {reason}" for reason, rows in week.quarantine.items()], _REASONS_SHOWN)
+    return [*lines, f"Rows in quarantine: {week.figures.quarantined:,}{f' ({reasons})' if reasons else ''}."]
+
+
+def _routes(week: Week) -> list[str]:
+    figures, lines = week.figures, []
+    if figures.review_share is not None and figures.block_share is not None:
+        usual = figures.usual_person_share
+        lines.append(
+            f"Sent to a person: {rough_percent(figures.review_share + figures.block_share)} "
+            f"(REVIEW {rough_percent(figures.review_share)}, BLOCK {rough_percent(figures.block_share)})"
+            + ("." if usual is None else f", against {rough_percent(usual)} in earlier weeks.")
+        )
+    if figures.estimated_default_rate is not None:
+        doubt = "" if figures.drift != "ALARM" else " Under ALARM they may be far off."
+        low, high = figures.estimated_default_rate_low, figures.estimated_default_rate_high
+        lines.append(
+            "Estimates ahead of outcomes, over all applicants: "
+            f"default rate {percent(figures.estimated_default_rate)} "
+            f"(brackets {percent(low)} to {percent(high)}), "
+            f"coverage {percent(figures.estimated_coverage)}.{doubt}"
+        )
+    return lines
+
+
+def _chart(week: Week) -> bytes:
+    from reliax import charts
+
+    shown = [field for field in week.fields if field.psi is not None][:_CHARTED][::-1]
+    colours = {"major": charts.RED, "moderate": charts.ORANGE, "stable": charts.BLUE, "too_few": charts.GREY}
+    with charts.chart(9, 3.6) as figure:
+        fields, days = figure.subplots(1, 2)
+        places = range(len(shown))
+        fields.barh(places, [f.psi for f in shown], 0.7, color=[colours[f.status] for f in shown])
+        fields.plot([f.finding_line for f in shown], places, "|", color=charts.INK, markersize=11)
+        fields.set_yticks(places, [charts.short(field.label, 26) for field in shown])
+        fields.set(title="PSI, highest first", xlabel="A field has moved where its bar passes the mark")
+        fields.grid(axis="y", visible=False)
+
+        labels, below = [f"{day:%a}\n{day:%d}" for day in week.routes], [0] * len(week.routes)
+        for route, colour in (("ALLOW", charts.GREEN), ("REVIEW", charts.ORANGE), ("BLOCK", charts.RED)):
+            heights = [routes[route] for routes in week.routes.values()]
+            days.bar(labels, heights, bottom=below, color=colour, label=route)
+            below = [sum(pair) for pair in zip(below, heights, strict=True)]
+        days.set(title="Decisions by route", ylim=(0, 1.2 * max(below)))
+        days.legend(ncols=3, loc="upper center")
+        days.grid(axis="x", visible=False)
+    return charts.to_png(figure, dpi=120)

@@ -1,0 +1,128 @@
+"""A week's PSI and missing values, for the score and each field, from the stored bin counts."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from reliax.bundle.bins import FieldBins, range_labels
+from reliax.bundle.content import Bundle
+from reliax.bundle.movement import how_it_moved
+from reliax.config import Monitor
+from reliax.drift import queries as weekly
+from reliax.drift.week import FieldCheck, week_start
+from reliax.governance.bundles import load_bundle
+from reliax.methods import psi
+from reliax.ranker import work_queue
+
+_NOTABLE_MISSING_CHANGE = 0.01
+_DEVELOPMENT = "raw score against development"
+
+
+def check_fields(
+    connection: sa.Connection, monitor: Monitor, day: date, voided: Collection[int]
+) -> list[FieldCheck]:
+    """Each bundle that scored this week is compared with its own reference, on its own decisions."""
+    since = week_start(day, 1 if monitor.decisions.ranker else psi.MAX_POOLED_WEEKS)
+    rows = weekly.daily_bin_counts(connection, monitor.name, since, day, voided)
+    if monitor.decisions.ranker:
+        return _check_accounts(connection, monitor, rows)
+    # Each day's counts, by bundle and by the age of its week.
+    by_bundle: dict[str, dict[int, list[list[list[int]]]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        by_bundle[row.bundle_id][(day - row.decision_date).days // 7].append(row.counts)
+    bundles = [
+        load_bundle(connection, monitor.name, name) for name in sorted(by_bundle) if 0 in by_bundle[name]
+    ]
+    comparisons = psi.WEEKS_A_YEAR * sum(len(bundle.bins) for bundle in bundles)
+    checks: list[FieldCheck] = []
+    for bundle in bundles:
+        weeks = [by_bundle[bundle.id][age] for age in range(psi.MAX_POOLED_WEEKS)]
+        pooled = psi.weeks_to_pool([sum(sum(counts[0]) for counts in days) for days in weeks])
+        days = [counts for days in weeks[:pooled] for counts in days]
+        totals = [np.sum(field, axis=0) for field in zip(*days, strict=True)]
+        checks += _compare(
+            bundle, bundle.bins, totals, week_start(day, pooled), comparisons, len(bundles) > 1
+        )
+    return checks
+
+
+def _check_accounts(
+    connection: sa.Connection, monitor: Monitor, week: Sequence[sa.Row[*tuple[Any, ...]]]
+) -> list[FieldCheck]:
+    """A ranker's accounts recur, and the noise limit needs each once. So one day stands for the week."""
+    from reliax.ranker.store import load_ranker
+
+    sizes: Counter[tuple[date, str]] = Counter()
+    for row in week:
+        sizes[row.decision_date, row.bundle_id] += sum(row.counts[0])
+    if not sizes:
+        return []
+    # The latest that is not a weekend's trickle.
+    day, bundle_id = max(key for key, size in sizes.items() if 2 * size > max(sizes.values()))
+    rows = [row for row in week if (row.decision_date, row.bundle_id) == (day, bundle_id)]
+    totals = [np.sum(field, axis=0) for field in zip(*(row.counts for row in rows), strict=True)]
+    bundle = load_bundle(connection, monitor.name, bundle_id)
+    comparisons = psi.WEEKS_A_YEAR * (len(bundle.bins) + 1)
+
+    trained = load_ranker(bundle.ranker_id).ranker.score_bins
+    development = FieldBins(_DEVELOPMENT, range_labels(trained.edges), trained.counts, trained.edges)
+    raw_scores = work_queue.score_counts(connection, monitor.name, day, [row.batch for row in rows])
+    return [
+        *_compare(bundle, bundle.bins, totals, day, comparisons),
+        *_compare(bundle, [development], [raw_scores], day, comparisons),
+    ]
+
+
+def _compare(
+    bundle: Bundle,
+    binned: Sequence[FieldBins],
+    totals: list[np.ndarray],
+    first_date: date,
+    comparisons: int,
+    several: bool = False,
+) -> Iterator[FieldCheck]:
+    """The first of `binned` is a score's."""
+    whose = f" [{' '.join(filter(None, (bundle.model_version, bundle.id)))}]" * several
+    for place, (bins, counts) in enumerate(zip(binned, totals, strict=True)):
+        reference = np.array(bins.reference)
+        stability = psi.judge_stability(reference, counts, comparisons)
+        # Missing against present, as a field of two bins.
+        before, now = (
+            np.array([bins.missing(side), sum(side) - bins.missing(side)])
+            for side in (bins.reference, counts.tolist())
+        )
+        was_missing, is_missing = float(before[0] / before.sum()), float(now[0] / now.sum())
+        empty = was_missing == 1
+        yield FieldCheck(
+            bundle_id=bundle.id,
+            model_version=bundle.ranker_id or bundle.model_version,
+            is_score=place == 0,
+            field=bins.name,
+            first_date=first_date,
+            decisions=stability.rows,
+            psi=None if empty else rounded(stability.psi),
+            noise_limit=None if empty else rounded(stability.noise_limit),
+            status="no_reference" if empty else stability.status,
+            missing_share=is_missing,
+            reference_missing_share=was_missing,
+            unseen=int(counts[-1]) if bins.edges is None else 0,
+            bins={
+                "labels": list(bins.labels),
+                "reference": list(bins.reference),
+                "counts": counts.tolist(),
+                "psi": [rounded(term) for term in psi.psi_by_bin(reference, counts)],
+            },
+            label=bins.name + whose,
+            movement=how_it_moved(bins, counts, stability.psi, is_score=place == 0) + whose,
+            missing_changed=abs(is_missing - was_missing) >= _NOTABLE_MISSING_CHANGE
+            and psi.judge_stability(before, now, comparisons).beyond_noise,
+        )
+
+
+def rounded(value: float) -> float:
+    """So that another machine's last bit does not read as a change in the week's figures."""
+    return round(float(value), 10)

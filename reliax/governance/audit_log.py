@@ -1,0 +1,79 @@
+"""The audit log, which is each monitor's hash chain."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from reliax.digests import GENESIS, canonical, digest
+from reliax.governance.tables import audit_log
+
+SYSTEM = "reliax"
+
+
+@dataclass(frozen=True)
+class Entry:
+    monitor: str
+    sequence: int
+    recorded_at: datetime
+    actor: str
+    action: str
+    subject: str
+    reason: str | None
+    details: str
+    hash: str
+
+    @cached_property
+    def figures(self) -> dict[str, Any]:
+        return json.loads(self.details)
+
+
+def link(previous_hash: str, fields: Mapping[str, object]) -> str:
+    """An entry's hash, from the one before it and its own other columns."""
+    names = ("monitor", "sequence", "recorded_at", "actor", "action", "subject", "reason", "details")
+    return digest(canonical([previous_hash, *(fields[name] for name in names)]))
+
+
+def append(
+    connection: sa.Connection,
+    monitor: str,
+    action: str,
+    subject: str,
+    *,
+    actor: str = SYSTEM,
+    reason: str | None = None,
+    details: Mapping[str, object] | None = None,
+) -> Entry:
+    """The connection must come from `writing(monitor)`, so that the chain cannot fork."""
+    last = head(connection, monitor)
+    fields: dict[str, Any] = {
+        "monitor": monitor,
+        "sequence": last.sequence + 1 if last else 1,
+        "recorded_at": datetime.now(UTC),
+        "actor": actor,
+        "action": action,
+        "subject": subject,
+        "reason": reason,
+        "details": canonical(details or {}),
+    }
+    fields["hash"] = link(last.hash if last else GENESIS, fields)
+    connection.execute(audit_log.insert(), fields)
+    return Entry(**fields)
+
+
+def head(connection: sa.Connection, monitor: str) -> Entry | None:
+    query = audit_log.select().where(audit_log.c.monitor == monitor)
+    row = connection.execute(query.order_by(audit_log.c.sequence.desc()).limit(1)).first()
+    return Entry(*row) if row else None
+
+
+def entries(connection: sa.Connection, monitor: str, *actions: str, after: int = 0) -> list[Entry]:
+    """The entries with these actions, or all of them, oldest first."""
+    query = audit_log.select().where(audit_log.c.monitor == monitor, audit_log.c.sequence > after)
+    if actions:
+        query = query.where(audit_log.c.action.in_(actions))
+    return [Entry(*row) for row in connection.execute(query.order_by(audit_log.c.sequence))]

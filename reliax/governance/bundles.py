@@ -1,0 +1,79 @@
+"""Stored bundles, and the claims that they make under a policy."""
+
+from dataclasses import asdict
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from reliax.bundle.claims import Claims
+from reliax.bundle.content import Bundle
+from reliax.digests import canonical, content_id, digest
+from reliax.errors import WarehouseError
+from reliax.governance import audit_log
+from reliax.governance.tables import bundles, claims
+
+_KEPT_IN_MEMORY = 4
+# A bundle's name is its content's hash, so one that was loaded before cannot have gone stale.
+_loaded: dict[str, Bundle] = {}
+
+
+def store_bundle(connection: sa.Connection, monitor: str, bundle: Bundle) -> None:
+    """Storing does not make it active."""
+    if connection.scalar(sa.select(bundles.c.bundle_id).filter_by(monitor=monitor, bundle_id=bundle.id)):
+        return
+    described = {
+        "model_version": bundle.model_version,
+        "period_start": bundle.period_start,
+        "period_end": bundle.period_end,
+        "reference_rows": len(bundle.scores),
+        "labelled_rows": len(bundle.labelled.labels) if bundle.labelled else 0,
+        "summary": bundle.summary(),
+    }
+    entry = audit_log.append(
+        connection, monitor, "fit", bundle.id, details=described | {"sha256": digest(bundle.content)}
+    )
+    stored = {
+        "monitor": monitor,
+        "bundle_id": bundle.id,
+        "content": bundle.content,
+        "created_at": entry.recorded_at,
+    }
+    connection.execute(bundles.insert(), described | stored)
+
+
+def load_bundle(connection: sa.Connection, monitor: str, bundle_id: str) -> Bundle:
+    if bundle_id not in _loaded:
+        content = connection.scalar(
+            sa.select(bundles.c.content).filter_by(monitor=monitor, bundle_id=bundle_id)
+        )
+        if content is None or content_id(content) != bundle_id:
+            raise WarehouseError(
+                f"bundle {bundle_id} of {monitor} is missing or was altered; run `reliax verify`"
+            )
+        if len(_loaded) >= _KEPT_IN_MEMORY:
+            del _loaded[next(iter(_loaded))]
+        _loaded[bundle_id] = Bundle.from_content(content)
+    return _loaded[bundle_id]
+
+
+def store_claims(
+    connection: sa.Connection, monitor: str, bundle_id: str, policy_id: str, claimed: Claims
+) -> None:
+    if load_claims(connection, monitor, bundle_id, policy_id) is None:
+        content = canonical(asdict(claimed))
+        audit_log.append(
+            connection,
+            monitor,
+            "claim",
+            bundle_id,
+            details={"policy_id": policy_id, "sha256": digest(content)},
+        )
+        connection.execute(
+            claims.insert().values(monitor=monitor, bundle_id=bundle_id, policy_id=policy_id, content=content)
+        )
+
+
+def load_claims(connection: sa.Connection, monitor: str, bundle_id: str, policy_id: str) -> Claims | None:
+    query = sa.select(claims.c.content).filter_by(monitor=monitor, bundle_id=bundle_id, policy_id=policy_id)
+    content = connection.scalar(query)
+    return TypeAdapter(Claims).validate_json(content) if content else None

@@ -1,0 +1,78 @@
+"""How a bundle stands now. `status` uses this, so it reads no bundle's content."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from reliax.config import Monitor, Policy
+from reliax.errors import ReliaxError
+from reliax.evidence.drift_steps import latest_step
+from reliax.evidence.routing import Conditions, Router
+from reliax.governance.audit_log import Entry
+from reliax.governance.registry import describe_bundle, policy_id
+from reliax.governance.state import DRIFT_ALARM, MonitorState, load_state
+from reliax.warehouse.database import reading, warehouse_name
+
+
+def bundle_conditions(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle_id: str
+) -> Conditions:
+    step = latest_step(connection, monitor.name, bundle_id)
+    period_end = describe_bundle(connection, monitor.name, bundle_id).period_end
+    return conditions_at(
+        monitor.policy, monitor.timezone, state, bundle_id, step.level if step else "OK", period_end
+    )
+
+
+def load_router(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle_ids: Iterable[str]
+) -> Router:
+    conditions = {name: bundle_conditions(connection, monitor, state, name) for name in bundle_ids}
+    return Router(monitor.policy, conditions, lender_decides=monitor.decisions.decision is not None)
+
+
+def conditions_at(
+    policy: Policy, timezone: ZoneInfo, state: MonitorState, bundle_id: str, level: str, period_end: datetime
+) -> Conditions:
+    """`level` is that of the drift test's last step."""
+    suspensions, age = state.suspensions[bundle_id], policy.bundle_max_age_days
+    return Conditions(
+        # ALARM latches in the log, whatever the evidence does next.
+        drift="ALARM" if DRIFT_ALARM in suspensions else "OK" if level == "OK" else "WATCH",
+        suspension=next(iter(suspensions), None),
+        last_valid_day=period_end.astimezone(timezone).date() + timedelta(age) if age else None,
+        waived_until=state.waived_until(bundle_id),
+    )
+
+
+def is_calibrated(monitor: Monitor) -> bool:
+    with reading() as connection:
+        return bool(load_state(connection, monitor.name).active)
+
+
+def require_bundle(monitor: Monitor, state: MonitorState) -> None:
+    if not state.active:
+        first = monitor.command("calibrate", "--data FILE")
+        raise ReliaxError(
+            f"{monitor.name} has no bundle in the warehouse {warehouse_name()}; fit one with: {first}"
+        )
+
+
+def staleness(monitor: Monitor, state: MonitorState, proposal: Entry) -> str | None:
+    """Why the figures that a candidate passed on no longer hold, if they do not."""
+    figures = proposal.figures
+    if state.active.get(figures["model_version"]) != figures["replaces"]:
+        return "the bundle that it was compared with is no longer active"
+    if figures["policy_id"] != policy_id(monitor.policy):
+        return "the policy has changed since it passed the gates"
+    if not figures["file"] and any(void.sequence > proposal.sequence for void in state.voided.values()):
+        return "a batch was voided after it was fitted"
+    for suspension in state.suspensions[figures["replaces"]].values() if figures["same_model"] else ():
+        # Promoting it would end the suspension with a bundle that knows nothing of the change.
+        if suspension.sequence > proposal.sequence and suspension.figures["began"] > figures["fitted_from"]:
+            return f"it was fitted on decisions from before the change of {suspension.figures['began']}"
+    if datetime.now(UTC) - proposal.recorded_at > timedelta(monitor.schedule.approval_days):
+        return f"it has waited more than {monitor.schedule.approval_days} days"
+    return None

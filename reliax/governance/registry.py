@@ -1,0 +1,39 @@
+"""Stored policies, and bundles' descriptions. Reading these loads no numerical library."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from reliax.config import Policy
+from reliax.digests import canonical, content_id, digest
+from reliax.governance import audit_log
+from reliax.governance.tables import bundles, policies
+
+
+def policy_id(policy: Policy) -> str:
+    return content_id(canonical(policy.model_dump()))
+
+
+def store_policy(connection: sa.Connection, monitor: str, policy: Policy) -> str:
+    name, settings = policy_id(policy), canonical(policy.model_dump())
+    if not connection.scalar(sa.select(policies.c.policy_id).filter_by(monitor=monitor, policy_id=name)):
+        entry = audit_log.append(connection, monitor, "policy", name, details={"sha256": digest(settings)})
+        stored = {
+            "monitor": monitor,
+            "policy_id": name,
+            "settings": settings,
+            "created_at": entry.recorded_at,
+        }
+        connection.execute(policies.insert(), stored)
+    return name
+
+
+def load_policy(connection: sa.Connection, monitor: str, name: str) -> Policy:
+    query = sa.select(policies.c.settings).filter_by(monitor=monitor, policy_id=name)
+    return Policy.model_validate_json(connection.execute(query).scalar_one())
+
+
+def describe_bundle(connection: sa.Connection, monitor: str, bundle_id: str) -> sa.Row[Any]:
+    """The bundle's row, without its content."""
+    described = [column for column in bundles.c if column is not bundles.c.content]
+    return connection.execute(sa.select(*described).filter_by(monitor=monitor, bundle_id=bundle_id)).one()

@@ -1,1 +1,0 @@
-"""The steps that the CLI and the DAGs both call."""

@@ -1,1 +1,0 @@
-"""Checks the evidence against its chain, in the warehouse or in an exported pack."""

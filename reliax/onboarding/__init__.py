@@ -1,0 +1,1 @@
+"""Drafts a monitor file, and tries it."""

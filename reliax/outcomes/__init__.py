@@ -1,0 +1,1 @@
+"""Loads outcomes, and checks the claims against them."""

@@ -1,0 +1,152 @@
+"""What a bundle claimed under a policy. It counts live decisions and its own calibration rows alike."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from reliax.bundle.claims import Claims
+from reliax.bundle.content import Labelled
+from reliax.config import Policy
+from reliax.governance.bundles import load_bundle, load_claims
+from reliax.governance.registry import load_policy
+from reliax.methods.cells import quantile_edges
+from reliax.methods.labels import UNKNOWN
+from reliax.methods.tallies import CLASSES, COUNTS, Loans, count_classes, count_groups
+from reliax.methods.validation import Scales, fit_scales
+
+
+class Group(NamedTuple):
+    kind: str  # `all`, `class`, `zone`, or the column that divides the decisions
+    name: str
+
+
+EVERYONE = Group("all", "")
+
+
+@dataclass(frozen=True)
+class _Division:
+    """Groups of one kind that share no decision."""
+
+    kind: str
+    names: list[str]
+    codes: np.ndarray  # each decision's index into `names`, or -1
+
+
+@dataclass(frozen=True)
+class Tally:
+    groups: list[Group]  # `EVERYONE` is first
+    counts: np.ndarray  # (groups, COUNTS)
+    score_sums: np.ndarray
+
+    def __add__(self, other: "Tally") -> "Tally":
+        places = {group: place for place, group in enumerate(dict.fromkeys(self.groups + other.groups))}
+        counts = np.zeros((len(places), len(COUNTS)), np.int64)
+        for tally in (self, other):
+            counts[[places[group] for group in tally.groups]] += tally.counts
+        return Tally(list(places), counts, self.score_sums + other.score_sums)
+
+    @cached_property
+    def by_group(self) -> dict[Group, dict[str, int]]:
+        rows = (dict(zip(COUNTS, counts, strict=True)) for counts in self.counts.tolist())
+        return dict(zip(self.groups, rows, strict=True))
+
+
+@dataclass(frozen=True)
+class Baseline:
+    bundle_id: str
+    policy_id: str
+    labelled: Labelled
+    policy: Policy
+    claims: Claims
+
+    @cached_property
+    def scales(self) -> Scales:
+        return fit_scales(self.labelled.scores, self.labelled.cells.edges)
+
+    @cached_property
+    def reference(self) -> Tally:
+        """The calibration rows at the guarantee's horizon."""
+        return self.reference_at(self.labelled.horizon, self.labelled.labels)
+
+    def reference_at(self, horizon: int, labels: np.ndarray) -> Tally:
+        """The calibration rows that have one of these labels, and were booked where the bundle knows."""
+        labelled = self.labelled
+        attributes = {
+            grouping.column: pa.array(grouping.groups, pa.string()).take(
+                pa.array(grouping.codes, mask=grouping.codes < 0)
+            )
+            for grouping in labelled.groupings
+        }
+        like = labels != UNKNOWN if labelled.booked is None else (labels != UNKNOWN) & labelled.booked
+        sets = self.claims.sets(pa.table(attributes | {"score": labelled.scores}), labelled.scores).codes
+        labels = np.where(like, labels, UNKNOWN)
+        loans = Loans(sets, np.zeros(len(sets), int), like, like, labels, horizon == labelled.horizon)
+        return self.tally(loans, labelled.scores, attributes)
+
+    def speaks_of(self, scores: np.ndarray, due: np.ndarray, waived: np.ndarray) -> np.ndarray:
+        """Which decisions are tested.
+
+        Where the bundle does not know which of its rows were booked, its rates are those of all applicants,
+        so applications that were not booked count, as outcomes that never come.
+        """
+        return self.labelled.reaches(scores) & ~waived & (due | (self.labelled.booked is None))
+
+    def tally(self, loans: Loans, scores: np.ndarray, attributes: dict[str, pa.Array]) -> Tally:
+        marks = loans.marks()
+        groups = [EVERYONE, *(Group("class", name) for name in CLASSES)]
+        counts = [marks.sum(axis=1)[None], count_classes(loans, marks)]
+        for division in self._zones(scores) + [_by_value(*column) for column in attributes.items()]:
+            groups += [Group(division.kind, name) for name in division.names]
+            counts.append(count_groups(marks, division.codes, len(division.names)))
+        known = loans.labels != UNKNOWN
+        brackets = self.labelled.brackets.probability(scores[known])
+        return Tally(
+            groups, np.vstack(counts), self.scales.sums(scores[known], brackets, loans.labels[known])
+        )
+
+    @cached_property
+    def _slice_edges(self) -> np.ndarray:
+        return quantile_edges(self.labelled.scores, self.policy.zone_slices)
+
+    def _zones(self, scores: np.ndarray) -> list[_Division]:
+        """The scores that the rule approves and declines. The `zones` rule also speaks of each slice."""
+        zones, found = self.claims.zones, []
+        for name, edge in (("approve", zones.approve_up_to), ("decline", zones.decline_above)):
+            if edge is None:
+                continue
+            inside = scores <= edge if name == "approve" else scores > edge
+            found.append(_Division("zone", [name], np.where(inside, 0, -1)))
+            if self.policy.rule == "zones":
+                edges = self._slice_edges
+                # A zone ends where a slice does. The last slice has no upper edge.
+                below = int(np.searchsorted(edges, edge, side="right"))
+                takes_last = edge > edges.max(initial=-1)
+                slices = range(below + takes_last) if name == "approve" else range(below, len(edges) + 1)
+                names = [f"{name}, slice {number + 1}" for number in slices]
+                codes = np.where(inside, np.searchsorted(edges, scores) - slices.start, -1)
+                found.append(_Division("zone", names, codes))
+        return found
+
+
+class Baselines(dict[tuple[str, str], Baseline | None]):
+    """By bundle and policy, loaded on first use. A bundle with no labelled set has none."""
+
+    def __init__(self, connection: sa.Connection, monitor: str) -> None:
+        self._connection, self._monitor = connection, monitor
+
+    def __missing__(self, key: tuple[str, str]) -> Baseline | None:
+        (bundle_id, policy_id), place = key, (self._connection, self._monitor)
+        self[key] = None
+        claims = load_claims(*place, bundle_id, policy_id)
+        if claims and (labelled := load_bundle(*place, bundle_id).labelled):
+            self[key] = Baseline(bundle_id, policy_id, labelled, load_policy(*place, policy_id), claims)
+        return self[key]
+
+
+def _by_value(kind: str, values: pa.Array) -> _Division:
+    encoded = values.dictionary_encode()
+    return _Division(kind, encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy())

@@ -1,0 +1,74 @@
+"""Which of a ranker's records count as evidence: an account does so once in a label horizon.
+
+The choice rests on ids and dates alone, never on a value.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from reliax.ranker import work_queue
+from reliax.ranker.fitted_rows import id_digests
+from reliax.ranker.work_queue import TURNS
+
+DAYS_WITHOUT_OUTCOMES = 90
+
+
+@dataclass(frozen=True)
+class Turns:
+    counted: np.ndarray  # for each record
+    taken: pa.Table  # to store
+
+
+@dataclass(frozen=True)
+class AccountSample:
+    monitor: str
+    gap: int  # the least days between two of an account's turns
+    voided: Collection[int]
+    opening: bool  # no batch has been counted yet
+
+    def take_turns(self, connection: sa.Connection, records: pa.Table) -> Turns:
+        """`records` has the columns of `TURNS`, and holds all that the batch has of its accounts."""
+        counted, taken = np.zeros(len(records), bool), TURNS.empty_table()
+        if not len(records):
+            return Turns(counted, taken)
+        stored, days = self._stored_near(connection, records), _numbers(records)
+        for day in np.unique(days):
+            turns, of_day = pa.concat_tables([stored, taken]), np.flatnonzero(days == day)
+            resting = turns["account_id"].filter(np.abs(_numbers(turns) - day) < self.gap)
+            due = of_day[~pc.is_in(records["account_id"].take(of_day), resting).to_numpy()]
+            accounts = records["account_id"].take(due)
+            # If a whole book counted on its first day, the tests would hear nothing for a horizon.
+            # So its accounts start part of the way through their rest, and some come due every day.
+            rested = (id_digests(accounts) % self.gap if self.opening else np.zeros(len(due))).astype(
+                np.int32
+            )
+            counted[due] = rested == 0
+            taken = pa.concat_tables([taken, pa.table([accounts, pa.array(day - rested)], schema=TURNS)])
+        return Turns(counted, taken.combine_chunks())
+
+    def clashes(self, connection: sa.Connection, taken: pa.Table, staggered: bool) -> bool:
+        """Whether turns that another run has since stored would have changed these."""
+        if staggered:
+            return work_queue.has_turns(connection, self.monitor, self.voided)
+        if not len(taken):
+            return False
+        stored = self._stored_near(connection, taken).rename_columns({"day": "other"})
+        both = taken.join(stored, "account_id", join_type="inner", use_threads=False)
+        return bool((np.abs(_numbers(both) - _numbers(both, "other")) < self.gap).any())
+
+    def _stored_near(self, connection: sa.Connection, records: pa.Table) -> pa.Table:
+        span, reach = pc.min_max(records["day"]).as_py(), timedelta(self.gap - 1)
+        accounts = records["account_id"].unique().to_pylist()
+        return work_queue.turns_between(
+            connection, self.monitor, accounts, span["min"] - reach, span["max"] + reach, self.voided
+        )
+
+
+def _numbers(rows: pa.Table, column: str = "day") -> np.ndarray:
+    return rows[column].cast(pa.int32()).to_numpy()

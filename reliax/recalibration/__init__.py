@@ -1,0 +1,1 @@
+"""Fits bundles, gates them, and records who promoted them."""

@@ -1,0 +1,66 @@
+"""Fits a monitor's first bundle. Later ones go through the gate."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliax.bundle.content import Bundle
+from reliax.bundle.fitting import fit_bundle
+from reliax.config import Monitor
+from reliax.errors import FeedError, ReliaxError
+from reliax.evidence.assessing import Assessor
+from reliax.feeds.sources import Location, Source, source_at
+from reliax.governance import audit_log
+from reliax.governance.assessors import fit_assessor, store_assessor
+from reliax.governance.bundles import store_bundle
+from reliax.governance.state import load_state
+from reliax.progress import progress
+from reliax.ranker.calibration import calibration_rows, with_named_ranker, without_repeats
+from reliax.warehouse.database import writing
+
+
+def calibrate(monitor: Monitor, data: Location) -> list[Assessor]:
+    """One bundle for each model version in the data."""
+    monitor = with_named_ranker(monitor)
+    with progress("Fitting"):
+        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(monitor, source_at(data))]
+    with writing(monitor.name) as connection:
+        active = load_state(connection, monitor.name).active
+        if active and not {assessor.bundle.id for assessor in assessors} <= set(active.values()):
+            gated = monitor.command("recalibrate", f"--date {monitor.today()} --data FILE")
+            raise ReliaxError(
+                f"{monitor.name} already has a bundle, and later ones go through the gate: {gated}"
+            )
+        for assessor in [] if active else assessors:
+            bundle = assessor.bundle
+            store_bundle(connection, monitor.name, bundle)
+            store_assessor(connection, monitor.name, assessor)
+            details = {"model_version": bundle.model_version, "replaces": None}
+            audit_log.append(
+                connection, monitor.name, "promote", bundle.id, reason="first calibration", details=details
+            )
+    return assessors
+
+
+def by_model_version(rows: pa.Table) -> Iterator[tuple[str | None, pa.Table]]:
+    if "model_version" not in rows.column_names or not len(rows):
+        yield None, rows
+        return
+    versions = rows["model_version"]
+    for version in versions.unique().sort():
+        yield (
+            version.as_py(),
+            rows.filter(pc.equal(versions, version) if version.is_valid else versions.is_null()),
+        )
+
+
+def _fit(monitor: Monitor, data: Source) -> Iterator[Bundle]:
+    for version, rows in by_model_version(without_repeats(monitor, calibration_rows(monitor, data))):
+        try:
+            yield fit_bundle(monitor, rows, version)
+        except FeedError as error:
+            which = f", model version {version}" if version else ""
+            if monitor.decisions.ranker:
+                which = ", without repeats of an account and the rows that the ranker was fitted on"
+            raise FeedError(f"{data.name}{which}: {error}") from None

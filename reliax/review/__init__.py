@@ -1,0 +1,1 @@
+"""Gate mode's queue, and what reviewers decided."""

@@ -1,0 +1,1 @@
+"""One day, from the feed to the chain. `daily.py` is the place to start."""

@@ -1,0 +1,106 @@
+"""What is said when the drift test alarms. An analyst should be able to act on it alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+import numpy as np
+
+from reliax.alerts.content import Alert, Option
+from reliax.bundle.content import Bundle
+from reliax.bundle.movement import how_it_moved, worst_few
+from reliax.config import Monitor
+from reliax.formatting import named, rough_percent
+from reliax.methods.drift import Change
+from reliax.methods.psi import judge_stability
+
+_SUGGESTED_WAIVER = timedelta(14)
+_TAILS = {
+    ("distance", 1): "lie far from the reference's applicants",
+    ("distance", -1): "lie close to the reference's most typical applicants",
+    ("score", 1): "have a score at the high end",
+    ("score", -1): "have a score at the low end",
+}
+
+
+@dataclass(frozen=True)
+class DriftStory:
+    day: date
+    began: date
+    alarmed: date
+    batches: Sequence[int]  # since it began
+    shown_from: date  # the first day behind `change` and `bin_counts`
+    tested: int  # the decisions behind `change`
+    change: Change
+    bin_counts: Sequence[np.ndarray]  # for each of the bundle's bins
+    waived_until: date | None
+
+
+def drift_alarm(monitor: Monitor, bundle: Bundle, story: DriftStory) -> Alert:
+    version = f" of model version {bundle.model_version}" if bundle.model_version else ""
+    return Alert(
+        severity="critical",
+        title="Drift ALARM: the guarantee is suspended",
+        summary=f"Decisions{version} began to differ from the reference on {story.began}, and the test "
+        f"alarmed on {story.alarmed}. {_what_the_test_saw(bundle, story)}",
+        details=_fields_that_moved(bundle, story),
+        effect=_effect(story, version),
+        options=_options(monitor, bundle, story),
+    )
+
+
+def _effect(story: DriftStory, version: str) -> str:
+    blocked = f"every decision{version} is routed BLOCK: a person decides without the model's answer"
+    if story.waived_until is None:
+        return f"From {story.alarmed}, {blocked}. That lasts until one of these steps is taken."
+    if story.day > story.waived_until:
+        return f"The waiver ended on {story.waived_until}, so {blocked}."
+    return f"Up to {story.waived_until} a waiver keeps the usual routes, with no guarantee. Then {blocked}."
+
+
+def _what_the_test_saw(bundle: Bundle, story: DriftStory) -> str:
+    change, what = story.change, "accounts counted" if bundle.ranker_id else "decisions"
+    counted = f"the {story.tested:,} {what} since {story.shown_from}"
+    if not change.material and story.day != story.alarmed:
+        return f"The test sees no material movement in {counted}, but an alarm stays until it is cleared."
+    who = f" of those in segment “{bundle.drift_segments[change.stream - 1][:80]}”" if change.stream else ""
+    return (
+        f"Of {counted}, {rough_percent(change.share)}{who} {_TAILS[change.signal, change.side]}, "
+        f"against {rough_percent(change.reference_share)} in the reference."
+    )
+
+
+def _fields_that_moved(bundle: Bundle, story: DriftStory) -> tuple[str, ...]:
+    moved = []
+    for place, (bins, counts) in enumerate(zip(bundle.bins, story.bin_counts, strict=True)):
+        stability = judge_stability(np.array(bins.reference), counts, len(bundle.bins))
+        if stability.beyond_noise:
+            moved.append((stability.psi, how_it_moved(bins, counts, stability.psi, is_score=place == 0)))
+    if moved:
+        return tuple(worst_few([line for _, line in sorted(moved, reverse=True)]))
+    advice = " Look at the rows of `evidence` with the lowest `input_p_value`." * (
+        story.change.material and (story.change.signal, story.change.side) == ("distance", 1)
+    )
+    return (f"No single field moved beyond its noise limit.{advice}",)
+
+
+def _options(monitor: Monitor, bundle: Bundle, story: DriftStory) -> tuple[Option, ...]:
+    signed = '--by NAME --reason "WHY"'
+    batches = [str(batch) for batch in story.batches]
+    which = f"batch {batches[0]}" if len(batches) == 1 else f"each bad batch of {named(batches)}"
+    waive = f"{bundle.id} --until {story.day + _SUGGESTED_WAIVER} {signed}"
+    return (
+        Option(
+            f"If the feed is wrong, void {which} and score the resend",
+            monitor.command("void", f"{batches[0]} {signed}"),
+        ),
+        Option(
+            "If the change is known and will end, such as a campaign, route as usual with no guarantee",
+            monitor.command("waive", waive),
+        ),
+        Option("If it is over, restart the test", monitor.command("clear-alarm", f"{bundle.id} {signed}")),
+        Option(
+            "If these are the applicants from now on, fit a new bundle",
+            monitor.command("recalibrate", f"--date {story.day}"),
+        ),
+    )

@@ -1,0 +1,1 @@
+from tests.feeds.conftest import lender  # noqa: F401

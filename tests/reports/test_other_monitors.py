@@ -1,0 +1,94 @@
+"""Monitors and histories unlike the usual one."""
+
+from reliax.drift.weekly import check_week
+from reliax.outcomes.check import check_outcomes
+from reliax.review.decisions import Review, record_reviews
+from tests.lender import CALIBRATION_DAY, Lender, day, query, write_csv
+from tests.reports.pages import Page
+
+
+def send_outcomes(lender, rows, horizon):
+    outcomes = [{"id": row["id"], "days": horizon, "bad": row["bad"]} for row in rows]
+    write_csv(lender.folder / "outcomes" / f"{horizon}.csv", outcomes)
+
+
+def test_outcomes_that_never_came_are_overdue_and_give_no_coverage(lender):
+    lender.calibrate()
+    send_outcomes(lender, lender.live(day(0))[:50], 30)
+    check_outcomes(lender.monitor, day(100))
+    page = Page.of(lender)
+    assert "8.3% Some are overdue at 30, 60, 90 days" in page["tile#arrival"]
+    assert "Not yet" in page["tile#coverage"]
+    assert "30 days: 50 of 200 1 day overdue" in page["arrival"]
+    assert "Open alerts" in page["guarantee"]
+
+
+def test_a_breach_in_one_model_version_is_not_hidden_by_another(tmp_path):
+    lender = Lender(tmp_path, decisions={"model_version": "version"}, outcomes={"horizons": [90]})
+    lender.calibrate(
+        [row for v in ("v1", "v2") for row in lender.applicants(1_000, CALIBRATION_DAY, prefix=v, version=v)]
+    )
+    rows = lender.live(day(0), 1_500, odds=8) + lender.live(day(1), 300, version="v2")
+    send_outcomes(lender, rows, 90)
+    check_outcomes(lender.monitor, day(91))
+    page = Page.of(lender)
+    assert page["guarantee"].startswith("The guarantee is suspended for some model versions")
+    assert "Model version v1: On 31 Aug 2025, outcomes proved" in page["guarantee"]
+    assert "Breach at 90 days, on 1,500 decisions" in page["tile#coverage"]
+    assert page.row("All")[-1] == "Breach"
+
+
+def test_a_score_of_another_horizon_gets_no_reliability_diagram(tmp_path):
+    lender = Lender(tmp_path, outcomes={"score_horizon": 365})
+    lender.calibrate()
+    send_outcomes(lender, lender.live(day(0)), 90)
+    check_outcomes(lender.monitor, day(91))
+    assert "The score speaks of 365 days, and no complete cohort" in Page.of(lender)["validation"]
+
+
+def test_an_empty_field_and_an_empty_week_are_not_called_stable(lender):
+    lender.calibrate([row | {"age": ""} for row in lender.applicants(1_000, CALIBRATION_DAY)])
+    lender.live(day(0), 600)
+    for last in (day(0), day(7)):
+        check_week(lender.monitor, last)
+    said = Page.of(lender)["fields"]
+    assert "– No reference" in said
+    assert "There was no data for the week to 8 Jun 2025" in said
+
+
+def test_an_expired_bundle_asks_for_a_recalibration_alone(tmp_path, morning_after):
+    lender = Lender(tmp_path, policy={"bundle_max_age_days": 30})
+    lender.calibrate()
+    lender.live(day(0))
+    morning_after(day(0))
+    said = Page.of(lender)["guarantee"]
+    assert said.startswith("The guarantee is suspended The bundle expired")
+    assert "reliax recalibrate" in said
+    assert "reliax void" not in said
+
+
+def test_a_backfill_from_before_the_calibration_is_said_to_have_no_guarantee(lender, morning_after):
+    lender.calibrate()
+    lender.live(day(-200))
+    morning_after(day(-200))
+    page = Page.of(lender)
+    assert "200 of 200 decisions had no guarantee" in page["guarantee"]
+    assert "No data" in page["tile#drift"]
+
+
+def test_gate_mode_shows_its_zones_and_how_often_reviewers_override(tmp_path):
+    policy = {"mode": "gate", "rule": "zones", "margin": 600, "loss": 3_000, "per_group": "region"}
+    lender = Lender(tmp_path, decisions={"decision": "decision", "segment": "region"}, policy=policy)
+    lender.calibrate(3_000)
+    send_outcomes(lender, lender.live(day(0), 600), 90)
+    check_outcomes(lender.monitor, day(91))
+    waiting = query("SELECT decision_id FROM evidence WHERE route = 'REVIEW' AND lender_decision = 'approve'")
+    answers = ("approve", "approve", "approve", "decline")
+    reviews = [
+        Review(row.decision_id, answer, "underwriter") for row, answer in zip(waiting, answers, strict=False)
+    ]
+    record_reviews(lender.monitor, reviews, "underwriter")
+    page = Page.of(lender)
+    assert ["REVIEW", "4", "3", "25.0%"] in [row[:3] + row[-1:] for row in page.rows]
+    assert page.row("Zone")[1].startswith("approve")
+    assert "each group by region" in page["coverage"]
