@@ -21,6 +21,10 @@ class FeedError(ReliaxError):
     """Data that the lender sent cannot be used."""
 
 
+class FeedUnavailable(ReliaxError):
+    """A feed's database, store or folder cannot be reached. Its data is not at fault, so try again."""
+
+
 class WarehouseError(ReliaxError):
     """The warehouse cannot be reached or written."""
 

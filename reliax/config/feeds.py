@@ -107,6 +107,8 @@ class Decisions(Feed):
     """The column with the business segment, for cell errors, drift streams and coverage."""
     reason_codes: str | None = None
     """The column with the lender's own reason codes, which are carried through untouched."""
+    exposure: str | None = None
+    """The column with the amount at risk, for rates by amount. A negative amount counts as 0."""
     late_days: PositiveInt = 7
     """For a `table`: how many earlier days each run reads again, to find late rows."""
 

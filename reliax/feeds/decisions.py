@@ -28,6 +28,10 @@ if TYPE_CHECKING:
 
 MAX_CALIBRATION_ROWS = 5_000_000
 MAX_CALIBRATION_CELLS = 200_000_000
+_SPARED_IN_CALIBRATION = {
+    "audit",
+    *(f"decisions.{name}" for name in ("decision", "booked", "reason_codes", "exposure")),
+}
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,8 @@ def feed_columns(monitor: Monitor) -> list[FeedColumn]:
             columns.append(
                 FeedColumn(name, title, f"decisions.{name}", pa.bool_() if name == "booked" else text)
             )
+    if feed.exposure:
+        columns.append(FeedColumn("exposure", feed.exposure, "decisions.exposure", pa.float64()))
     fields = monitor.features
     for kind, held in (("numeric", pa.float64()), ("categorical", text)):
         setting = "decisions.ranker" if feed.ranker else f"features.{kind}"
@@ -125,8 +131,7 @@ def _parse(monitor: Monitor, origin: str, scan: Scan, calibration: bool = False)
     columns, schema = feed_columns(monitor), decisions_schema(monitor)
     needed = columns
     if calibration:
-        spared = ("decisions.decision", "decisions.booked", "decisions.reason_codes", "audit")
-        needed = [column for column in columns if column.setting not in spared]
+        needed = [column for column in columns if column.setting not in _SPARED_IN_CALIBRATION]
         label = monitor.outcomes.label if monitor.outcomes else None
         columns = [*columns, FeedColumn("label", label or "", "outcomes.label", pa.int8())]
         schema = schema.insert(len(schema) - len(PROVENANCE), pa.field("label", pa.int8()))
@@ -164,6 +169,10 @@ def _cells(monitor: Monitor, reading: Reading, chunk: Chunk, column: FeedColumn,
             return parsed if calibration else required(parsed)
         case "booked":
             return reading.answers(chunk, title, BOOKED)
+        case "exposure":
+            parsed = reading.numbers(chunk, title)
+            # An account in credit puts nothing at risk.
+            return replace(parsed, values=pc.max_element_wise(parsed.values, 0.0, skip_nulls=False))
         case "reason_codes":
             return parse_free_text(chunk.cells[title])
         case "label" if outcomes:

@@ -41,7 +41,10 @@ def decision_rules(monitor: Monitor) -> list[Rule]:
 
 
 def field_rules(monitor: Monitor) -> list[Rule]:
-    return [Rule(feature(name), f"{name!r} is infinite", FINITE) for name in monitor.features.numeric]
+    numbers = {feature(name): name for name in monitor.features.numeric}
+    if monitor.decisions.exposure:
+        numbers["exposure"] = monitor.decisions.exposure
+    return [Rule(column, f"{name!r} is infinite", FINITE) for column, name in numbers.items()]
 
 
 def first_problems(problems: list[str], broken: list[np.ndarray], count: int) -> pa.Array:

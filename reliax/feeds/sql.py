@@ -17,7 +17,7 @@ from reliax.config import Feed, SqlTable
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.chunks import Chunk, Request, rows_per_read, typed_chunk
 from reliax.feeds.sources import Source, Window
-from reliax.secrets import connection_uri
+from reliax.secrets import connection_uri, database_url
 
 _FETCH_ROWS = 50_000
 
@@ -119,7 +119,7 @@ def _address(table: SqlTable) -> sa.URL:
     if not text:
         raise ConfigError(f"{table.url_env}, which `url_env` names, is not set")
     try:
-        url = _from_airflow(text) if table.connection else sa.make_url(text)
+        url = _from_airflow(text) if table.connection else database_url(text, str(table.url_env))
     except (sa.exc.ArgumentError, ValueError):
         raise ConfigError(f"{table.connection or table.url_env} does not hold a database URL") from None
     return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url

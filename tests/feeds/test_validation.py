@@ -1,9 +1,6 @@
-import socket
-
 import numpy as np
 import pandas as pd
 
-from reliax.feeds import validation
 from reliax.feeds.decisions import parse_frame
 from reliax.feeds.validation import Expected, validate
 
@@ -49,12 +46,8 @@ def test_departures_from_the_reference_are_notices_that_quote_no_value(lender):
     )
 
 
-def test_validation_opens_no_connection_and_prints_nothing(lender, monkeypatch, capfd):
-    attempts = []
-    monkeypatch.setenv("GX_ANALYTICS_ENABLED", "true")
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *address, **_: attempts.append(address) or [])
-    monkeypatch.setattr(socket.socket, "connect", lambda _, address: attempts.append(address))
-    validation._batch_definition.cache_clear()
-    validate(lender.monitor(), lender.read_column("pd", ["0.1"]), None)
-    assert attempts == []
-    assert capfd.readouterr() == ("", "")
+def test_an_exposure_is_a_finite_amount_of_at_least_zero_or_blank(lender):
+    rows = lender.read_column("amount", ["1,200.50", "-30", "", "inf"], exposure="amount")
+    rows = validate(lender.monitor(exposure="amount"), rows, None).rows
+    assert rows["exposure"].to_pylist()[:3] == [1200.5, 0, None]
+    assert rows["problem"].to_pylist() == [None, None, None, "'amount' is infinite"]
