@@ -5,18 +5,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, cast
 
 import sqlalchemy as sa
+from typing_extensions import TypeVar
 
 from reliax.digests import GENESIS, canonical, digest
+from reliax.governance.events import Event, parse_event
 from reliax.governance.tables import audit_log
 
 SYSTEM = "reliax"
 
+E = TypeVar("E", bound=Event, covariant=True, default=Any)
+
 
 @dataclass(frozen=True)
-class Entry:
+class Entry(Generic[E]):
     monitor: str
     sequence: int
     recorded_at: datetime
@@ -26,6 +30,10 @@ class Entry:
     reason: str | None
     details: str
     hash: str
+
+    @cached_property
+    def event(self) -> E:
+        return cast(E, parse_event(self.action, self.details))
 
     @cached_property
     def figures(self) -> dict[str, Any]:
@@ -41,13 +49,13 @@ def link(previous_hash: str, fields: Mapping[str, object]) -> str:
 def append(
     connection: sa.Connection,
     monitor: str,
-    action: str,
+    event: E | str,
     subject: str,
     *,
     actor: str = SYSTEM,
     reason: str | None = None,
     details: Mapping[str, object] | None = None,
-) -> Entry:
+) -> Entry[E]:
     """The connection must come from `writing(monitor)`, so that the chain cannot fork."""
     last = head(connection, monitor)
     fields: dict[str, Any] = {
@@ -55,10 +63,10 @@ def append(
         "sequence": last.sequence + 1 if last else 1,
         "recorded_at": datetime.now(UTC),
         "actor": actor,
-        "action": action,
+        "action": event if isinstance(event, str) else event.action,
         "subject": subject,
         "reason": reason,
-        "details": canonical(details or {}),
+        "details": canonical(details or {}) if isinstance(event, str) else event.details(),
     }
     fields["hash"] = link(last.hash if last else GENESIS, fields)
     connection.execute(audit_log.insert(), fields)
@@ -71,9 +79,9 @@ def head(connection: sa.Connection, monitor: str) -> Entry | None:
     return Entry(*row) if row else None
 
 
-def entries(connection: sa.Connection, monitor: str, *actions: str, after: int = 0) -> list[Entry]:
-    """The entries with these actions, or all of them, oldest first."""
+def entries(connection: sa.Connection, monitor: str, *kinds: type[E] | str, after: int = 0) -> list[Entry[E]]:
+    """The entries with these kinds of event, or all of them, oldest first."""
     query = audit_log.select().where(audit_log.c.monitor == monitor, audit_log.c.sequence > after)
-    if actions:
-        query = query.where(audit_log.c.action.in_(actions))
+    if kinds:
+        query = query.where(audit_log.c.action.in_([getattr(kind, "action", kind) for kind in kinds]))
     return [Entry(*row) for row in connection.execute(query.order_by(audit_log.c.sequence))]

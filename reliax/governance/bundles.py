@@ -1,6 +1,7 @@
 """Stored bundles, and the claims that they make under a policy."""
 
 from dataclasses import asdict
+from typing import Any
 
 import sqlalchemy as sa
 from pydantic import TypeAdapter
@@ -10,6 +11,7 @@ from reliax.bundle.content import Bundle
 from reliax.digests import canonical, content_id, digest
 from reliax.errors import WarehouseError
 from reliax.governance import audit_log
+from reliax.governance.events import Claim, Fit
 from reliax.governance.tables import bundles, claims
 
 _KEPT_IN_MEMORY = 4
@@ -21,7 +23,7 @@ def store_bundle(connection: sa.Connection, monitor: str, bundle: Bundle) -> Non
     """Storing does not make it active."""
     if connection.scalar(sa.select(bundles.c.bundle_id).filter_by(monitor=monitor, bundle_id=bundle.id)):
         return
-    described = {
+    described: dict[str, Any] = {
         "model_version": bundle.model_version,
         "period_start": bundle.period_start,
         "period_end": bundle.period_end,
@@ -29,9 +31,7 @@ def store_bundle(connection: sa.Connection, monitor: str, bundle: Bundle) -> Non
         "labelled_rows": len(bundle.labelled.labels) if bundle.labelled else 0,
         "summary": bundle.summary(),
     }
-    entry = audit_log.append(
-        connection, monitor, "fit", bundle.id, details=described | {"sha256": digest(bundle.content)}
-    )
+    entry = audit_log.append(connection, monitor, Fit(**described, sha256=digest(bundle.content)), bundle.id)
     stored = {
         "monitor": monitor,
         "bundle_id": bundle.id,
@@ -61,13 +61,7 @@ def store_claims(
 ) -> None:
     if load_claims(connection, monitor, bundle_id, policy_id) is None:
         content = canonical(asdict(claimed))
-        audit_log.append(
-            connection,
-            monitor,
-            "claim",
-            bundle_id,
-            details={"policy_id": policy_id, "sha256": digest(content)},
-        )
+        audit_log.append(connection, monitor, Claim(policy_id=policy_id, sha256=digest(content)), bundle_id)
         connection.execute(
             claims.insert().values(monitor=monitor, bundle_id=bundle_id, policy_id=policy_id, content=content)
         )

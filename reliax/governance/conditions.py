@@ -11,6 +11,9 @@ from reliax.errors import ReliaxError
 from reliax.evidence.drift_steps import latest_step
 from reliax.evidence.routing import Conditions, Router
 from reliax.governance.audit_log import Entry
+from reliax.governance.events import (
+    Propose,
+)
 from reliax.governance.registry import describe_bundle, policy_id
 from reliax.governance.state import DRIFT_ALARM, MonitorState, load_state
 from reliax.warehouse.database import reading, warehouse_name
@@ -60,19 +63,24 @@ def require_bundle(monitor: Monitor, state: MonitorState) -> None:
         )
 
 
-def staleness(monitor: Monitor, state: MonitorState, proposal: Entry) -> str | None:
+def staleness(monitor: Monitor, state: MonitorState, proposal: Entry[Propose]) -> str | None:
     """Why the figures that a candidate passed on no longer hold, if they do not."""
-    figures = proposal.figures
-    if state.active.get(figures["model_version"]) != figures["replaces"]:
+    candidate = proposal.event
+    if state.active.get(candidate.model_version) != candidate.replaces:
         return "the bundle that it was compared with is no longer active"
-    if figures["policy_id"] != policy_id(monitor.policy):
+    if candidate.policy_id != policy_id(monitor.policy):
         return "the policy has changed since it passed the gates"
-    if not figures["file"] and any(void.sequence > proposal.sequence for void in state.voided.values()):
+    if not candidate.file and any(void.sequence > proposal.sequence for void in state.voided.values()):
         return "a batch was voided after it was fitted"
-    for suspension in state.suspensions[figures["replaces"]].values() if figures["same_model"] else ():
+    replaced = candidate.same_model and candidate.replaces
+    for suspension in state.suspensions[replaced].values() if replaced else ():
         # Promoting it would end the suspension with a bundle that knows nothing of the change.
-        if suspension.sequence > proposal.sequence and suspension.figures["began"] > figures["fitted_from"]:
-            return f"it was fitted on decisions from before the change of {suspension.figures['began']}"
-    if datetime.now(UTC) - proposal.recorded_at > timedelta(monitor.schedule.approval_days):
+        if suspension.sequence > proposal.sequence and suspension.event.began > candidate.fitted_from:
+            return f"it was fitted on decisions from before the change of {suspension.event.began}"
+    if datetime.now(UTC) > lapses_at(monitor, proposal):
         return f"it has waited more than {monitor.schedule.approval_days} days"
     return None
+
+
+def lapses_at(monitor: Monitor, proposal: Entry[Propose]) -> datetime:
+    return proposal.recorded_at + timedelta(monitor.schedule.approval_days)

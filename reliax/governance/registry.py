@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from reliax.config import Policy
 from reliax.digests import canonical, content_id, digest
 from reliax.governance import audit_log
+from reliax.governance.events import PolicyStored
 from reliax.governance.tables import bundles, policies
 
 
@@ -17,7 +18,7 @@ def policy_id(policy: Policy) -> str:
 def store_policy(connection: sa.Connection, monitor: str, policy: Policy) -> str:
     name, settings = policy_id(policy), canonical(policy.model_dump())
     if not connection.scalar(sa.select(policies.c.policy_id).filter_by(monitor=monitor, policy_id=name)):
-        entry = audit_log.append(connection, monitor, "policy", name, details={"sha256": digest(settings)})
+        entry = audit_log.append(connection, monitor, PolicyStored(sha256=digest(settings)), name)
         stored = {
             "monitor": monitor,
             "policy_id": name,

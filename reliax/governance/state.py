@@ -1,4 +1,4 @@
-"""How a monitor stands. It is read from the audit log, so the chain vouches for it."""
+"""A monitor's state. It is read from the audit log, so the chain vouches for it."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -8,9 +8,20 @@ import sqlalchemy as sa
 
 from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
+from reliax.governance.events import (
+    Clear,
+    Lapse,
+    Promote,
+    Propose,
+    Reject,
+    Rollback,
+    Suspend,
+    Void,
+    Waive,
+)
 
 DRIFT_ALARM, OUTCOME_BREACH = "drift_alarm", "outcome_breach"
-_ACTIONS = ("propose", "promote", "reject", "lapse", "rollback", "suspend", "clear", "waive", "void")
+STATE_CHANGES = (Propose, Promote, Reject, Lapse, Rollback, Suspend, Clear, Waive, Void)
 
 
 @dataclass
@@ -18,13 +29,13 @@ class MonitorState:
     # For each model version, the bundles that were promoted and not rolled back. The last is active.
     lineage: dict[str | None, list[str]] = field(default_factory=lambda: defaultdict(list))
     # The last `promote` or `rollback` for each model version.
-    last_change: dict[str | None, Entry] = field(default_factory=dict)
+    last_change: dict[str | None, Entry[Promote | Rollback]] = field(default_factory=dict)
     # The `propose` of the candidate that waits for a person.
-    pending: Entry | None = None
+    pending: Entry[Propose] | None = None
     # For each bundle, the `suspend` entries in force, by cause.
-    suspensions: dict[str, dict[str, Entry]] = field(default_factory=lambda: defaultdict(dict))
-    waivers: dict[str, Entry] = field(default_factory=dict)
-    voided: dict[int, Entry] = field(default_factory=dict)
+    suspensions: dict[str, dict[str, Entry[Suspend]]] = field(default_factory=lambda: defaultdict(dict))
+    waivers: dict[str, Entry[Waive]] = field(default_factory=dict)
+    voided: dict[int, Entry[Void]] = field(default_factory=dict)
 
     @property
     def active(self) -> dict[str | None, str]:
@@ -38,31 +49,31 @@ class MonitorState:
 
     def waived_until(self, bundle_id: str) -> date | None:
         waiver = self.waivers.get(bundle_id)
-        return date.fromisoformat(waiver.figures["until"]) if waiver else None
+        return waiver.event.until if waiver else None
 
     def apply(self, entry: Entry) -> None:
-        subject, figures = entry.subject, entry.figures
-        match entry.action:
-            case "propose":
+        subject = entry.subject
+        match entry.event:
+            case Propose():
                 self.pending = entry
-            case "promote":
-                self.lineage[figures["model_version"]].append(subject)
-                self.last_change[figures["model_version"]] = entry
-            case "rollback":
-                lineage = self.lineage[figures["model_version"]]
-                del lineage[lineage.index(figures["to"]) + 1 if figures["to"] else 0 :]
-                self.last_change[figures["model_version"]] = entry
-            case "suspend":
-                self.suspensions[subject].setdefault(figures["cause"], entry)
-            case "clear":
-                for cause in figures["causes"]:
+            case Promote(model_version=version):
+                self.lineage[version].append(subject)
+                self.last_change[version] = entry
+            case Rollback(model_version=version, to=target):
+                lineage = self.lineage[version]
+                del lineage[lineage.index(target) + 1 if target else 0 :]
+                self.last_change[version] = entry
+            case Suspend(cause=cause):
+                self.suspensions[subject].setdefault(cause, entry)
+            case Clear(causes=causes):
+                for cause in causes:
                     del self.suspensions[subject][cause]
-            case "waive":
+            case Waive():
                 self.waivers[subject] = entry
-            case "void":
+            case Void():
                 self.voided[int(subject)] = entry
         if (
-            entry.action in ("promote", "reject", "lapse")
+            isinstance(entry.event, Promote | Reject | Lapse)
             and self.pending
             and self.pending.subject == subject
         ):
@@ -72,7 +83,7 @@ class MonitorState:
 def load_state(connection: sa.Connection, monitor: str, before: int | None = None) -> MonitorState:
     """Now, or as it was just before the audit log's entry number `before`."""
     state = MonitorState()
-    for entry in audit_log.entries(connection, monitor, *_ACTIONS):
+    for entry in audit_log.entries(connection, monitor, *STATE_CHANGES):
         if before is None or entry.sequence < before:
             state.apply(entry)
     return state

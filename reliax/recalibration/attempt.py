@@ -15,6 +15,7 @@ from reliax.evidence.assessing import Assessor
 from reliax.feeds.sources import Source
 from reliax.governance.assessors import check_same_kind, fit_assessor, with_ranker_of
 from reliax.governance.bundles import load_bundle
+from reliax.governance.events import Gate, SideBySide
 from reliax.governance.state import MonitorState
 from reliax.methods.holdout import later_rows
 from reliax.progress import progress
@@ -25,7 +26,6 @@ from reliax.recalibration.comparison import compare
 from reliax.recalibration.data_gates import data_gates
 from reliax.recalibration.history import History, load_history
 from reliax.recalibration.past_decisions import Scope
-from reliax.recalibration.result import Gate, SideBySide
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,9 @@ from reliax.feeds.sources import Location, Source, source_at
 from reliax.governance import audit_log
 from reliax.governance.assessors import fit_assessor, store_assessor
 from reliax.governance.bundles import store_bundle
+from reliax.governance.events import (
+    Promote,
+)
 from reliax.governance.state import load_state
 from reliax.progress import progress
 from reliax.ranker.calibration import calibration_rows, with_named_ranker, without_repeats
@@ -36,10 +39,8 @@ def calibrate(monitor: Monitor, data: Location) -> list[Assessor]:
             bundle = assessor.bundle
             store_bundle(connection, monitor.name, bundle)
             store_assessor(connection, monitor.name, assessor)
-            details = {"model_version": bundle.model_version, "replaces": None}
-            audit_log.append(
-                connection, monitor.name, "promote", bundle.id, reason="first calibration", details=details
-            )
+            promoted = Promote(model_version=bundle.model_version, replaces=None)
+            audit_log.append(connection, monitor.name, promoted, bundle.id, reason="first calibration")
     return assessors
 
 

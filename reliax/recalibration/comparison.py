@@ -12,10 +12,11 @@ from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor, distinct_findings
 from reliax.evidence.routing import Conditions, Router
 from reliax.formatting import UNKNOWN, percent
+from reliax.governance.events import SideBySide
 from reliax.methods.calibration import auc, calibration_error
 from reliax.methods.psi import MODERATE, psi
-from reliax.recalibration.result import SideBySide
-from reliax.recalibration.trial import Outcomes, claimed_outcomes
+from reliax.recalibration.messages import REVIEW_SHARE
+from reliax.recalibration.trial import ClaimedOutcomes, claimed_outcomes
 
 FIELDS_SHOWN = 5
 
@@ -55,7 +56,7 @@ def _described(monitor: Monitor, bundle: Bundle) -> dict[str, str]:
     }
 
 
-def _on_later_rows(assessor: Assessor, later: pa.Table, outcomes: Outcomes | None) -> dict[str, str]:
+def _on_later_rows(assessor: Assessor, later: pa.Table, outcomes: ClaimedOutcomes | None) -> dict[str, str]:
     lines = {}
     if outcomes and len(outcomes.labels) and assessor.claims and assessor.bundle.labelled:
         lines["Coverage, later rows"] = percent(1 - outcomes.missed(assessor.claims).mean())
@@ -69,7 +70,7 @@ def _on_later_rows(assessor: Assessor, later: pa.Table, outcomes: Outcomes | Non
             "no score" if zones.approve_up_to is None else f"{zones.approve_up_to:.4g}"
         )
     if not _absent(assessor.bundle, later):
-        lines["Review share, later rows"] = percent(_review_share(assessor, later))
+        lines[REVIEW_SHARE] = percent(_review_share(assessor, later))
     return lines
 
 

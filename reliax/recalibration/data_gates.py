@@ -11,10 +11,10 @@ from reliax.bundle.content import Bundle
 from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.formatting import exact_percent
+from reliax.governance.events import Gate
 from reliax.methods.calibration import auc
 from reliax.recalibration.cohorts import Cohorts
 from reliax.recalibration.history import History
-from reliax.recalibration.result import Gate
 
 MIN_PER_CLASS = 20
 MIN_REFERENCE_FILE = 500
@@ -35,7 +35,7 @@ def data_gates(monitor: Monitor, history: History, cohorts: Cohorts, from_file: 
     if not all(gate.passed for gate in gates):
         return gates
     if history.last_try and not from_file:
-        gates.append(_new_data(cohorts, date.fromisoformat(history.last_try.figures["tested_until"])))
+        gates.append(_new_data(cohorts, history.last_try.event.tested_until))
     if cohorts.labelled:
         gates.append(_both_classes(cohorts.rows))
     faults = list(_faults(monitor, incumbent, cohorts.rows))

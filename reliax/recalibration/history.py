@@ -10,6 +10,15 @@ from reliax.config import Monitor
 from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle
+from reliax.governance.events import (
+    Clear,
+    Promote,
+    Propose,
+    Refuse,
+    Reject,
+    Suspend,
+    Tested,
+)
 from reliax.governance.registry import policy_id
 from reliax.governance.state import DRIFT_ALARM, MonitorState
 from reliax.recalibration.past_decisions import warning_began
@@ -26,7 +35,7 @@ class History:
     change_began: date | None  # the latest change that a suspension, or else an early warning, has proven
     same_model: tuple[str, ...]  # the bundles whose records have the incumbent's model's scores
     episodes: tuple[tuple[date, date], ...]  # the first and last day of each alarm that was cleared
-    last_try: Entry | None  # the `propose` or `refuse` whose data must not simply be used again
+    last_try: Entry[Tested] | None  # the `propose` or `refuse` whose data must not simply be used again
     barred: dict[str, str]  # bundles that cannot be candidates, and why
 
     def first_day(self, monitor: Monitor) -> date:
@@ -34,7 +43,7 @@ class History:
         assert self.incumbent
         ends = [monitor.day_of(self.incumbent.period_end)]
         if self.last_try:
-            ends.append(date.fromisoformat(self.last_try.figures["fitted_until"]))
+            ends.append(self.last_try.event.fitted_until)
         return max(max(ends) + timedelta(1), self.change_began or date.min)
 
     def not_due(self, monitor: Monitor, day: date) -> str | None:
@@ -42,19 +51,19 @@ class History:
         if self.last_try is None or self.incumbent is None:
             return None
         wait = monitor.schedule.recalibration_days
-        if self.last_try.action == "refuse":
+        if isinstance(self.last_try.event, Refuse):
             wait = min(wait, RETRY_DAYS)
         age = monitor.policy.bundle_max_age_days
         notice = URGENT_DAYS + monitor.schedule.approval_days
         end = monitor.day_of(self.incumbent.period_end)
         if self.suspended or (self.change_began or end) > end or (age and (day - end).days > age - notice):
             wait = min(wait, URGENT_DAYS)
-        tried = date.fromisoformat(self.last_try.figures["date"])
+        tried = self.last_try.event.date
         if (day - tried).days >= wait:
             return None
         last = f"The last candidate{f' for {self.version}' if self.version else ''}"
         due = f"The next is not due before {tried + timedelta(wait)}."
-        if self.last_try.action == "refuse":
+        if isinstance(self.last_try.event, Refuse):
             return f"{last} was refused on {tried}. {self.last_try.reason} {due}"
         return f"{last} was proposed on {tried}. {due}"
 
@@ -62,18 +71,14 @@ class History:
 def load_history(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, version: str | None
 ) -> History:
-    log = audit_log.entries(
-        connection, monitor.name, "propose", "refuse", "promote", "reject", "suspend", "clear"
+    log: list[Entry] = audit_log.entries(
+        connection, monitor.name, Propose, Refuse, Promote, Reject, Suspend, Clear
     )
-    tries = [e for e in log if e.action in ("propose", "refuse") and e.figures["model_version"] == version]
-    promotions = [e for e in log if e.action == "promote" and e.figures["model_version"] == version]
+    tries = [e for e in log if isinstance(e.event, Tested) and e.event.model_version == version]
+    promotions = [e for e in log if isinstance(e.event, Promote) and e.event.model_version == version]
     active = state.active.get(version)
     same_model = _same_model(monitor, active, promotions, tries)
-    began = [
-        date.fromisoformat(suspension.figures["began"])
-        for name in same_model
-        for suspension in state.suspensions[name].values()
-    ]
+    began = [suspension.event.began for name in same_model for suspension in state.suspensions[name].values()]
     suspended = bool(active and state.suspensions[active])
     if active and not suspended and (warned := warning_began(connection, monitor.name, active)):
         # A bundle fitted on the mature cohorts before it would silence the warning, and be no better.
@@ -87,47 +92,44 @@ def load_history(
         same_model=same_model,
         episodes=_cleared_alarms([entry for entry in log if entry.subject in same_model]),
         last_try=next((e for e in reversed(tries) if _counts(monitor, state, log, e)), None),
-        barred={e.subject: "was rejected" for e in log if e.action == "reject"}
+        barred={e.subject: "was rejected" for e in log if isinstance(e.event, Reject)}
         | {e.subject: "has been active before" for e in promotions}
         | ({active: "is the active one"} if active else {}),
     )
 
 
 def _same_model(
-    monitor: Monitor, active: str | None, promotions: list[Entry], tries: list[Entry]
+    monitor: Monitor, active: str | None, promotions: list[Entry[Promote]], tries: list[Entry[Tested]]
 ) -> tuple[str, ...]:
     """Without a version column, a bundle from a file may be another model's, and so starts a new family."""
     if monitor.decisions.model_version:
         return tuple(promotion.subject for promotion in promotions)
-    related = {entry.subject: entry.figures["same_model"] for entry in tries}
+    related = {entry.subject: entry.event.same_model for entry in tries}
     families: dict[str | None, str] = {}
     for promotion in promotions:
         name = promotion.subject
-        families[name] = families[promotion.figures["replaces"]] if related.get(name) else name
+        families[name] = families[promotion.event.replaces] if related.get(name) else name
     return tuple(name for name, family in families.items() if name and family == families.get(active))
 
 
-def _counts(monitor: Monitor, state: MonitorState, log: list[Entry], tried: Entry) -> bool:
+def _counts(monitor: Monitor, state: MonitorState, log: list[Entry], tried: Entry[Tested]) -> bool:
     """A person's answer stands. Otherwise a try is forgotten once its policy or its data has changed."""
-    if tried.figures["file"]:
+    if tried.event.file:
         return False
     later = [entry for entry in log if entry.sequence > tried.sequence]
-    if any(entry.action in ("promote", "reject") and entry.subject == tried.subject for entry in later):
+    if any(isinstance(entry.event, Promote | Reject) and entry.subject == tried.subject for entry in later):
         return True
     voided = any(void.sequence > tried.sequence for void in state.voided.values())
-    return not voided and tried.figures["policy_id"] == policy_id(monitor.policy)
+    return not voided and tried.event.policy_id == policy_id(monitor.policy)
 
 
 def _cleared_alarms(log: list[Entry]) -> tuple[tuple[date, date], ...]:
     """Clearing an alarm says that the change has passed, so its days do not stand for those to come."""
     began, episodes = {}, []
     for entry in log:
-        if entry.action == "suspend" and entry.figures["cause"] == DRIFT_ALARM:
-            began[entry.subject] = date.fromisoformat(entry.figures["began"])
-        elif (
-            entry.action == "clear"
-            and DRIFT_ALARM in entry.figures["causes"]
-            and entry.figures["scored_until"]
-        ):
-            episodes.append((began[entry.subject], date.fromisoformat(entry.figures["scored_until"])))
+        match entry.event:
+            case Suspend(cause=cause, began=day) if cause == DRIFT_ALARM:
+                began[entry.subject] = day
+            case Clear(causes=causes, scored_until=date() as day) if DRIFT_ALARM in causes:
+                episodes.append((began[entry.subject], day))
     return tuple(episodes)

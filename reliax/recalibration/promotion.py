@@ -9,7 +9,15 @@ from reliax.errors import ReliaxError
 from reliax.governance import audit_log
 from reliax.governance.assessors import load_assessor, store_assessor
 from reliax.governance.audit_log import Entry
-from reliax.governance.conditions import require_bundle, staleness
+from reliax.governance.conditions import lapses_at, require_bundle, staleness
+from reliax.governance.events import (
+    Event,
+    Lapse,
+    Promote,
+    Propose,
+    Reject,
+    Rollback,
+)
 from reliax.governance.state import MonitorState, load_state
 from reliax.governance.topics import (
     announce,
@@ -22,7 +30,11 @@ from reliax.warehouse.database import reading, writing
 _NOT_PROMOTED = "The candidate was not promoted"
 
 
-def approve(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None) -> str:
+def approve(
+    monitor: Monitor, bundle_id: str, by: str, reason: str | None = None, user: str | None = None
+) -> str:
+    """`user` is the id of the person whom `by` names, where the two differ."""
+    _check_approver(monitor, user or by)
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)
         if bundle_id in state.active.values():
@@ -32,29 +44,30 @@ def approve(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None
             again = monitor.command("recalibrate", f"--date {monitor.today()}")
             raise ReliaxError(f"candidate {bundle_id} is stale: {stale}. Fit another with: {again}")
         store_assessor(connection, monitor.name, load_assessor(connection, monitor, bundle_id))
-        details = {name: proposal.figures[name] for name in ("model_version", "replaces")}
-        details["proposal"] = proposal.sequence
-        audit_log.append(
-            connection, monitor.name, "promote", bundle_id, actor=by, reason=reason, details=details
+        candidate = proposal.event
+        event = Promote(
+            model_version=candidate.model_version, replaces=candidate.replaces, proposal=proposal.sequence
         )
+        audit_log.append(connection, monitor.name, event, bundle_id, actor=by, reason=reason)
         said = f"{by} approved bundle {bundle_id}. It is now active, and its drift test starts afresh."
         topics = [candidate_topic(bundle_id)]
-        if replaced := details["replaces"]:
+        if replaced := candidate.replaces:
             topics += topics_of(replaced)
         resolve_today(connection, monitor, topics, recovery("A new bundle is active", said))
     return said
 
 
-def reject(monitor: Monitor, bundle_id: str, by: str, reason: str | None = None) -> str:
+def reject(
+    monitor: Monitor, bundle_id: str, by: str, reason: str | None = None, user: str | None = None
+) -> str:
+    _check_approver(monitor, user or by)
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)
-        withdrawn = {
-            entry.subject for entry in audit_log.entries(connection, monitor.name, "reject", "lapse")
-        }
+        withdrawn = {entry.subject for entry in audit_log.entries(connection, monitor.name, Reject, Lapse)}
         if bundle_id in withdrawn and not (state.pending and state.pending.subject == bundle_id):
             return f"Candidate {bundle_id} is no longer waiting."
         _waiting(monitor, state, bundle_id)
-        audit_log.append(connection, monitor.name, "reject", bundle_id, actor=by, reason=reason)
+        audit_log.append(connection, monitor.name, Reject(), bundle_id, actor=by, reason=reason)
         said = f"{by} rejected candidate {bundle_id}. The active bundle stays."
         resolve_today(connection, monitor, [candidate_topic(bundle_id)], recovery(_NOT_PROMOTED, said))
     return said
@@ -67,11 +80,13 @@ def lapse_if_stale(monitor: Monitor, day: date | None = None) -> str | None:
         if (proposal := state.pending) is None:
             return None
         reason, limit = staleness(monitor, state, proposal), monitor.schedule.approval_days
-        if reason is None and day and (day - date.fromisoformat(proposal.figures["date"])).days > limit:
+        # A replay of the past keeps its own calendar. Scheduled runs, for yesterday, go by the clock.
+        replayed = day and (monitor.day_of(proposal.recorded_at) - day).days > 1
+        if reason is None and day and replayed and (day - proposal.event.date).days > limit:
             reason = f"nobody answered within {limit} days"
         if reason is None:
             return None
-        audit_log.append(connection, monitor.name, "lapse", proposal.subject, reason=reason)
+        audit_log.append(connection, monitor.name, Lapse(), proposal.subject, reason=reason)
         said = f"Candidate {proposal.subject} lapsed: {reason}."
         topic = candidate_topic(proposal.subject)
         outbox.resolve(connection, monitor, topic, day or monitor.today(), recovery(_NOT_PROMOTED, said))
@@ -84,7 +99,7 @@ def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | Non
         state = load_state(connection, monitor.name)
         require_bundle(monitor, state)
         latest = max(state.last_change.values(), key=lambda entry: entry.sequence)
-        if latest.action == "rollback" and bundle_id in (None, latest.subject, latest.figures["to"]):
+        if isinstance(latest.event, Rollback) and bundle_id in (None, latest.subject, latest.event.to):
             return f"Bundle {latest.subject} is already rolled back. To go further, name an earlier bundle."
         bundle_id = bundle_id or latest.subject
         version, lineage = next(
@@ -98,10 +113,8 @@ def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | Non
             )
         withdrawn = lineage[-1]
         target = bundle_id if bundle_id != withdrawn else lineage[-2] if len(lineage) > 1 else None
-        details = {"model_version": version, "to": target}
-        entry = audit_log.append(
-            connection, monitor.name, "rollback", withdrawn, actor=by, reason=reason, details=details
-        )
+        event = Rollback(model_version=version, to=target)
+        entry = audit_log.append(connection, monitor.name, event, withdrawn, actor=by, reason=reason)
         said = f"{by} rolled back bundle {withdrawn}. "
         said += f"Bundle {target} is active again." if target else f"Model version {version} has no bundle."
         if target and state.suspensions[target]:
@@ -112,7 +125,7 @@ def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | Non
     return said
 
 
-def waiting_candidate(monitor: Monitor) -> Entry | None:
+def waiting_candidate(monitor: Monitor) -> Entry[Propose] | None:
     """Its `propose` entry. One that has gone stale or waited too long lapses here."""
     # By the clock alone: a candidate may have been fitted as of a day long past.
     lapse_if_stale(monitor)
@@ -120,34 +133,43 @@ def waiting_candidate(monitor: Monitor) -> Entry | None:
         return load_state(connection, monitor.name).pending
 
 
-def time_left(monitor: Monitor, proposal: Entry) -> timedelta:
-    return proposal.recorded_at + timedelta(monitor.schedule.approval_days) - datetime.now(UTC)
+def time_left(monitor: Monitor, proposal: Entry[Propose]) -> timedelta:
+    return lapses_at(monitor, proposal) - datetime.now(UTC)
 
 
-def answer(monitor: Monitor, bundle_id: str, approved: bool, by: str, reason: str | None) -> str:
+def answer(
+    monitor: Monitor, bundle_id: str, approved: bool, by: str, reason: str | None, user: str | None = None
+) -> str:
     """The first decision on a candidate stands. A later answer that disagrees with it is an error."""
     proposal = waiting_candidate(monitor)
     if proposal and proposal.subject == bundle_id:
-        return (approve if approved else reject)(monitor, bundle_id, by, reason)
+        return (approve if approved else reject)(monitor, bundle_id, by, reason, user)
     with reading() as connection:
-        decisions = audit_log.entries(connection, monitor.name, "promote", "reject", "lapse")
+        decisions = audit_log.entries(connection, monitor.name, Promote, Reject, Lapse)
         earlier = [entry for entry in decisions if entry.subject == bundle_id][-1]
-    outcomes = {
-        "promote": f"was already approved by {earlier.actor}",
-        "reject": f"was already rejected by {earlier.actor}",
-        "lapse": f"had lapsed: {earlier.reason}",
+    outcomes: dict[type[Event], str] = {
+        Promote: f"was already approved by {earlier.actor}",
+        Reject: f"was already rejected by {earlier.actor}",
+        Lapse: f"had lapsed: {earlier.reason}",
     }
-    said = f"The answer of {by} changed nothing, since candidate {bundle_id} {outcomes[earlier.action]}."
-    if approved != (earlier.action == "promote"):
+    said = f"The answer of {by} changed nothing, since candidate {bundle_id} {outcomes[type(earlier.event)]}."
+    if approved != isinstance(earlier.event, Promote):
         undo = monitor.command("rollback", f"{bundle_id} --by NAME")
         raise ReliaxError(said if approved else f"{said} To undo that: {undo}")
     return said
 
 
-def _waiting(monitor: Monitor, state: MonitorState, bundle_id: str) -> Entry:
+def _waiting(monitor: Monitor, state: MonitorState, bundle_id: str) -> Entry[Propose]:
     if state.pending is None or state.pending.subject != bundle_id:
         waiting = f"the one that waits is {state.pending.subject}" if state.pending else "none is waiting"
         raise ReliaxError(
             f"{bundle_id} is not a candidate of {monitor.name} that passed the gates and waits; {waiting}"
         )
     return state.pending
+
+
+def _check_approver(monitor: Monitor, user: str) -> None:
+    if (approvers := monitor.schedule.approvers) and user not in approvers:
+        raise ReliaxError(
+            f"{user!r} may not answer for {monitor.name}: `schedule.approvers` names {', '.join(approvers)}"
+        )

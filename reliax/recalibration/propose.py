@@ -1,24 +1,51 @@
 """Fits a candidate bundle and puts it through the gate. Only a named person promotes it."""
 
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
+from typing import TypeVar
 
 import sqlalchemy as sa
 
+from reliax.alerts import outbox
 from reliax.config import Monitor
+from reliax.digests import canonical, content_id
+from reliax.errors import ReliaxError
 from reliax.feeds.sources import Location, source_at
 from reliax.governance import audit_log
-from reliax.governance.state import MonitorState, load_state
-from reliax.recalibration import attempt, promotion, recording
+from reliax.governance.assessors import store_assessor
+from reliax.governance.audit_log import Entry
+from reliax.governance.bundles import store_bundle
+from reliax.governance.events import (
+    Gate,
+    Propose,
+    Refuse,
+    SideBySide,
+    Tested,
+)
+from reliax.governance.registry import policy_id
+from reliax.governance.state import STATE_CHANGES, MonitorState, load_state
+from reliax.governance.topics import candidate_topic
+from reliax.recalibration import attempt, promotion
 from reliax.recalibration.attempt import Attempt
 from reliax.recalibration.history import load_history
-from reliax.recalibration.result import Recalibration, waiting
+from reliax.recalibration.messages import approval_request, candidate_waits, no_candidate, source_of
+from reliax.recalibration.tables import recalibration_refusals
 from reliax.warehouse.database import reading, warehouse_name, writing
 
-__all__ = ["Recalibration", "recalibrate"]
-
 # An attempt is made again if one of these is recorded while it runs.
-_OVERTAKING = ("propose", "refuse", "promote", "reject", "lapse", "rollback", "suspend", "clear", "void")
+_OVERTAKING = (*STATE_CHANGES, Refuse)
+
+
+T = TypeVar("T", bound=Tested)
+
+
+@dataclass(frozen=True)
+class Recalibration:
+    message: str  # what happened, or what is missing
+    candidate: str | None = None  # the bundle that now waits for a person
+    proposed: bool = False  # by this run
+    gates: tuple[Gate, ...] = ()
+    comparison: tuple[SideBySide, ...] = ()
 
 
 def recalibrate(monitor: Monitor, day: date, data: Location | None = None) -> Recalibration:
@@ -42,7 +69,7 @@ def _run(monitor: Monitor, day: date, data: Location | None) -> Recalibration | 
             )
         attempts: list[Attempt] = []
         not_due: list[str] = []
-        if state.pending is None and data:
+        if data:
             attempts = [attempt.from_file(connection, monitor, state, source_at(data), day)]
         elif state.pending is None:
             attempts, not_due = _try_each_version(connection, monitor, state, day)
@@ -53,14 +80,25 @@ def _run(monitor: Monitor, day: date, data: Location | None) -> Recalibration | 
         if head and audit_log.entries(connection, monitor.name, *_OVERTAKING, after=head.sequence):
             return None
         if proposal := state.pending:
-            recording.announce(connection, monitor, proposal, day)
-            message = (
-                f"Candidate {proposal.subject} has waited for approval since {proposal.figures['date']}."
+            if attempts and not (
+                attempts[0].candidate and attempts[0].candidate.bundle.id == proposal.subject
+            ):
+                reject = monitor.command("reject", f"{proposal.subject} --by NAME")
+                raise ReliaxError(
+                    f"no candidate was made from {attempts[0].file}, since {proposal.subject} already "
+                    f"waits for approval. That one was fitted on {source_of(proposal.event)}. "
+                    f"To turn it down first: {reject}"
+                )
+            return _announce(
+                connection,
+                monitor,
+                proposal,
+                day,
+                f"Candidate {proposal.subject} has waited for approval since {proposal.event.date}. "
+                "No other is fitted until it is approved or rejected.",
             )
-            return waiting(proposal, f"{message} No other is fitted until it is approved or rejected.")
         results = [
-            (recording.refuse if made.failed else recording.propose)(connection, monitor, made, day)
-            for made in attempts
+            (_refuse if made.failed else _propose)(connection, monitor, made, day) for made in attempts
         ]
     return results[-1] if results[-1].proposed else results[0]
 
@@ -80,3 +118,76 @@ def _try_each_version(
         if not attempts[-1].failed:
             break
     return attempts, not_due
+
+
+def _propose(connection: sa.Connection, monitor: Monitor, made: Attempt, day: date) -> Recalibration:
+    assert made.candidate
+    bundle = made.candidate.bundle
+    store_bundle(connection, monitor.name, bundle)
+    store_assessor(connection, monitor.name, made.candidate)
+    proposal = audit_log.append(connection, monitor.name, _tested(Propose, monitor, made, day), bundle.id)
+    lead = f"Candidate {bundle.id} passed every gate and waits for approval."
+    return replace(_announce(connection, monitor, proposal, day, lead), proposed=True)
+
+
+def _announce(
+    connection: sa.Connection, monitor: Monitor, proposal: Entry[Propose], day: date, lead: str
+) -> Recalibration:
+    request = approval_request(connection, monitor, proposal)
+    alert = candidate_waits(monitor, request)
+    outbox.raise_alert(connection, monitor, candidate_topic(request.candidate), "waiting", day, alert)
+    message = " ".join([lead, request.summary, request.effect, *request.cautions])
+    return Recalibration(message, request.candidate, gates=request.gates, comparison=request.comparison)
+
+
+def _refuse(connection: sa.Connection, monitor: Monitor, made: Attempt, day: date) -> Recalibration:
+    """A candidate that failed is not stored, but its figures are. Like refusals share a row."""
+    history, gate, reasons = made.history, made.failed[0].name, [gate.words for gate in made.failed]
+    lead = "The gate refused the candidate." if made.candidate else "There is no candidate."
+    message = " ".join([lead, *reasons])
+    replaces = history.incumbent.id if history.incumbent else None
+    tested = made.candidate.bundle.id if made.candidate else None
+    last_try = history.last_try.sequence if history.last_try and not made.file else None
+    shared = [history.version, replaces, history.change_began, last_try, made.file, tested, gate]
+    key = {"monitor": monitor.name, "occasion": content_id(canonical([*shared, policy_id(monitor.policy)]))}
+    row = {
+        "model_version": history.version,
+        "replaces": replaces,
+        "last_date": day,
+        "gate": gate,
+        "message": message,
+        "gates": [asdict(gate) for gate in made.gates],
+        "comparison": [asdict(row) for row in made.comparison],
+    }
+    last_date = connection.scalar(sa.select(recalibration_refusals.c.last_date).filter_by(**key))
+    if last_date is None:
+        connection.execute(recalibration_refusals.insert().values(**key, **row, first_date=day))
+        if tested:
+            refusal = _tested(Refuse, monitor, made, day)
+            audit_log.append(connection, monitor.name, refusal, tested, reason=" ".join(reasons))
+    elif day >= last_date:
+        connection.execute(recalibration_refusals.update().filter_by(**key).values(**row))
+    # Whoever offers a file reads the answer, and a healthy book that is short of outcomes is no news.
+    if not made.file and (tested or history.suspended):
+        alert = no_candidate(monitor, day, reasons, history.suspended)
+        outbox.notify(connection, monitor, f"gate:{key['occasion']}", day, alert)
+    return Recalibration(message, gates=made.gates, comparison=made.comparison)
+
+
+def _tested(kind: type[T], monitor: Monitor, made: Attempt, day: date) -> T:
+    assert made.candidate and made.tested_until
+    bundle, incumbent = made.candidate.bundle, made.history.incumbent
+    return kind(
+        model_version=bundle.model_version,
+        replaces=incumbent.id if incumbent else None,
+        policy_id=policy_id(monitor.policy),
+        date=day,
+        file=made.file,
+        same_model=made.same_model,
+        fitted_from=monitor.day_of(bundle.period_start),
+        fitted_until=monitor.day_of(bundle.period_end),
+        tested_until=made.tested_until,
+        cautions=made.cautions,
+        gates=made.gates,
+        comparison=made.comparison,
+    )

@@ -13,13 +13,13 @@ from reliax.bundle.fields import places_in
 from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor
 from reliax.formatting import exact_percent, percent
+from reliax.governance.events import Gate
 from reliax.methods import drift, gate
 from reliax.methods.conformal import holds
-from reliax.recalibration.result import Gate
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class ClaimedOutcomes:
     """Rows with an outcome, for which the candidate claims something."""
 
     rows: pa.Table
@@ -30,13 +30,13 @@ class Outcomes:
         return ~holds(claims.sets(self.rows, self.scores).codes, self.labels)
 
 
-def claimed_outcomes(candidate: Assessor, rows: pa.Table) -> Outcomes | None:
+def claimed_outcomes(candidate: Assessor, rows: pa.Table) -> ClaimedOutcomes | None:
     if not (candidate.bundle.labelled and candidate.claims):
         return None
     scores = rows["score"].to_numpy()
     claimed = candidate.bundle.labelled.reaches(scores) & ~candidate.claims.sets(rows, scores).thin
     rows = rows.filter(claimed & rows["label"].is_valid().to_numpy())
-    return Outcomes(rows, rows["score"].to_numpy(), rows["label"].to_numpy())
+    return ClaimedOutcomes(rows, rows["score"].to_numpy(), rows["label"].to_numpy())
 
 
 def outcome_gates(
@@ -95,7 +95,7 @@ def _coverage(before: np.ndarray, after: np.ndarray, target: float) -> Gate:
     return Gate("coverage", test.passed, words, asdict(test) | {"target": target})
 
 
-def _calibration(labelled: Labelled, rival: Labelled | None, after: Outcomes) -> Gate:
+def _calibration(labelled: Labelled, rival: Labelled | None, after: ClaimedOutcomes) -> Gate:
     ours, theirs = (
         labelled.brackets.probability(after.scores),
         rival.brackets.probability(after.scores) if rival else None,
@@ -113,7 +113,7 @@ def _calibration(labelled: Labelled, rival: Labelled | None, after: Outcomes) ->
 
 
 def _groups(
-    candidate: Assessor, labelled: Labelled, before: Outcomes, after: Outcomes
+    candidate: Assessor, labelled: Labelled, before: ClaimedOutcomes, after: ClaimedOutcomes
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each group that is large enough to judge, and its rows among the fitted and the later ones."""
     divisions = []

@@ -2,6 +2,7 @@
 
 from reliax.governance import audit_log
 from reliax.governance.bundles import load_bundle
+from reliax.governance.events import Suspend
 from reliax.outcomes.loading import load_outcomes
 from reliax.recalibration import promotion
 from reliax.recalibration.propose import recalibrate
@@ -36,7 +37,7 @@ class Book(Lender):
     def deliver(self, rows, horizon=90):
         outcomes = [{"id": row["id"], "days": horizon, "bad": row["bad"]} for row in rows]
         write_csv(self.folder / "outcomes" / f"{horizon}-{rows[0]['id']}.csv", outcomes)
-        load_outcomes(self.monitor, day(1_000))
+        load_outcomes(self.monitor, day(500))
 
     def recalibrate(self, on=MATURE, rows=None):
         data = write_csv(self.folder / "offered.csv", rows) if rows else None
@@ -50,10 +51,10 @@ class Book(Lender):
 
     def breach(self, began, name=None):
         """Suspends the named or the active bundle, as the outcome check does."""
-        details = {"cause": "outcome_breach", "date": MATURE, "began": began}
+        event = Suspend(cause="outcome_breach", date=MATURE, began=began)
         name = name or self.status().bundle
         with writing(self.monitor.name) as connection:
-            audit_log.append(connection, self.monitor.name, "suspend", name, details=details)
+            audit_log.append(connection, self.monitor.name, event, name)
 
     def bundle(self, name):
         with reading() as connection:
@@ -75,4 +76,4 @@ def stored_rows():
 
 def leave_unanswered(monitor, candidate, by):
     """Takes what `approve` and `reject` take, and lets the candidate lapse."""
-    assert candidate in promotion.lapse_if_stale(monitor, day(1_000))
+    assert candidate in promotion.lapse_if_stale(monitor, day(200))

@@ -241,3 +241,12 @@ def test_before_the_first_bundle_the_command_says_to_calibrate_and_exits_zero(bo
     ran = run_cli("recalibrate", book.file, "--date", MATURE, *options)
     assert (ran.returncode, ran.stderr) == (0, "")
     assert f"reliax calibrate {book.file} --data FILE" in ran.stdout
+
+
+def test_the_approver_is_told_that_a_suspended_bundle_sends_everyone_to_a_person(book):
+    book.calibrate(1_000)
+    book.lend(0, 1, 2, 3)
+    book.breach(day(0))
+    result = book.recalibrate()
+    assert shown(result)["Review share, later rows"][0] == "100% (suspended)"
+    assert "It ends the suspension" in result.message

@@ -143,3 +143,30 @@ def test_the_commands_approve_and_roll_back(book, first):
     assert book.status().bundle == candidate
     assert run_cli("rollback", book.file, "--by", "risk-lead").returncode == 0
     assert book.status().bundle == first
+
+
+def test_whoever_the_monitor_file_names_now_may_answer_and_nobody_else(book, first):
+    book.configure(schedule={"approvers": ["leaver"]})
+    candidate = book.offer()
+    book.configure(schedule={"approvers": ["joiner"]})
+    for answer in (promotion.approve, promotion.reject):
+        with pytest.raises(ReliaxError, match=r"'leaver' may not answer.*names joiner"):
+            answer(book.monitor, candidate, "leaver")
+    promotion.approve(book.monitor, candidate, "A display name", user="joiner")
+    assert book.status().bundle == candidate
+
+
+def test_other_data_is_never_answered_with_the_candidate_that_already_waits(book, first):
+    rows = book.period()
+    candidate = book.recalibrate(rows=rows).candidate
+    again = book.recalibrate(rows=rows)
+    assert (again.candidate, again.proposed) == (candidate, False)
+    assert "from offered.csv" in again.message
+    with pytest.raises(ReliaxError, match=f"no candidate was made.*reject .* {candidate}"):
+        book.recalibrate(rows=book.period())
+
+
+def test_a_scheduled_run_does_not_lapse_a_candidate_before_the_time_that_was_announced(book, first):
+    candidate = book.offer()
+    assert promotion.lapse_if_stale(book.monitor, book.monitor.today() - timedelta(1)) is None
+    assert book.status().pending_bundle == candidate
