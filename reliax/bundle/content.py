@@ -5,15 +5,17 @@ from datetime import datetime
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
 from reliax import archive
-from reliax.bundle.bins import FieldBins
-from reliax.bundle.fields import Fields
+from reliax.bundle.bins import FieldBins, count_bins
+from reliax.bundle.fields import Fields, places_in
 from reliax.digests import content_id
 from reliax.methods.calibration import auc, calibration_error
 from reliax.methods.cells import Cells
-from reliax.methods.drift import DriftReference
-from reliax.methods.input_check import InputCheck
+from reliax.methods.conformal import Thresholds
+from reliax.methods.drift import DriftReference, DriftState
+from reliax.methods.input_check import Distances, InputCheck, Inputs
 from reliax.methods.venn_abers import Brackets
 
 FORMAT = 1
@@ -85,6 +87,24 @@ class Bundle:
         # Its name comes from the stored bytes, however a later release would write them.
         vars(bundle)["content"] = content
         return bundle
+
+    def snap(self, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+    def far(self, inputs: Inputs, measured: Distances, p_values: np.ndarray, floor: float) -> np.ndarray:
+        # A small reference has no p-value under the floor, so distance alone must be able to block.
+        return (p_values < floor) | (measured.far & (floor > 0))
+
+    def drift_counts(self, rows: pa.Table, inputs: Inputs, thresholds: Thresholds | None) -> np.ndarray:
+        """What these decisions add to the drift test. `inputs` is the rows as `fields` encodes them."""
+        streams = 1 + places_in(self.drift_segments, rows, "segment")
+        return self.drift.count(inputs, self.snap(rows["score"].to_numpy()), streams)
+
+    def suspended_segments(self, state: DriftState) -> tuple[str, ...]:
+        return ()
+
+    def bin_counts(self, inputs: Inputs, scores: np.ndarray) -> list[list[int]]:
+        return count_bins(self.bins, self.fields, inputs, self.snap(scores))
 
     def summary(self) -> dict[str, object]:
         """Aggregates only, so that it can go in a report or an evidence pack."""

@@ -1,8 +1,9 @@
 """A bundle's fields, and how a table of decisions becomes the arrays that the methods take."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -58,6 +59,19 @@ class Fields:
         for place, category in enumerate(self.categorical, start=len(amounts)):
             codes[place] = category.encode(rows[feature(category.name)])
         return Inputs(amounts.T, codes.T)
+
+    def encode_one(self, row: Mapping[str, Any]) -> Inputs:
+        """The same for one decision. A table of one row would cost more than its assessment."""
+        amounts, codes = [], []
+        for field in self.numeric:
+            value = row[feature(field.name)]
+            state = 1 if value is None else 2 + field.special.index(value) if value in field.special else 0
+            amounts.append(np.nan if state else value)
+            codes.append(state)
+        for category in self.categorical:
+            value, known = row[feature(category.name)], category.categories
+            codes.append(0 if value is None else 1 + (known.index(value) if value in known else len(known)))
+        return Inputs(np.array([amounts], np.float64), np.array([codes], np.int32))
 
 
 def fit_fields(features: Features, rows: pa.Table) -> Fields:

@@ -91,6 +91,10 @@ class DriftState:
     decisions: np.ndarray  # (streams,)
     log_capital: np.ndarray  # as `Tails.log_gains`
 
+    def close_to(self, other: "DriftState") -> bool:
+        """Equal, but for another machine's last bits."""
+        return all(np.allclose(value, vars(other)[name], 1e-9, 1e-9) for name, value in vars(self).items())
+
 
 @dataclass(frozen=True)
 class DriftEvidence:
@@ -118,6 +122,14 @@ class Change:
     share: float
     material: bool  # some bet for ALARM won on that run
 
+    @property
+    def cause(self) -> str:
+        return self.signal
+
+    @property
+    def feed_fault(self) -> bool:
+        return (self.signal, self.side) == ("distance", -1)
+
 
 @dataclass(frozen=True)
 class DriftReference:
@@ -126,6 +138,18 @@ class DriftReference:
 
     def count(self, inputs: Inputs, scores: np.ndarray, streams: np.ndarray) -> np.ndarray:
         return self.tails.count(self.anchor.measure(inputs).distance, scores, streams)
+
+    def start(self) -> DriftState:
+        return start(self.tails)
+
+    def advance(self, state: DriftState, counts: np.ndarray, tolerance: float) -> DriftState:
+        return advance(self.tails, state, counts, tolerance)
+
+    def weigh(self, state: DriftState) -> DriftEvidence:
+        return weigh(self.tails, state)
+
+    def locate_change(self, batches: np.ndarray, tolerance: float) -> Change:
+        return locate_change(self.tails, batches, tolerance)
 
 
 def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray) -> DriftReference:

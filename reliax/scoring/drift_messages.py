@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from typing import Any
 
 import numpy as np
+import sqlalchemy as sa
 
+from reliax.alerts import outbox
 from reliax.alerts.content import Alert, Option
 from reliax.bundle.content import Bundle
 from reliax.bundle.movement import how_it_moved, worst_few
 from reliax.config import Monitor
+from reliax.evidence import drift_steps
 from reliax.formatting import named, rough_percent
+from reliax.governance.state import DRIFT_ALARM, MonitorState
+from reliax.governance.topics import drift_topic
 from reliax.methods.drift import Change
 from reliax.methods.psi import judge_stability
 
@@ -34,6 +40,56 @@ class DriftStory:
     change: Change
     bin_counts: Sequence[np.ndarray]  # for each of the bundle's bins
     waived_until: date | None
+
+
+def since_change(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle
+) -> tuple[list[sa.Row[*tuple[Any, ...]]], Change]:
+    """The steps from where the movement that first alarmed began. Later batches do not move that place."""
+    test, steps = bundle.drift, drift_steps.counted_steps(connection, monitor.name, bundle.id, state.voided)
+    tested, counts = test.start(), []
+    for step in steps:
+        counts.append(np.array(step.counts))
+        tested = test.advance(tested, counts[-1], step.tolerance)
+        if test.weigh(tested).level == "ALARM":
+            break
+    change = test.locate_change(np.array(counts), step.tolerance)
+    return steps[change.first_batch :], change
+
+
+def tell(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle, day: date, batch: int
+) -> None:
+    """Call it once a batch that the bundle counted is written."""
+    if DRIFT_ALARM not in state.suspensions[bundle.id]:
+        return
+    alarmed = state.suspensions[bundle.id][DRIFT_ALARM].event.date
+    waiver = state.waived_until(bundle.id)
+    waived_until = waiver if waiver and waiver >= alarmed else None
+    # The end of a waiver changes every route, so it is a change of state.
+    level = f"ALARM after {waived_until}" if waived_until and day > waived_until else "ALARM"
+    topic = drift_topic(bundle.id)
+    if not outbox.due(connection, monitor, topic, level, day):
+        return
+    since, _ = since_change(connection, monitor, state, bundle)
+    # Later word describes the last week alone, which shows whether the movement goes on.
+    shown = [step for step in since if day == alarmed or (day - step.run_date).days < 7]
+    # A ranker's batches repeat their accounts, which would make noise look like movement.
+    binned = shown[-1:] if bundle.ranker_id else shown
+    days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [s.batch for s in binned])
+    counts = np.sum([step.counts for step in shown], axis=0)
+    story = DriftStory(
+        day=day,
+        began=min(step.run_date for step in since),
+        alarmed=alarmed,
+        batches=[step.batch for step in since],
+        shown_from=min(step.run_date for step in shown),
+        tested=int(counts[0, -1]),
+        change=bundle.drift.locate_change(counts[None], monitor.policy.drift_tolerance),
+        bin_counts=[np.sum(field, axis=0) for field in zip(*days, strict=True)],
+        waived_until=waived_until,
+    )
+    outbox.raise_alert(connection, monitor, topic, level, day, drift_alarm(monitor, bundle, story))
 
 
 def drift_alarm(monitor: Monitor, bundle: Bundle, story: DriftStory) -> Alert:
