@@ -7,16 +7,21 @@ from typing import Annotated
 import typer
 
 from reliax.config import Monitor, SqlTable
+from reliax.dates import IMPLAUSIBLE, is_plausible
 from reliax.errors import ReliaxError
 
 
-def parse_day(text: str) -> date:
+def parse_date(text: str) -> date:
     try:
-        day = date.fromisoformat(text)
+        return date.fromisoformat(text)
     except ValueError:
         raise typer.BadParameter(f"{text!r} is not a date such as 2026-03-31") from None
-    if not 1900 <= day.year < 3000:
-        raise typer.BadParameter(f"{text} is not between the years 1900 and 2999")
+
+
+def parse_day(text: str) -> date:
+    """A day that has begun."""
+    if not is_plausible(day := parse_date(text)):
+        raise typer.BadParameter(f"{text} {IMPLAUSIBLE}; check the year")
     return day
 
 

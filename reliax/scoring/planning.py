@@ -10,7 +10,6 @@ from reliax.config import Monitor
 from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
 from reliax.feeds.days import Days, decision_days
-from reliax.feeds.line_ends import await_last_newline
 from reliax.feeds.sources import Source, StillWriting, list_sources
 from reliax.scoring import intake
 from reliax.scoring.context import ScoringContext
@@ -103,7 +102,6 @@ def survey_files(monitor: Monitor) -> Survey:
     for source in sources:
         with survey.noting_faults():
             if source.name not in known:
-                await_last_newline(source, sources)
                 found[source.name] = decision_days(monitor, source).rows
     with writing(monitor.name) if found else reading() as connection:
         for name, days in found.items():
