@@ -1,9 +1,12 @@
 """How numbers, dates and lists are written for people: in the terminal, in Slack and on a page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
+from functools import partial
+from typing import Any, Literal
 
 UNKNOWN = "–"
+Unit = Literal["text", "count", "amount", "percent", "decimal", "fine", "day", "month"]
 
 
 def count(value: float | None) -> str:
@@ -39,7 +42,7 @@ def decimal(value: float | None, places: int = 2) -> str:
 
 def compact(value: float) -> str:
     for size, letter in ((1e6, "M"), (1e3, "k")):
-        if value >= size:
+        if abs(value) >= size:
             return f"{value / size:g}{letter}"
     return f"{value:g}"
 
@@ -57,3 +60,21 @@ def named(names: Sequence[str], shown: int = 8) -> str:
 
 def sentence(text: str) -> str:
     return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+
+
+_WRITERS: dict[Unit, Callable[[Any], str]] = {
+    "text": str,
+    "count": count,
+    "amount": count,
+    "percent": percent,
+    "decimal": decimal,
+    "fine": partial(decimal, places=3),
+    "day": day,
+    "month": "{:%b\xa0%Y}".format,
+}
+
+
+def write(value: Any, unit: Unit) -> str:
+    if value is None:
+        return UNKNOWN
+    return value if isinstance(value, str) else _WRITERS[unit](value)

@@ -19,7 +19,6 @@ def reproduce(
     as_json: AsJson = False,
 ) -> None:
     """Rerun the published experiments, and print our figures beside theirs."""
-    from reliax.recalibration.simulation_chart import save_chart
     from reliax.reproduce import charts, protocols, published
 
     results = protocols.reproduce(folder, main_only)
@@ -31,6 +30,5 @@ def reproduce(
             cells = ((c.figure, c.published, c.ours, "" if c.agrees else "miss") for c in rows)
             print_table((section, "Published", "Ours", ""), cells)
         console.print(f"{sum(c.agrees for c in compared)} of {len(compared)} agree within two spreads.")
-    save_chart(charts.reliability_diagram(results), out / "reliability.png")
-    save_chart(charts.drift_chart(results), out / "drift.png")
+    charts.save_results(results, out)
     errors.print(f"The reliability diagram and the drift chart are in {out}.")

@@ -5,6 +5,7 @@ from datetime import date
 
 from reliax.alerts.content import Alert
 from reliax.bundle.movement import worst_few
+from reliax.charts import Chart, Point, Series, to_png
 from reliax.config import Monitor
 from reliax.drift.week import FieldCheck, Week
 from reliax.formatting import counted, named, percent, rough_percent
@@ -136,25 +137,15 @@ def _routes(week: Week) -> list[str]:
 
 
 def _chart(week: Week) -> bytes:
-    from reliax import charts
-
-    shown = [field for field in week.fields if field.psi is not None][:_CHARTED][::-1]
-    colours = {"major": charts.RED, "moderate": charts.ORANGE, "stable": charts.BLUE, "too_few": charts.GREY}
-    with charts.chart(9, 3.6) as figure:
-        fields, days = figure.subplots(1, 2)
-        places = range(len(shown))
-        fields.barh(places, [f.psi for f in shown], 0.7, color=[colours[f.status] for f in shown])
-        fields.plot([f.finding_line for f in shown], places, "|", color=charts.INK, markersize=11)
-        fields.set_yticks(places, [charts.short(field.label, 26) for field in shown])
-        fields.set(title="PSI, highest first", xlabel="A field has moved where its bar passes the mark")
-        fields.grid(axis="y", visible=False)
-
-        labels, below = [f"{day:%a}\n{day:%d}" for day in week.routes], [0] * len(week.routes)
-        for route, colour in (("ALLOW", charts.GREEN), ("REVIEW", charts.ORANGE), ("BLOCK", charts.RED)):
-            heights = [routes[route] for routes in week.routes.values()]
-            days.bar(labels, heights, bottom=below, color=colour, label=route)
-            below = [sum(pair) for pair in zip(below, heights, strict=True)]
-        days.set(title="Decisions by route", ylim=(0, 1.2 * max(below)))
-        days.legend(ncols=3, loc="upper center")
-        days.grid(axis="x", visible=False)
-    return charts.to_png(figure, dpi=120)
+    shown = [field for field in week.fields if field.psi is not None][:_CHARTED]
+    psi = [
+        Series("Moved", [Point(f.label, f.psi if f.moved else None) for f in shown], "stack", "orange"),
+        Series("Stable", [Point(f.label, None if f.moved else f.psi) for f in shown], "stack"),
+        Series("Limit", [Point(f.label, f.finding_line) for f in shown], "dots", "ink"),
+    ]
+    routes = [
+        Series(route, [Point(day, counts[route]) for day, counts in week.routes.items()], "stack", colour)
+        for route, colour in (("ALLOW", "blue"), ("REVIEW", "pale"), ("BLOCK", "red"))
+    ]
+    charts = [Chart("PSI, highest first", psi, x_unit="text"), Chart("Decisions by route", routes, "count")]
+    return to_png([charts if shown else charts[1:]])

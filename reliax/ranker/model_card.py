@@ -94,7 +94,7 @@ def _charts(stored: StoredRanker) -> dict[str, str]:
     for number, audit in enumerate(evaluation.fairness.values(), 1):
         if audit.calibration_gap is not None:
             figures[f"fairness-{number}"] = charts.group_rates(audit)
-    return {f"{name}.svg": to_svg(figure) for name, figure in figures.items()}
+    return {f"{name}.svg": to_svg([row]) for name, row in figures.items()}
 
 
 def _markdown(stored: StoredRanker, chart_folder: str) -> str:

@@ -1,41 +1,41 @@
 """The reliability diagram and the drift chart."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from reliax.charts import BLUE, GREEN, GREY, ORANGE, RED, chart
+from reliax.charts import Chart, Point, Series, save_charts
 from reliax.methods.drift import ALARM_LINE
 from reliax.reproduce.protocols import Results
 
 _MIN_BIN_ROWS = 30
 
 
-def reliability_diagram(results: Results) -> Figure:
-    with chart(9, 4.4) as figure:
-        for axes, (name, runs) in zip(figure.subplots(1, 2), results.probabilities.items(), strict=True):
-            rows = pd.concat(runs, ignore_index=True)
-            axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle="--")
-            for kind, colour in (("raw", ORANGE), ("temperature", GREEN), ("bracket", BLUE)):
-                bins = rows.groupby(np.minimum(rows[kind] * 10 // 1, 9).to_numpy())
-                means = bins.mean()[bins.size() >= _MIN_BIN_ROWS]
-                axes.plot(
-                    means[kind], means["bad"], "o-", color=colour, markersize=4, label=kind.capitalize()
-                )
-            axes.set(xlabel="Probability of default", ylabel="Default rate", xlim=(0, 1), ylim=(0, 1))
-            axes.set_title(f"{name}: the test rows of {len(runs)} seeds")
-            axes.legend()
-    return figure
+def save_results(results: Results, folder: Path) -> None:
+    diagrams = [_reliability(name, runs) for name, runs in results.probabilities.items()]
+    save_charts([diagrams], folder / "reliability.png")
+    save_charts([[_drift(results)]], folder / "drift.png")
 
 
-def drift_chart(results: Results) -> Figure:
-    with chart(9, 4) as figure:
-        axes = figure.subplots()
-        for (name, streams), colour in zip(results.streams.items(), (BLUE, ORANGE), strict=True):
-            evidence = np.column_stack([stream.log_evidence for stream in streams]) / np.log(10)
-            lines = axes.plot(np.arange(len(evidence)) + 1, evidence, color=colour, linewidth=1.1)
-            lines[0].set_label(name)
-        axes.axhline(np.log10(ALARM_LINE), color=RED, linestyle="--", linewidth=1, label="ALARM")
-        axes.set(title="The drift test on Taiwan", xlabel="Decisions", ylabel="Evidence for ALARM (log10)")
-        axes.legend(loc="center right")
-    return figure
+def _reliability(name: str, runs: list[pd.DataFrame]) -> Chart:
+    rows = pd.concat(runs, ignore_index=True)
+    series = [Series("Perfect", [Point(0, 0), Point(1, 1)], "dashes", "grey")]
+    for kind, colour in (("raw", "orange"), ("temperature", "green"), ("bracket", "blue")):
+        bins = rows.groupby(np.minimum(rows[kind] * 10 // 1, 9).to_numpy())
+        means = bins.mean()[bins.size() >= _MIN_BIN_ROWS]
+        series.append(Series(kind.capitalize(), list(map(Point, means[kind], means["bad"])), "line", colour))
+    title = f"{name}: default rate in the test rows of {len(runs)} seeds"
+    return Chart(title, series, "percent", "Probability of default", "percent")
+
+
+def _drift(results: Results) -> Chart:
+    series = [
+        Series(
+            name, [Point(*pair) for pair in enumerate(stream.log_evidence / np.log(10), 1)], "line", colour
+        )
+        for (name, streams), colour in zip(results.streams.items(), ("blue", "orange"), strict=True)
+        for stream in streams
+    ]
+    title = "The drift test on Taiwan: evidence for ALARM (log10)"
+    return Chart(title, series, "decimal", "Decisions", "count", {"ALARM": np.log10(ALARM_LINE)})

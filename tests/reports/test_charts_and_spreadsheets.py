@@ -4,20 +4,17 @@ from xml.etree import ElementTree
 import pyarrow as pa
 import pytest
 
-from reliax.charts import chart, short, to_png, to_svg
+from reliax.charts import Chart, Point, Series, short, to_png, to_svg
 from reliax.spreadsheet import write_csv
 
 
 @pytest.mark.parametrize("name", [r"$\notacommand$", "$5 to $10", "<script>&", "信用", "bell\x07"])
 def test_a_label_stays_text_in_a_chart(name):
-    with chart(4, 2) as figure:
-        axes = figure.subplots()
-        axes.barh(["first", short(name)], [1, 2], label=short(name))
-        axes.set_title(short(name))
-        axes.legend()
-    texts = list(ElementTree.fromstring(to_svg(figure)).itertext())
-    assert texts.count(short(name)) == 3
-    assert to_png(figure).startswith(b"\x89PNG")
+    bars = [Series(label, [Point("first", 1), Point(name, 2)], "bars") for label in (name, "other")]
+    rows = [[Chart(name, bars, x_unit="text")]]
+    texts = list(ElementTree.fromstring(to_svg(rows)).itertext())
+    assert [text.strip() for text in texts].count(short(name).strip()) == 3
+    assert to_png(rows).startswith(b"\x89PNG")
 
 
 def test_text_that_a_spreadsheet_would_run_is_defused_and_numbers_are_not(tmp_path):
