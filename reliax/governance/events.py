@@ -127,6 +127,8 @@ class Suspend(Event):
     date: dt.date
     began: dt.date  # the likeliest first day of the change
     batch: int | None = None  # of a drift alarm
+    segments: tuple[str, ...] = ()  # none means the whole book
+    feed_fault: bool = False  # the change looks like a broken feed
     horizon_days: int | None = None  # of a breach
     proof: dict[str, Any] | None = None
 
@@ -172,6 +174,8 @@ class Void(Event):
     """The subject is the batch's number."""
 
     action = "void"
+
+    rescored: tuple[dt.date, ...] = ()  # days whose rows were sound, and may be stored again unchanged
 
 
 class Review(Event):

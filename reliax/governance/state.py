@@ -64,7 +64,9 @@ class MonitorState:
                 del lineage[lineage.index(target) + 1 if target else 0 :]
                 self.last_change[version] = entry
             case Suspend(cause=cause):
-                self.suspensions[subject].setdefault(cause, entry)
+                # A suspension of some segments may widen. One of the whole book stands as it began.
+                if (earlier := self.suspensions[subject].get(cause)) is None or earlier.event.segments:
+                    self.suspensions[subject][cause] = entry
             case Clear(causes=causes):
                 for cause in causes:
                     del self.suspensions[subject][cause]
