@@ -16,10 +16,10 @@ from reliax.progress import display
 _GROUPS = (
     "local",
     "setup",
+    "recalibrate",
     "scoring",
     "drift",
     "outcomes",
-    "recalibrate",
     "governance",
     "alerts",
     "review",

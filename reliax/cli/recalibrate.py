@@ -6,8 +6,54 @@ from reliax.cli.alerts import deliver_after_job
 from reliax.cli.options import Connection, Day, MonitorFile, Table, UrlEnv, file_or_table
 from reliax.cli.terminal import console, print_pairs, print_table
 from reliax.config import load_monitor
+from reliax.errors import ReliaxError
+from reliax.formatting import exact_percent
 
 commands = typer.Typer()
+
+
+@commands.command()
+def calibrate(
+    file: MonitorFile,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Past decisions that the model did not train on.")
+    ] = None,
+    table: Table = None,
+    url_env: UrlEnv = None,
+    connection: Connection = None,
+) -> None:
+    """Fit the first bundle and make it active."""
+    from reliax.evidence.wording import rule_in_words
+    from reliax.recalibration.calibrate import calibrate, low_default_note
+
+    monitor = load_monitor(file)
+    location = file_or_table(monitor, data, table, url_env, connection)
+    if location is None:
+        raise ReliaxError("give the calibration data, as --data FILE or --table NAME")
+    for assessor in calibrate(monitor, location):
+        bundle, claims = assessor.bundle, assessor.claims
+        console.print(f"Bundle {bundle.id} is active.", style="bold")
+        start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)
+        lines = {"Model version": bundle.model_version} if bundle.model_version else {}
+        if bundle.ranker_id:
+            lines["Ranker"] = f"{bundle.ranker_id}; rows that it was fitted on, and repeats, are left out"
+        lines["Reference"] = f"{len(bundle.scores):,} decisions, from {start} to {end}"
+        if (labelled := bundle.labelled) and claims:
+            target = exact_percent(claims.coverage)
+            lines["Outcomes"] = f"{len(labelled.labels):,}, of which {labelled.labels.mean():.1%} went bad"
+            lines["Guarantee"] = (
+                f"none: too few outcomes for {target} coverage"
+                if claims.thresholds.thin
+                else f"over many decisions, {target} of sets hold the outcome"
+            )
+            if note := low_default_note(labelled.scores, labelled.labels, monitor.policy):
+                lines["Few defaults"] = note
+        else:
+            column = f" in `{monitor.outcomes.label}`" if monitor.outcomes and monitor.outcomes.label else ""
+            lines["Guarantee"] = (
+                f"none: the data has no outcomes{column}. The input check and drift still run."
+            )
+        print_pairs(lines | {"Rule": rule_in_words(assessor)})
 
 
 @commands.command()

@@ -20,7 +20,7 @@ from reliax.governance.events import (
     Waive,
 )
 
-DRIFT_ALARM, OUTCOME_BREACH = "drift_alarm", "outcome_breach"
+DRIFT_ALARM, OUTCOME_BREACH, MODEL_FAILURE = "drift_alarm", "outcome_breach", "model_failure"
 STATE_CHANGES = (Propose, Promote, Reject, Lapse, Rollback, Suspend, Clear, Waive, Void)
 
 
@@ -34,6 +34,8 @@ class MonitorState:
     pending: Entry[Propose] | None = None
     # For each bundle, the `suspend` entries in force, by cause.
     suspensions: dict[str, dict[str, Entry[Suspend]]] = field(default_factory=lambda: defaultdict(dict))
+    # For each bundle that was ever promoted, the first that was fitted on the same model's scores.
+    first_bundle_of_model: dict[str, str] = field(default_factory=dict)
     waivers: dict[str, Entry[Waive]] = field(default_factory=dict)
     voided: dict[int, Entry[Void]] = field(default_factory=dict)
 
@@ -56,7 +58,10 @@ class MonitorState:
         match entry.event:
             case Propose():
                 self.pending = entry
-            case Promote(model_version=version):
+            case Promote(model_version=version, replaces=replaces):
+                same_model = replaces and self.pending and self.pending.event.same_model
+                first = self.first_bundle_of_model.get(replaces or "") if same_model else None
+                self.first_bundle_of_model[subject] = first or subject
                 self.lineage[version].append(subject)
                 self.last_change[version] = entry
             case Rollback(model_version=version, to=target):

@@ -6,6 +6,7 @@ from reliax.alerts import outbox
 from reliax.alerts.content import Alert
 from reliax.config import Monitor
 from reliax.governance.audit_log import Entry
+from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
 
 
 def drift_topic(bundle_id: str) -> str:
@@ -14,6 +15,16 @@ def drift_topic(bundle_id: str) -> str:
 
 def breach_topic(bundle_id: str) -> str:
     return f"breach:{bundle_id}"
+
+
+def model_topic(bundle_id: str) -> str:
+    return f"model_failure:{bundle_id}"
+
+
+def suspension_topic(cause: str, bundle_id: str) -> str:
+    return {DRIFT_ALARM: drift_topic, OUTCOME_BREACH: breach_topic, MODEL_FAILURE: model_topic}[cause](
+        bundle_id
+    )
 
 
 def expiry_topic(bundle_id: str) -> str:
@@ -26,7 +37,7 @@ def candidate_topic(bundle_id: str) -> str:
 
 def topics_of(bundle_id: str) -> list[str]:
     """Those that end when the bundle stops serving."""
-    return [drift_topic(bundle_id), breach_topic(bundle_id), expiry_topic(bundle_id)]
+    return [drift_topic(bundle_id), breach_topic(bundle_id), model_topic(bundle_id), expiry_topic(bundle_id)]
 
 
 def resolve_today(connection: sa.Connection, monitor: Monitor, topics: list[str], alert: Alert) -> None:

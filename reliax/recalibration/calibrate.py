@@ -1,16 +1,19 @@
 """Fits a monitor's first bundle. Later ones go through the gate."""
 
+import math
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.bundle.content import Bundle
 from reliax.bundle.fitting import fit_bundle
-from reliax.config import Monitor
+from reliax.config import Monitor, Policy
 from reliax.errors import FeedError, ReliaxError
 from reliax.evidence.assessing import Assessor
 from reliax.feeds.sources import Location, Source, source_at
+from reliax.formatting import exact_percent, percent
 from reliax.governance import audit_log
 from reliax.governance.assessors import fit_assessor, store_assessor
 from reliax.governance.bundles import store_bundle
@@ -18,6 +21,8 @@ from reliax.governance.events import (
     Promote,
 )
 from reliax.governance.state import load_state
+from reliax.methods.calibration import auc
+from reliax.methods.conformal import fit_thresholds, holds
 from reliax.progress import progress
 from reliax.ranker.calibration import calibration_rows, with_named_ranker, without_repeats
 from reliax.warehouse.database import writing
@@ -56,9 +61,50 @@ def by_model_version(rows: pa.Table) -> Iterator[tuple[str | None, pa.Table]]:
         )
 
 
+def reversed_scores(rows: pa.Table) -> str | None:
+    known = rows.select(["score", "label"]).drop_null()
+    labels = known["label"].to_numpy()
+    if (ranking := auc(known["score"].to_numpy(), labels)) is None:
+        return None
+    bad = int(labels.sum())
+    # Three standard errors of the AUC of a score that says nothing.
+    if ranking >= 0.5 - 3 * np.sqrt((len(labels) + 1) / (12 * bad * (len(labels) - bad))):
+        return None
+    return f"Higher scores go bad less often (AUC {ranking:.2f}), so scores or labels are reversed."
+
+
+def low_default_note(scores: np.ndarray, labels: np.ndarray, policy: Policy) -> str | None:
+    """Where defaults are rare, a set can reach its coverage by leaving most of them out."""
+    rate, misses = labels.mean(), 1 - policy.coverage
+    if policy.per_class or not 0 < rate < 2 * misses:
+        return None
+    defaulters = scores[labels == 1]
+    covered = int(holds(fit_thresholds(scores, labels, policy.coverage).sets(defaulters), 1).sum())
+    needed = math.ceil(round(policy.coverage / misses, 9))
+    note = (
+        f"{percent(rate)} of loans went bad, and sets may miss {exact_percent(misses)} of all outcomes, "
+        f"so they say little about defaulters: they hold {covered:,} of these {len(defaulters):,}. "
+    )
+    if len(defaulters) >= needed:
+        note += f"`policy.per_class: true` holds {exact_percent(policy.coverage)} for defaulters too. "
+    else:
+        note += f"`policy.per_class` would cover them, but needs {needed} defaults. "
+    if policy.rule == "set":
+        note += (
+            "The rule that suits such a book is `policy.rule: cutoff`, which proves that the default rate "
+        )
+        note += "among approvals is under `policy.max_default_rate`."
+    return note.strip()
+
+
 def _fit(monitor: Monitor, data: Source) -> Iterator[Bundle]:
     for version, rows in by_model_version(without_repeats(monitor, calibration_rows(monitor, data))):
         try:
+            if reversal := reversed_scores(rows):
+                raise FeedError(
+                    f"{reversal} `decisions.score` must rise with the risk, unless `decisions.scale` says "
+                    "otherwise, and `outcomes.bad_value` must name the bad outcome"
+                )
             yield fit_bundle(monitor, rows, version)
         except FeedError as error:
             which = f", model version {version}" if version else ""

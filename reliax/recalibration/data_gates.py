@@ -12,7 +12,7 @@ from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.formatting import exact_percent
 from reliax.governance.events import Gate
-from reliax.methods.calibration import auc
+from reliax.recalibration.calibrate import reversed_scores
 from reliax.recalibration.cohorts import Cohorts
 from reliax.recalibration.history import History
 
@@ -108,13 +108,8 @@ def _faults(monitor: Monitor, incumbent: Bundle | None, rows: pa.Table) -> Itera
     """A refit would make a broken feed the new normal, and so end the alarm that it raised."""
     if np.ptp(rows["score"].to_numpy()) == 0:
         yield "Every score is the same."
-    known = rows.select(["score", "label"]).drop_null()
-    labels = known["label"].to_numpy()
-    if (ranking := auc(known["score"].to_numpy(), labels)) is not None:
-        bad = int(labels.sum())
-        # Three standard errors of the AUC of a score that says nothing.
-        if ranking < 0.5 - 3 * np.sqrt((len(labels) + 1) / (12 * bad * (len(labels) - bad))):
-            yield f"Higher scores go bad less often (AUC {ranking:.2f}), so scores or labels are reversed."
+    if reversal := reversed_scores(rows):
+        yield reversal
     for bins in incumbent.bins[1:] if incumbent else ():
         varied = bins.name in monitor.features.names and max(bins.reference) < _VARIED * sum(bins.reference)
         if varied and pc.count_distinct(rows[feature(bins.name)], mode="all").as_py() == 1:

@@ -77,7 +77,13 @@ def load_history(
     tries = [e for e in log if isinstance(e.event, Tested) and e.event.model_version == version]
     promotions = [e for e in log if isinstance(e.event, Promote) and e.event.model_version == version]
     active = state.active.get(version)
-    same_model = _same_model(monitor, active, promotions, tries)
+    # Without a version column, a bundle from a file may be another model's.
+    first = state.first_bundle_of_model
+    same_model = tuple(
+        e.subject
+        for e in promotions
+        if monitor.decisions.model_version or first[e.subject] == first.get(active or "")
+    )
     began = [suspension.event.began for name in same_model for suspension in state.suspensions[name].values()]
     suspended = bool(active and state.suspensions[active])
     if active and not suspended and (warned := warning_began(connection, monitor.name, active)):
@@ -96,20 +102,6 @@ def load_history(
         | {e.subject: "has been active before" for e in promotions}
         | ({active: "is the active one"} if active else {}),
     )
-
-
-def _same_model(
-    monitor: Monitor, active: str | None, promotions: list[Entry[Promote]], tries: list[Entry[Tested]]
-) -> tuple[str, ...]:
-    """Without a version column, a bundle from a file may be another model's, and so starts a new family."""
-    if monitor.decisions.model_version:
-        return tuple(promotion.subject for promotion in promotions)
-    related = {entry.subject: entry.event.same_model for entry in tries}
-    families: dict[str | None, str] = {}
-    for promotion in promotions:
-        name = promotion.subject
-        families[name] = families[promotion.event.replaces] if related.get(name) else name
-    return tuple(name for name, family in families.items() if name and family == families.get(active))
 
 
 def _counts(monitor: Monitor, state: MonitorState, log: list[Entry], tried: Entry[Tested]) -> bool:

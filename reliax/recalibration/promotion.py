@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 from reliax.alerts import outbox
 from reliax.alerts.content import Alert, recovery
 from reliax.config import Monitor
+from reliax.dates import is_plausible
 from reliax.errors import ReliaxError
 from reliax.governance import audit_log
 from reliax.governance.assessors import load_assessor, store_assessor
@@ -18,6 +19,7 @@ from reliax.governance.events import (
     Reject,
     Rollback,
 )
+from reliax.governance.registry import describe_bundle
 from reliax.governance.state import MonitorState, load_state
 from reliax.governance.topics import (
     announce,
@@ -107,7 +109,9 @@ def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | Non
         )
         if not lineage:
             raise ReliaxError(f"{bundle_id} is neither active nor an earlier bundle of {monitor.name}")
-        if len(lineage) == 1 and len(state.active) == 1:
+        # One with an impossible date must be able to go, so that the monitor can be calibrated again.
+        sound = is_plausible(describe_bundle(connection, monitor.name, bundle_id).period_end.date())
+        if sound and len(lineage) == 1 and len(state.active) == 1:
             raise ReliaxError(
                 f"{bundle_id} is the only bundle of {monitor.name}, so there is none to go back to"
             )
@@ -116,7 +120,8 @@ def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | Non
         event = Rollback(model_version=version, to=target)
         entry = audit_log.append(connection, monitor.name, event, withdrawn, actor=by, reason=reason)
         said = f"{by} rolled back bundle {withdrawn}. "
-        said += f"Bundle {target} is active again." if target else f"Model version {version} has no bundle."
+        without = f"Model version {version} has no bundle." if version else f"{monitor.name} has no bundle."
+        said += f"Bundle {target} is active again." if target else without
         if target and state.suspensions[target]:
             said += " Its guarantee is still suspended."
         alert = Alert("warning", "A bundle was rolled back", said)

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from reliax.alerts import outbox
 from reliax.config import Monitor
+from reliax.dates import check_days
 from reliax.digests import canonical, content_id
 from reliax.errors import ReliaxError
 from reliax.feeds.sources import Location, source_at
@@ -50,6 +51,7 @@ class Recalibration:
 
 def recalibrate(monitor: Monitor, day: date, data: Location | None = None) -> Recalibration:
     """As of the end of `day`, from the warehouse or from `data`."""
+    check_days(day)
     lapsed = promotion.lapse_if_stale(monitor, day)
     result = None
     while result is None:

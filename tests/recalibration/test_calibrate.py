@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+
+from reliax.config import Policy
+from reliax.errors import FeedError
+from reliax.recalibration.calibrate import calibrate, low_default_note
+from tests.lender import CALIBRATION_DAY, run_cli, write_csv
+
+
+@pytest.mark.parametrize("column", ["pd", "bad"])
+def test_a_score_that_falls_as_defaults_rise_is_refused(book, column):
+    rows = [row | {column: 1 - row[column]} for row in book.applicants(1_000, CALIBRATION_DAY)]
+    with pytest.raises(FeedError, match=r"AUC 0\.[23].*reversed.*decisions.score"):
+        calibrate(book.monitor, write_csv(book.folder / "past.csv", rows))
+
+
+def test_a_book_with_few_defaults_is_told_how_few_of_them_the_sets_hold(book):
+    rows = book.applicants(2_000, CALIBRATION_DAY, odds=0.1)
+    rows = [row | {"pd": row["pd"] / 10} for row in rows]
+    said = run_cli("calibrate", book.file, "--data", write_csv(book.folder / "past.csv", rows)).stdout
+    said = " ".join(said.split())
+    assert f"they hold 0 of these {sum(row['bad'] for row in rows)}" in said
+    assert "policy.per_class: true" in said and "policy.rule: cutoff" in said
+
+
+@pytest.mark.parametrize(
+    ("defaults", "policy", "noted"),
+    [(90, {}, True), (110, {}, False), (90, {"per_class": True}, False), (90, {"coverage": 0.99}, False)],
+)
+def test_the_note_is_for_default_rates_under_twice_the_miss_rate(defaults, policy, noted):
+    labels = (np.arange(1_000) < defaults).astype(int)
+    assert bool(low_default_note(np.full(1_000, 0.1), labels, Policy(**policy))) == noted
