@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import By, MonitorFile, Reason, parse_day
+from reliax.cli.options import By, MonitorFile, Reason, parse_date, parse_day
 from reliax.cli.terminal import console
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError
@@ -64,7 +64,7 @@ def clear_alarm(file: MonitorFile, by: By, reason: Reason, bundle: AnyBundle = N
 def waive(
     file: MonitorFile,
     until: Annotated[
-        date, typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="The waiver's last day.")
+        date, typer.Option(parser=parse_date, metavar="YYYY-MM-DD", help="The waiver's last day.")
     ],
     by: By,
     reason: Reason,
