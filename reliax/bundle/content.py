@@ -16,6 +16,7 @@ from reliax.methods.cells import Cells
 from reliax.methods.conformal import Thresholds
 from reliax.methods.drift import DriftReference, DriftState
 from reliax.methods.input_check import Distances, InputCheck, Inputs
+from reliax.methods.scales import Scale
 from reliax.methods.venn_abers import Brackets
 
 FORMAT = 1
@@ -46,6 +47,7 @@ class Labelled:
     reach: tuple[float, float]  # nothing is claimed for a score outside this range
     brackets: Brackets
     cells: Cells
+    weights: np.ndarray | None = None  # of a provisional bundle
 
     def reaches(self, scores: np.ndarray) -> np.ndarray:
         return (scores >= self.reach[0]) & (scores <= self.reach[1])
@@ -71,6 +73,8 @@ class Bundle:
     bins: tuple[FieldBins, ...]
     labelled: Labelled | None
     ranker_id: str | None = None  # the ranker whose scores these are, where the feed has none
+    scale: Scale | None = None  # the lender's own unit, where the score is not a probability
+    provisional: str | None = None
     format: int = FORMAT
 
     @cached_property

@@ -1,5 +1,7 @@
 """From a table of calibration decisions to a bundle."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,10 +16,18 @@ from reliax.feeds.times import business_days
 from reliax.methods import drift, input_check
 from reliax.methods.cells import fit_cells
 from reliax.methods.reach import score_reach
+from reliax.methods.scales import Scale
+from reliax.methods.scorecard import Characteristic
 from reliax.methods.venn_abers import fit_brackets
 
 
-def fit_bundle(monitor: Monitor, rows: pa.Table, model_version: str | None = None) -> Bundle:
+def fit_bundle(
+    monitor: Monitor,
+    rows: pa.Table,
+    model_version: str | None = None,
+    scale: Scale | None = None,
+    scorecard: Sequence[Characteristic] = (),
+) -> Bundle:
     """Every row joins the input reference; those with a `label` also join the labelled set."""
     if len(rows) < input_check.MIN_ROWS:
         raise FeedError(
@@ -45,6 +55,7 @@ def fit_bundle(monitor: Monitor, rows: pa.Table, model_version: str | None = Non
         bins=fit_bins(monitor.decisions.score or "probability", fields, inputs, scores),
         labelled=labelled,
         ranker_id=monitor.decisions.ranker,
+        scale=scale,
     )
 
 
