@@ -1,0 +1,1 @@
+from reliax.methods.neighbours import nearest_rows as nearest_rows
