@@ -16,10 +16,7 @@ from reliax.evidence.tables import batches, inputs, quarantine, records, verdict
 from reliax.governance.tables import audit_log
 from reliax.outcomes.tables import rejected_outcomes
 from reliax.ranker.work_queue import blank_reasons
-from reliax.warehouse.bulk import one_of
-from reliax.warehouse.planner import hash_joins
-
-_READER_WAIT_MILLISECONDS = 10_000
+from reliax.warehouse.bulk import hash_joins, one_of
 
 
 def records_of(
@@ -109,15 +106,6 @@ def blank_quarantined_through(
     """A row is as old as its own date says, and at least as old as its batch."""
     old = sa.true() if run_date <= last_day else quarantine.c.decision_date <= last_day
     return _blank(connection, monitor, (quarantine.c.batch == batch) & old)
-
-
-def empty_write_ahead_log(connection: sa.Connection) -> bool:
-    """SQLite keeps a page's old bytes until a checkpoint. False if a reader held that back."""
-    if connection.dialect.name == "postgresql":
-        return True
-    connection.rollback()
-    connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT_MILLISECONDS}")
-    return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
 
 
 def _blank(connection: sa.Connection, monitor: str, which: sa.ColumnElement[bool]) -> int:

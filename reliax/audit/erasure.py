@@ -17,6 +17,7 @@ from reliax.governance.audit_log import Entry
 from reliax.ranker import work_queue
 from reliax.scoring import staging
 from reliax.warehouse.database import reading, writing
+from reliax.warehouse.dialects import dialect_of
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def erase(monitor: Monitor, decision_ids: Sequence[str], by: str, reason: str) -
         # A batch that is not sealed yet may hold them too. Its run measures it again.
         staging.clear(connection, monitor.name)
     with reading() as connection:
-        if not blanking.empty_write_ahead_log(connection):
+        if not dialect_of(connection).purge(connection):
             raise WarehouseError(
                 "the inputs are erased, but another connection is reading the warehouse, so their old "
                 "bytes are still in its files; run the same command again when that has ended"

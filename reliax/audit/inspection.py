@@ -1,10 +1,9 @@
 """Reads the record without trusting it: SQLite lets any column hold a value of any type."""
 
-import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from functools import cache
 from typing import Any
 
@@ -13,9 +12,9 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.evidence.tables import batches, drift_steps, inputs, records, route_totals, seals, verdicts
-from reliax.warehouse import views
 from reliax.warehouse.bulk import fetch_tuples
 from reliax.warehouse.database import reading
+from reliax.warehouse.dialects import Dialect, dialect_of
 from reliax.warehouse.schema import Instant
 
 Row = dict[str, Any]
@@ -35,9 +34,7 @@ _ARROW = {
 @contextmanager
 def inspecting() -> Iterator[sa.Connection]:
     with reading() as connection:
-        if connection.dialect.name == "sqlite":
-            driver: Any = connection.connection.driver_connection
-            driver.text_factory = _text_or_bytes
+        dialect_of(connection).tolerate_damage(connection)
         yield connection
 
 
@@ -48,7 +45,7 @@ def arrow_type(column: sa.Column[Any]) -> pa.DataType:
 def rows(connection: sa.Connection, table: sa.Table, *names: str, **equal: Any) -> Iterator[Row]:
     """These columns, or all, of the rows that match (a tuple is any of its values), in order of key."""
     columns = [table.c[name] for name in names] or list(table.c)
-    readers = {column.name: _reader(_kind(column), connection.dialect.name) for column in columns}
+    readers = {column.name: _reader(_kind(column), dialect_of(connection)) for column in columns}
     query = _untyped(columns).order_by(*table.primary_key)
     for name, value in equal.items():
         query = query.where(table.c[name].in_(value) if isinstance(value, tuple) else table.c[name] == value)
@@ -107,21 +104,6 @@ def drift_step_after(
     return connection.execute(query.limit(1)).first()
 
 
-def view_is_ours(connection: sa.Connection, name: str) -> bool:
-    query = views.definitions(connection.dialect.name)[name]
-    if connection.dialect.name == "sqlite":
-        stored = sa.text("SELECT sql FROM sqlite_master WHERE name = :name")
-        return connection.scalar(stored, {"name": name}) == f"CREATE VIEW {name} AS {query}".rstrip()
-
-    # PostgreSQL keeps no view's text, and an auditor may create none to compare with. Its plan will do.
-    def plan(source: str) -> list[str]:
-        headings = connection.execute(sa.text(f"SELECT * FROM {source} LIMIT 0")).keys()
-        steps = connection.scalars(sa.text(f"EXPLAIN (VERBOSE, COSTS OFF) SELECT * FROM {source}"))
-        return [*headings, *(step for step in steps if not step.startswith("Query Identifier"))]
-
-    return plan(name) == plan(f"({query}) AS {name}")
-
-
 def _untyped(columns: list[sa.Column[Any]]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(sa.type_coerce(column, sa.types.NullType()) for column in columns))
 
@@ -132,26 +114,9 @@ def _kind(column: sa.Column[Any]) -> type:
     return datetime if isinstance(column.type, Instant) else column.type.python_type
 
 
-def _sqlite_date(text: str) -> object:
-    day = date.fromisoformat(text)
-    return day if day.isoformat() == text else DAMAGED
-
-
-def _sqlite_time(text: str) -> object:
-    return datetime.strptime(text, "%Y-%m-%d %H:%M:%S.%f").replace(tzinfo=UTC)
-
-
-_SQLITE_DECODERS: dict[type, Callable[[Any], object]] = {
-    bool: {0: False, 1: True}.__getitem__,
-    date: _sqlite_date,
-    datetime: _sqlite_time,
-    object: json.loads,
-}
-
-
 @cache
-def _reader(kind: type, dialect: str) -> Callable[[Any], object]:
-    decode = _SQLITE_DECODERS.get(kind) if dialect == "sqlite" else None
+def _reader(kind: type, dialect: Dialect) -> Callable[[Any], object]:
+    decode = dialect.decoders.get(kind)
 
     def read(value: Any) -> object:
         try:
@@ -162,10 +127,3 @@ def _reader(kind: type, dialect: str) -> Callable[[Any], object]:
         return value if sound else DAMAGED
 
     return read
-
-
-def _text_or_bytes(content: bytes) -> str | bytes:
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content

@@ -20,6 +20,7 @@ from reliax.progress import progress
 from reliax.review import queue
 from reliax.warehouse import guards, views
 from reliax.warehouse.database import warehouse_name
+from reliax.warehouse.dialects import dialect_of
 
 
 def verify(monitor: Monitor, head: Head | None = None, replay: bool = False) -> Report:
@@ -118,9 +119,13 @@ def _check_for_strays(connection: sa.Connection, log: Log, report: Report) -> No
 
 
 def _check_views_and_guards(connection: sa.Connection, report: Report) -> None:
-    for name in views.definitions(connection.dialect.name):
+    dialect = dialect_of(connection)
+    for name, query in views.definitions(dialect).items():
         with report.examining(f"the view {name}", connection):
-            if not inspection.view_is_ours(connection, name):
+            if not dialect.is_view_of(connection, name, query):
                 report.add(f"the view {name}", "was dropped or redefined")
-    if unguarded := guards.unguarded_tables(connection):
-        report.notes.append(f"Guards against change were dropped or disabled on: {', '.join(unguarded)}.")
+    dropped, redefined = guards.inspect_guards(connection)
+    for name in redefined:
+        report.add(f"the table {name}", "has a guard that was redefined")
+    if dropped:
+        report.notes.append(f"Guards against change were dropped or disabled on: {', '.join(dropped)}.")

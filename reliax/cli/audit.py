@@ -93,6 +93,19 @@ def export(
     console.print(f"Check it with: reliax verify --pack {quote(str(out))} --head {manifest.head}")
 
 
+@commands.command()
+def upgrade() -> None:
+    """Bring the warehouse to this release's schema, or create it. Any command that writes does so too."""
+    from reliax.warehouse.database import upgrade, warehouse_name
+    from reliax.warehouse.migrations import HEAD
+
+    found = upgrade(create=True)
+    done = (
+        "was created with" if found is None else "already has" if found == HEAD else f"went from {found} to"
+    )
+    console.print(f"The warehouse {warehouse_name()} {done} schema {HEAD}.")
+
+
 def _print_report(report: "Report") -> None:
     if report.intact:
         console.print(f"{report.monitor}: the evidence is intact.", style="bold")

@@ -1,12 +1,13 @@
 """Prints docs/data-dictionary.md, from the schema."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 
 import sqlalchemy as sa
 
 from reliax.warehouse.guards import guarded_tables
 from reliax.warehouse.schema import Instant, full_schema
-from reliax.warehouse.view_docs import describe_views
+from reliax.warehouse.views import ViewDoc, describe_views
 
 COMMAND = "python -m reliax.reports.data_dictionary > docs/data-dictionary.md"
 _INTRODUCTION = f"""# Data dictionary
@@ -16,6 +17,7 @@ JSON as text, and booleans as 0 and 1. Start with the views;
 [auditing.md](auditing.md) has ready-made queries.
 
 This page is generated from the schema by `{COMMAND}`."""
+_SHARED_BY = 3
 _TYPE_NAMES: dict[type, str] = {
     sa.Integer: "integer",
     sa.Double: "double",
@@ -40,11 +42,37 @@ def _blocks() -> Iterator[str]:
     yield "## Views"
     for name, view in views.items():
         yield f"### {name}\n\n{view.doc or ''}"
-        yield _table(("Column", "Meaning"), ((f"`{column}`", doc) for column, doc in view.columns.items()))
-    yield "## Tables"
+        yield "\n".join(_view_columns(view))
+    shared = _shared_columns(table for _, table in tables)
+    yield "## Tables\n\nThese columns mean the same in each table that lists them as shared."
+    yield _columns(shared.values(), lambda column: "")
     for name, table in tables:
         yield f"### {name}\n\n{table.info['doc']}{_guard(table)}"
-        yield _table(("Column", "Type", "Meaning"), ((f"`{c.name}`", _type(c), c.doc) for c in table.c))
+        own = [column for column in table.c if (column.name, column.doc) not in shared]
+        if common := [column for column in table.c if (column.name, column.doc) in shared]:
+            yield "Shared columns: " + ", ".join(f"`{c.name}`{_marks(c)}" for c in common) + "."
+        yield _columns(own, _marks)
+
+
+def _view_columns(view: ViewDoc) -> Iterator[str]:
+    for source in dict.fromkeys(view.inherited.values()):
+        names = ", ".join(f"`{name}`" for name, origin in view.inherited.items() if origin == source)
+        yield f"- As in [{source}](#{source}): {names}."
+    for name, doc in view.computed.items():
+        yield f"- `{name}`: {doc or ''}"
+
+
+def _shared_columns(tables: Iterable[sa.Table]) -> dict[tuple[str, str | None], sa.Column]:
+    """Those that have the same name and meaning in several tables."""
+    columns = [column for table in tables for column in table.c]
+    uses = Counter((column.name, column.doc) for column in columns)
+    return {
+        (c.name, c.doc): c for c in columns if uses[c.name, c.doc] >= _SHARED_BY and c.doc == _usual(c, uses)
+    }
+
+
+def _usual(column: sa.Column, uses: Counter[tuple[str, str | None]]) -> str | None:
+    return next(doc for (name, doc), _ in uses.most_common() if name == column.name)
 
 
 def _guard(table: sa.Table) -> str:
@@ -53,16 +81,17 @@ def _guard(table: sa.Table) -> str:
     return " Append-only, but for erasure." if table in guarded_tables() else ""
 
 
-def _type(column: sa.Column) -> str:
-    name = next(name for kind, name in _TYPE_NAMES.items() if isinstance(column.type, kind))
-    return name + (", key" if column.primary_key else " or null" if column.nullable else "")
+def _marks(column: sa.Column) -> str:
+    return " (key)" if column.primary_key else " (or null)" if column.nullable else ""
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str | None]]) -> str:
-    lines = [" | ".join((cell or "").replace("|", "\\|") for cell in row) for row in (headings, *rows)]
-    return "\n".join(
-        [f"| {lines[0]} |", "|---" * len(headings) + "|", *(f"| {line} |" for line in lines[1:])]
-    )
+def _columns(columns: Iterable[sa.Column], marks: Callable[[sa.Column], str]) -> str:
+    lines = ["| Column | Type | Meaning |", "|---|---|---|"]
+    for column in columns:
+        kind = next(name for kind, name in _TYPE_NAMES.items() if isinstance(column.type, kind))
+        meaning = (column.doc or "").replace("|", "\\|")
+        lines.append(f"| `{column.name}` | {kind}{marks(column)} | {meaning} |")
+    return "\n".join(lines)
 
 
 if __name__ == "__main__":

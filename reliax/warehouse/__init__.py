@@ -1,1 +1,1 @@
-"""The schema, its migrations and all of the SQL."""
+"""The core of storage: connections, migrations and dialects. Features declare their own tables and views."""

@@ -1,166 +1,249 @@
-"""Connections and transactions. The schema is made on first use."""
+"""Connections and transactions. A writer creates or upgrades the warehouse; a reader never does."""
 
 import os
-import sqlite3
+import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import sqlalchemy as sa
 
 from reliax.errors import ConfigError, WarehouseError
+from reliax.secrets import database_url
 from reliax.warehouse import migrations
+from reliax.warehouse.dialects import DIALECTS, Dialect
 
 URL_VARIABLE = "RELIAX_WAREHOUSE_URL"
+SCHEMA_VARIABLE = "RELIAX_WAREHOUSE_SCHEMA"
+TIME_LIMIT_VARIABLE = "RELIAX_WAREHOUSE_TIMEOUT"
 DEFAULT_FILE = "reliax.db"
-_LOCK_WAIT_SECONDS = 1_800
-# Most of their own messages do not say so.
-_OUT_OF_ROOM = ("53100", "SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
-# Or a machine that vanished in the middle of a write would keep its monitor's lock for two hours.
-_KEEPALIVES = {"tcp_keepalives_idle": "60", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "6"}
-# PostgreSQL can spend seconds compiling a query of the views that runs in milliseconds.
-_NO_JIT = sa.func.set_config("jit", "off", True)
+_DEFAULT_TIME_LIMIT = 1_800
+# The databases' own messages do not say what to do.
+_ADVICE = {
+    "full": ". Its disk seems to be full: make room, and run this again",
+    "slow": f". Look for another session that holds a lock; {TIME_LIMIT_VARIABLE} sets a query's time limit",
+    None: "",
+}
+
+
+class NoWarehouse(WarehouseError):
+    """Nothing has been written at the warehouse's address."""
+
+
+@dataclass(frozen=True)
+class _Address:
+    dialect: Dialect
+    url: sa.URL
+    schema: str | None
+    time_limit: int
+
+
+# Those that this process has found to have this release's schema.
+_current: set[_Address] = set()
+
+
+def _address() -> _Address:
+    given = database_url(os.environ.get(URL_VARIABLE) or f"sqlite:///{DEFAULT_FILE}", URL_VARIABLE)
+    schema = os.environ.get(SCHEMA_VARIABLE) or None
+    if schema and not re.fullmatch(r"[a-z_][a-z0-9_]{0,62}", schema):
+        raise ConfigError(f"{SCHEMA_VARIABLE} must be a name of lower-case letters, digits and underscores")
+    seconds = os.environ.get(TIME_LIMIT_VARIABLE) or str(_DEFAULT_TIME_LIMIT)
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", seconds):
+        raise ConfigError(f"{TIME_LIMIT_VARIABLE} must be a whole number of seconds, from 1 to 999999")
+    for dialect in DIALECTS:
+        if url := dialect.address(given):
+            return _Address(dialect, url, schema if dialect.has_schemas else None, int(seconds))
+    kinds = " or ".join(type(dialect).__name__ for dialect in DIALECTS)
+    raise ConfigError(f"{URL_VARIABLE} must name a {kinds} database")
 
 
 def warehouse_url() -> sa.URL:
-    try:
-        url = sa.make_url(os.environ.get(URL_VARIABLE) or f"sqlite:///{DEFAULT_FILE}")
-    except (sa.exc.ArgumentError, ValueError):
-        raise ConfigError(f"{URL_VARIABLE} is not a SQLAlchemy URL, such as sqlite:///reliax.db") from None
-    if url.get_backend_name() in ("postgresql", "postgres"):
-        return url.set(drivername="postgresql+psycopg")
-    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return url.set(database=str(Path(str(url.database)).absolute()))
-    raise ConfigError(f"{URL_VARIABLE} must name a SQLite file or a PostgreSQL database")
+    return _address().url
 
 
 def warehouse_name() -> str:
     """The warehouse's address with no secret in it."""
-    url = warehouse_url()
-    return (
-        f"{url.host or 'localhost'}/{url.database}"
-        if url.get_backend_name() == "postgresql"
-        else str(url.database)
-    )
+    address = _address()
+    return address.dialect.describe(address.url) + (f".{address.schema}" if address.schema else "")
 
 
 @contextmanager
 def reading() -> Iterator[sa.Connection]:
-    """A connection that sees one snapshot throughout."""
-    with plain_errors(), _migrated(warehouse_url(), os.getpid()).connect() as connection:
-        if connection.dialect.name == "postgresql":
-            connection.execution_options(isolation_level="REPEATABLE READ")
-            connection.execute(sa.select(_NO_JIT))
-        else:
-            connection.exec_driver_sql("BEGIN")
+    """A connection that sees one snapshot throughout. Raises `NoWarehouse` if there is none."""
+    address = _address()
+    with _snapshot(address) as connection:
+        if address in _current or (found := migrations.revision(connection)) == migrations.HEAD:
+            _current.add(address)
+            yield connection
+            return
+        if found is None:
+            raise _missing()
+        migrations.refuse_later(found)
+        if not (copy := address.dialect.private_copy(connection)):
+            raise WarehouseError(
+                f"the warehouse {warehouse_name()} has schema {found}, from an earlier Reliax. "
+                "To read it, its owner must first run: reliax upgrade"
+            )
+    with plain_errors(), copy.connect() as connection:
+        address.dialect.lock(connection, ":schema")
+        migrations.migrate(connection)
         yield connection
 
 
 @contextmanager
 def writing(monitor: str = "") -> Iterator[sa.Connection]:
     """A transaction that waits for the monitor's other writers, and commits whole or not at all."""
-    with plain_errors(), _migrated(warehouse_url(), os.getpid()).begin() as connection:
-        _lock(connection, monitor)
+    address = _address()
+    if address not in _current:
+        upgrade(create=True)
+    with _transaction(address, monitor) as connection:
         yield connection
+
+
+def upgrade(create: bool = False) -> str | None:
+    """Brings the warehouse to this release's schema, and returns the one that it had.
+
+    A job that reads before it writes calls this first.
+    """
+    address = _address()
+    if address in _current:
+        return migrations.HEAD
+    if (found := stored_schema()) is None and not create:
+        return None
+    if found != migrations.HEAD:
+        with _transaction(address, ":schema") as connection:
+            if address.schema and not sa.inspect(connection).has_schema(address.schema):
+                connection.execute(sa.schema.CreateSchema(address.schema))
+            migrations.migrate(connection)
+    _current.add(address)
+    return found
+
+
+def stored_schema() -> str | None:
+    """None if the warehouse has yet to be created."""
+    try:
+        with _snapshot(_address()) as connection:
+            return migrations.revision(connection)
+    except NoWarehouse:
+        return None
+
+
+def probe_warehouse() -> str:
+    """Says what the first run will find, and changes nothing. Raises if that run could not work."""
+    address, name = _address(), warehouse_name()
+    if not address.dialect.may_write(address.url):
+        raise WarehouseError(f"{name} ({URL_VARIABLE}) is read-only, or its folder is read-only or absent")
+    if not address.dialect.exists(address.url):
+        return f"{name} will be created on first use"
+    with _snapshot(address) as connection:
+        if (found := migrations.revision(connection)) == migrations.HEAD:
+            return f"{name} is ready"
+        migrations.refuse_later(found)
+        if not address.dialect.may_create(connection, address.schema):
+            raise WarehouseError(f"the user in {URL_VARIABLE} may not create tables in {name}")
+    return f"{name} answers; its tables will be {'upgraded' if found else 'created'} on first use"
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
     try:
         yield
-    except (sa.exc.DBAPIError, sqlite3.Error) as error:
-        original = getattr(error, "orig", error)
+    except sa.exc.DBAPIError as error:
+        original = error.orig or error
         # Only the first line: PostgreSQL's later ones quote rows.
-        cause = str(original).partition("\n")[0]
-        if getattr(original, "sqlstate", getattr(original, "sqlite_errorname", None)) in _OUT_OF_ROOM:
-            cause += ". Its disk seems to be full: make room, and run this again"
+        cause = str(original).partition("\n")[0] + _ADVICE[_address().dialect.explain_error(original)]
         raise WarehouseError(f"the warehouse {warehouse_name()} ({URL_VARIABLE}) failed: {cause}") from None
 
 
-def _lock(connection: sa.Connection, name: str) -> None:
-    if connection.dialect.name == "postgresql":
-        probing = (sa.func.set_config(setting, value, True) for setting, value in _KEEPALIVES.items())
-        lock = sa.func.pg_advisory_xact_lock(sa.func.hashtextextended(f"reliax:{name}", 0))
-        connection.execute(sa.select(*probing, _NO_JIT, lock))
-    else:
-        # A plain BEGIN fails at once, rather than waiting, when it has to become a writer.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+class KeptQuery:
+    """A query for one value, on a connection that stays open: opening one costs ten assessments."""
+
+    def __init__(self, query: sa.Select[Any]) -> None:
+        self._query, self._lock, self._sql = query, threading.Lock(), ""
+        self._driver: Any = None
+        _kept_queries.add(self)
+
+    def scalar(self) -> Any:
+        with self._lock:
+            if self._driver is not None:
+                try:
+                    rows = self._driver.execute(self._sql).fetchall()
+                    return rows[0][0] if rows else None
+                except self._driver.Error:
+                    self._driver.close()
+                    self._driver = None
+            return self._connect()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._driver is not None:
+                self._driver.close()
+            self._driver = None
+
+    __del__ = close
+
+    def _connect(self) -> Any:
+        address = _address()
+        with _snapshot(address) as connection:
+            value = connection.scalar(self._query)
+            # Held, since SQLAlchemy closes a connection once its wrapper is dropped.
+            self._pooled = connection.engine.raw_connection()
+            self._driver = self._pooled.driver_connection
+            self._pooled.detach()
+        address.dialect.keep_open(self._driver)
+        compiled = self._query.compile(
+            dialect=connection.dialect,
+            schema_translate_map={None: address.schema} if address.schema else None,
+            render_schema_translate=bool(address.schema),
+            compile_kwargs={"literal_binds": True},
+        )
+        self._sql = str(compiled)
+        return value
+
+
+def _close_kept_queries() -> None:
+    for query in list(_kept_queries):
+        query.close()
+
+
+_kept_queries: WeakSet[KeptQuery] = WeakSet()
+# Neither database lets a connection cross a fork, as a web server's workers would carry it.
+os.register_at_fork(before=_close_kept_queries)
+
+
+@contextmanager
+def _snapshot(address: _Address) -> Iterator[sa.Connection]:
+    if not address.dialect.exists(address.url):
+        raise _missing()
+    with plain_errors(), _engine(address, os.getpid(), writes=False).connect() as connection:
+        address.dialect.begin_snapshot(connection)
+        yield connection
+
+
+@contextmanager
+def _transaction(address: _Address, lock: str) -> Iterator[sa.Connection]:
+    with plain_errors(), _engine(address, os.getpid(), writes=True).begin() as connection:
+        address.dialect.lock(connection, lock)
+        yield connection
+
+
+def _missing() -> NoWarehouse:
+    return NoWarehouse(
+        f"there is no warehouse at {warehouse_name()}. Set {URL_VARIABLE} to the one that you mean, "
+        "or start one with `reliax calibrate`"
+    )
 
 
 @cache
-def _migrated(url: sa.URL, process: int) -> sa.Engine:
-    """One engine for each process, since a forked worker must not share its parent's connections."""
-    engine = _postgresql_engine(url) if url.get_backend_name() == "postgresql" else _sqlite_engine(url)
-    with engine.connect() as connection:
-        current = migrations.revision(connection) == migrations.HEAD
-    if not current:
-        with engine.begin() as connection:
-            _lock(connection, ":schema")
-            migrations.migrate(connection)
-    return engine
-
-
-def _postgresql_engine(url: sa.URL) -> sa.Engine:
-    from psycopg.types.array import ListBinaryDumper
-
-    # A prepared statement's general plan would search each array of ids from end to end.
-    settings = {"connect_timeout": url.query.get("connect_timeout", 10), "prepare_threshold": None}
-    engine = sa.create_engine(
-        url,
-        # Whatever the server's default: a writer must see the work of the one that it waited for.
-        isolation_level="READ COMMITTED",
-        hide_parameters=True,
-        pool_pre_ping=True,
-        pool_size=1,
-        connect_args=settings,
-    )
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        # Quoting an array of ids as text takes as long as looking them up.
-        connection.adapters.register_dumper(list, ListBinaryDumper)
-
-    return engine
-
-
-def _sqlite_engine(url: sa.URL) -> sa.Engine:
-    file = Path(str(url.database))
+def _engine(address: _Address, process: int, writes: bool) -> sa.Engine:
+    """One for each process, since a forked worker must not share its parent's connections."""
     try:
-        if not file.exists():
-            # It holds applicants' data, so it starts private to its owner.
-            file.touch(mode=0o600)
+        return address.dialect.engine(address.url, address.schema, address.time_limit, writes)
     except OSError as error:
         raise WarehouseError(
-            f"cannot create the warehouse {file} ({URL_VARIABLE}): {error.strerror}"
+            f"cannot create the warehouse {warehouse_name()} ({URL_VARIABLE}): {error.strerror}"
         ) from None
-    engine = sa.create_engine(
-        url,
-        hide_parameters=True,
-        poolclass=sa.NullPool,
-        connect_args={"timeout": _LOCK_WAIT_SECONDS, "isolation_level": None},
-    )
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: Any) -> None:
-        connection.executescript(
-            "PRAGMA page_size = 16384; PRAGMA cache_size = -65536;"
-            # Or erased inputs would linger in free pages.
-            "PRAGMA secure_delete = ON"
-        )
-        _turn_to_wal(connection)
-
-    return engine
-
-
-def _turn_to_wal(connection: sqlite3.Connection) -> None:
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL").fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorname != "SQLITE_BUSY":
-                raise
-        # Two first runs met. That statement does not wait for the other, but this one does.
-        connection.executescript("BEGIN IMMEDIATE; ROLLBACK")

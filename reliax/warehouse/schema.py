@@ -1,5 +1,6 @@
 """What the tables share. A table's or column's `doc` is its entry in the data dictionary."""
 
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from importlib import import_module
@@ -9,6 +10,9 @@ from typing import Any
 import sqlalchemy as sa
 
 metadata = sa.MetaData(naming_convention={"ix": "%(table_name)s_by_%(column_0_N_name)s"})
+
+# The start of the name of each trigger that protects a table.
+GUARD = "reliax_guard"
 
 # SQLite numbers rows itself only for a key declared as INTEGER.
 Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -30,8 +34,30 @@ class Instant(sa.TypeDecorator[datetime]):
         return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
 
 
-def table(name: str, doc: str, *items: Any, append_only: bool = False, **options: Any) -> sa.Table:
-    return sa.Table(name, metadata, *items, info={"doc": doc, "append_only": append_only}, **options)
+@dataclass(frozen=True)
+class Erasure:
+    """The one update that an otherwise append-only table allows."""
+
+    columns: tuple[str, ...]
+    refused: str  # the condition on a NEW row that erasure never leaves
+
+
+_ERASURES = {
+    "quarantine": Erasure(("raw_values", "salt"), "NEW.raw_values IS NOT NULL OR NEW.salt IS NOT NULL"),
+    "inputs": Erasure(("content",), "NEW.content IS NULL"),
+}
+
+
+def table(
+    name: str,
+    doc: str,
+    *items: Any,
+    append_only: bool = False,
+    erasure: Erasure | None = None,
+    **options: Any,
+) -> sa.Table:
+    info = {"doc": doc, "append_only": append_only, "erasure": erasure or _ERASURES.get(name)}
+    return sa.Table(name, metadata, *items, info=info, **options)
 
 
 def column(name: str, kind: Any, doc: str, *, key: bool = False, null: bool = False) -> sa.Column[Any]:
@@ -43,9 +69,13 @@ def monitor_column(key: bool = False) -> sa.Column[Any]:
     return column("monitor", sa.Text, "The monitor's name.", key=key)
 
 
-@cache
 def full_schema() -> sa.MetaData:
     """With every table. Each package declares its own, in `tables.py`."""
-    for path in sorted(Path(__file__).parents[1].glob("*/tables.py")):
-        import_module(f"reliax.{path.parent.name}.tables")
+    import_from_each_package("tables")
     return metadata
+
+
+@cache
+def import_from_each_package(module: str) -> None:
+    for path in sorted(Path(__file__).parents[1].glob(f"*/{module}.py")):
+        import_module(f"reliax.{path.parent.name}.{module}")

@@ -1,57 +1,79 @@
-"""The views that people query. Each migration ends by defining them anew.
+"""The views that people query. Each package declares its own in `views.py`, and each migration remakes them.
 
 New columns go last. PostgreSQL can then replace a view in place, which keeps its grants and the
 views that users have built on it.
 """
 
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
 import sqlalchemy as sa
 
-from reliax.evidence.tables import verdicts
-from reliax.warehouse import gate_views
-from reliax.warehouse.queue_view import WORK_QUEUE
+from reliax.warehouse.dialects import Dialect, dialect_of
+from reliax.warehouse.schema import full_schema, import_from_each_package
 
-_DECIDED_AT = {
-    "postgresql": "TIMESTAMPTZ 'epoch' + r.decided_us * INTERVAL '1 microsecond'",
-    "sqlite": """datetime(r.decided_us / 1000000, 'unixepoch') ||
-        CASE r.decided_us % 1000000 WHEN 0 THEN '' ELSE printf('.%06d', r.decided_us % 1000000) END""",
-}
-# Records first, always. Given a filter on the route, either planner would start at the verdicts, and then
-# read a batch's every record for each of them.
-_ITS_VERDICT = {
-    "postgresql": """CROSS JOIN LATERAL (SELECT * FROM verdicts
-        WHERE batch_id = r.batch_id AND verdict = r.verdict OFFSET 0) v""",
-    "sqlite": "CROSS JOIN verdicts v ON v.batch_id = r.batch_id AND v.verdict = r.verdict",
-}
+Query = Callable[[Dialect], str]
 
 
-def definitions(dialect: str) -> dict[str, str]:
+@dataclass(frozen=True)
+class ViewDoc:
+    doc: str | None
+    computed: dict[str, str | None]  # what its own columns mean
+    inherited: dict[str, str]  # for each of the others, the table or view that it comes from
+    columns: list[str]
+
+
+_declared: dict[str, tuple[Query, dict[str, str]]] = {}
+
+
+def view(**computed: str) -> Callable[[Query], Query]:
+    """Declares a view by the function's name and docstring, and the meaning of each column that it computes.
+
+    Any other column means what it does in the first table that the view reads it from.
+    """
+
+    def declare(query: Query) -> Query:
+        _declared[query.__name__] = query, computed
+        return query
+
+    return declare
+
+
+def definitions(dialect: Dialect) -> dict[str, str]:
     """Each view's query, with those that others read first."""
-    shared = ", ".join(f"v.{name}" for name in verdicts.c.keys()[3:])
-    evidence = f"""
-        SELECT b.monitor, r.decision_id, r.revision, {_DECIDED_AT[dialect]} AS decided_at, r.score,
-            r.distance, r.input_p_value, {shared}, r.priority, r.reason_codes,
-            b.policy_id, b.mode, b.batch, r.position"""
-    joins = f"JOIN records r ON r.batch_id = b.batch_id {_ITS_VERDICT[dialect]}"
-    voided = """EXISTS (SELECT 1 FROM audit_log a
-        WHERE a.monitor = b.monitor AND a.action = 'void' AND a.subject = CAST(b.batch AS TEXT))"""
-    return {
-        "current_batches": f"SELECT b.* FROM batches b WHERE NOT {voided}",
-        "evidence_history": f"{evidence}, {voided} AS voided, b.run_date FROM batches b {joins}",
-        "evidence": f"{evidence}, b.run_date FROM current_batches b {joins}",
-        "daily_routes": """
-            SELECT b.monitor, t.decision_date, b.batch, t.route, t.reason, t.guarantee, t.decisions
-            FROM current_batches b JOIN route_totals t ON t.batch_id = b.batch_id""",
-        **gate_views.definitions(dialect),
-        "work_queue": WORK_QUEUE,
-    }
+    import_from_each_package("views")
+    queries = {name: query(dialect) for name, (query, _) in sorted(_declared.items())}
+    reads = {name: re.findall(r"(?:FROM|JOIN)\s+(\w+)", query) for name, query in queries.items()}
+    return {name: queries[name] for name in TopologicalSorter(reads).static_order() if name in queries}
 
 
 def drop_views(connection: sa.Connection) -> None:
-    for name in reversed(definitions(connection.dialect.name)):
-        connection.execute(sa.text(f"DROP VIEW IF EXISTS {name}"))
+    for name in reversed(definitions(dialect_of(connection))):
+        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
 
 
 def create_views(connection: sa.Connection) -> None:
-    create = "CREATE OR REPLACE" if connection.dialect.name == "postgresql" else "CREATE"
-    for name, query in definitions(connection.dialect.name).items():
-        connection.execute(sa.text(f"{create} VIEW {name} AS {query}"))
+    dialect = dialect_of(connection)
+    for name, query in definitions(dialect).items():
+        dialect.create_view(connection, name, query)
+
+
+def describe_views() -> dict[str, ViewDoc]:
+    """The columns are read from a real, empty warehouse, so they cannot fall behind."""
+    known = {name: table.c.keys() for name, table in full_schema().tables.items()}
+    described = {}
+    with sa.create_engine("sqlite://", poolclass=sa.NullPool).begin() as connection:
+        full_schema().create_all(connection)
+        create_views(connection)
+        for name, query in definitions(dialect_of(connection)).items():
+            function, docs = _declared[name]
+            columns = known[name] = list(connection.exec_driver_sql(f"SELECT * FROM {name}").keys())
+            # Subqueries that only test for a row give no column.
+            sources = re.findall(r"(?<!SELECT 1 FROM)(?:(?<=FROM)|(?<=JOIN))\s+(\w+)", query)
+            origins = {column: source for source in reversed(sources) for column in known.get(source, ())}
+            inherited = {c: origins[c] for c in columns if c in origins and c not in docs}
+            computed = {column: docs.get(column) for column in columns if column not in inherited}
+            described[name] = ViewDoc(function.__doc__, computed, inherited, columns)
+    return described

@@ -80,5 +80,5 @@ def test_the_data_dictionary_is_current():
 
 
 def test_every_view_and_column_is_described():
-    undescribed = re.findall(r"^(?:### \w+\n\n\n|.*\|  \|$)", data_dictionary(), re.MULTILINE)
-    assert undescribed == [], "describe these in reliax/warehouse/view_docs.py"
+    undescribed = re.findall(r"^(?:### \w+\n\n\n|.*\|  \|$|- `\w+`: $)", data_dictionary(), re.MULTILINE)
+    assert undescribed == [], "describe these where they are declared"

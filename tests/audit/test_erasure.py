@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from reliax.audit import blanking
 from reliax.audit.erasure import Removed, apply_retention, erase
 from reliax.audit.verify import verify
 from reliax.errors import ReliaxError, WarehouseError
@@ -179,7 +178,7 @@ def test_the_bytes_leave_a_sqlite_file_and_its_log(lender, monkeypatch):
     traces = [scalar("SELECT content FROM inputs")[:300], b"a-private-product"]
     assert all(trace in file_bytes() for trace in traces)
 
-    monkeypatch.setattr(blanking, "_READER_WAIT_MILLISECONDS", 10)
+    monkeypatch.setattr("reliax.warehouse.dialects.sqlite._READER_WAIT_MILLISECONDS", 10)
     other.execute("BEGIN").execute("SELECT * FROM inputs").fetchall()
     with pytest.raises(WarehouseError, match="run the same command again"):
         forget(lender, rows[0], rows[-1])

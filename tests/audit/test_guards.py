@@ -5,6 +5,7 @@ import sqlalchemy as sa
 
 from reliax.warehouse import guards
 from reliax.warehouse.database import reading, warehouse_url, writing
+from reliax.warehouse.dialects import sqlite
 from reliax.warehouse.schema import full_schema
 from tests.lender import day, scalar
 
@@ -24,7 +25,7 @@ def filled(owner):
 
 def test_every_append_only_table_has_its_guards(history, owner):
     assert {t for t in full_schema().sorted_tables if t.info["append_only"]} < set(guards.guarded_tables())
-    assert guards.unguarded_tables(owner) == []
+    assert guards.inspect_guards(owner) == ([], [])
 
 
 def test_updates_deletes_upserts_and_truncation_are_refused(history, owner):
@@ -86,10 +87,10 @@ def test_a_bulk_write_leaves_the_guards_in_place_even_if_it_fails(lender):
     with (
         pytest.raises(ZeroDivisionError),
         writing() as connection,
-        guards.plain_inserts(connection, full_schema().tables["records"]),
+        sqlite._plain_inserts(connection, full_schema().tables["records"]),
     ):
         with reading() as other:
-            assert guards.unguarded_tables(other) == []
+            assert guards.inspect_guards(other) == ([], [])
         raise ZeroDivisionError
     lender.live(day(0), 10_500)
     assert scalar("SELECT COUNT(*) FROM evidence") == 10_500
@@ -99,6 +100,6 @@ def test_a_bulk_write_leaves_the_guards_in_place_even_if_it_fails(lender):
 
 def test_guards_can_be_made_anew_as_a_migration_does(history, owner):
     guards.drop_guards(owner)
-    assert "records" in guards.unguarded_tables(owner)
+    assert "records" in guards.inspect_guards(owner)[0]
     guards.create_guards(owner)
     refused(owner, "DELETE FROM records")

@@ -15,6 +15,7 @@ from reliax.evidence.inputs import pack_inputs, unpack_inputs
 from reliax.governance import audit_log
 from reliax.warehouse import guards, views
 from reliax.warehouse.database import writing
+from reliax.warehouse.dialects import dialect_of
 from reliax.warehouse.schema import full_schema
 from tests.audit.history import found
 from tests.lender import day, run_cli, scalar
@@ -274,7 +275,7 @@ def test_one_edit_is_one_finding_wherever_the_pieces_are_cut(history, unguarded,
 
 def test_a_redefined_evidence_view_is_found(history, unguarded):
     views.drop_views(unguarded)
-    for name, query in views.definitions(history.kind).items():
+    for name, query in views.definitions(dialect_of(unguarded)).items():
         hiding = " WHERE v.route <> 'BLOCK'" if name == "evidence" else ""
         unguarded.execute(sa.text(f"CREATE VIEW {name} AS {query}{hiding}"))
     assert "the view evidence: was dropped or redefined" in found(verify(history.monitor))
@@ -312,6 +313,8 @@ def test_a_head_in_another_form_is_refused(text):
 
 
 def test_a_monitor_with_nothing_stored_does_not_pass_for_intact(lender):
+    with writing():
+        pass
     with pytest.raises(ReliaxError, match="holds nothing for cards"):
         verify(lender.monitor)
     lender.calibrate(100)

@@ -10,7 +10,7 @@ import pytest
 
 from reliax.audit.explain import explain
 from reliax.audit.verify import verify
-from reliax.warehouse.database import reading
+from reliax.warehouse.database import writing
 from reliax.warehouse.migrations import VERSION_TABLE
 from tests.lender import Lender, day, query
 
@@ -37,7 +37,7 @@ def test_each_table_and_view_keeps_its_rows_and_its_columns_in_their_places(ware
             cursor = stored.execute(f"SELECT * FROM {name}")
             before[name] = [column[0] for column in cursor.description], Counter(cursor)
     del before[VERSION_TABLE]
-    with reading() as connection:
+    with writing() as connection:
         for name, (columns, rows) in before.items():
             found = connection.exec_driver_sql(f"SELECT * FROM {name}")
             assert list(found.keys())[: len(columns)] == columns, name

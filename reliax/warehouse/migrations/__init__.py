@@ -5,8 +5,9 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from reliax.errors import WarehouseError
+from reliax.warehouse.dialects import dialect_of
 from reliax.warehouse.guards import create_guards, drop_guards
-from reliax.warehouse.views import create_views, drop_views
+from reliax.warehouse.views import create_views, definitions
 
 # From the scripts' names, so that a current warehouse opens without importing Alembic.
 HEAD = max(script.name[:4] for script in Path(__file__).with_name("versions").glob("*.py"))
@@ -20,6 +21,11 @@ def revision(connection: sa.Connection) -> str | None:
     return connection.scalar(sa.text(f"SELECT version_num FROM {VERSION_TABLE}"))
 
 
+def refuse_later(found: str | None) -> None:
+    if found is not None and found > HEAD:
+        raise WarehouseError(f"the warehouse has schema {found}, from a later Reliax; this one knows {HEAD}")
+
+
 def migrate(connection: sa.Connection) -> None:
     """Upgrade within the caller's transaction, which holds the lock."""
     from alembic import command
@@ -28,14 +34,13 @@ def migrate(connection: sa.Connection) -> None:
     found = revision(connection)
     if found == HEAD:
         return
-    if found is not None and found > HEAD:
-        raise WarehouseError(f"the warehouse has schema {found}, from a later Reliax; this one knows {HEAD}")
+    refuse_later(found)
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     if found is not None:
         drop_guards(connection)
-    if connection.dialect.name == "sqlite":
-        drop_views(connection)
+    dialect = dialect_of(connection)
+    dialect.release_views(connection, list(definitions(dialect)))
     command.upgrade(config, HEAD)
     create_views(connection)
     create_guards(connection)

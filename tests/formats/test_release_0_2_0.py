@@ -1,0 +1,81 @@
+"""What release 0.2.0 stored still opens. Its own code wrote the warehouses here, which are never made again.
+
+`cards` is in gate mode. It has quarantined rows, a drift alarm whose batch was voided, reviews, two erasures,
+an approved bundle for a second model version, a weekly check, and outcomes that were restated, rejected and
+in breach. `accounts` has a ranker. The PostgreSQL file is from `pg_dump --rows-per-insert`.
+"""
+
+from collections import Counter
+
+import pytest
+import sqlalchemy as sa
+
+from reliax.audit.chain import Head
+from reliax.audit.explain import explain
+from reliax.audit.verify import verify
+from reliax.errors import WarehouseError
+from reliax.warehouse import migrations
+from reliax.warehouse.database import stored_schema, upgrade
+from tests.lender import day, query, scalar
+from tests.outcomes.book import Book
+from tests.ranker.book import Book as Accounts
+
+HEADS = {
+    "sqlite": "21:be85ad46a955ebf745fcee6832c0bbf865cf3efa99941dd138c8d323768bd1ec",
+    "postgresql": "21:a4bdb259b9cb2e245140cc722b6d22ea2d3517f16b3093b0a03a9a3676747289",
+}
+# A run makes these again from the other tables and the feeds, so an upgrade may empty them.
+CACHES = {"cohort_days", "cohort_tallies", "outcome_cohorts", "deliveries", "staged_parts"}
+
+
+@pytest.fixture
+def cards(tmp_path):
+    columns = {"decision": "decision", "model_version": "version", "segment": "region"}
+    return Book(tmp_path / "cards", seed=1, decisions=columns, audit=["booked"], policy={"mode": "gate"})
+
+
+def contents(connection, name, width=None):
+    found = connection.exec_driver_sql(f"SELECT * FROM {name}")
+    return list(found.keys())[:width], Counter(repr(row[:width]) for row in found)
+
+
+def test_each_table_and_view_keeps_its_rows_and_its_columns_in_their_places(plain):
+    names = {*sa.inspect(plain).get_table_names(), *sa.inspect(plain).get_view_names()}
+    before = {name: contents(plain, name) for name in names - CACHES - {migrations.VERSION_TABLE}}
+    assert upgrade() == "0002"
+    for name, (columns, rows) in before.items():
+        assert contents(plain, name, len(columns)) == (columns, rows), name
+
+
+def test_it_verifies_replays_and_goes_on(plain, cards, tmp_path, each_database):
+    upgrade()
+    accounts, head = Accounts(tmp_path / "accounts", name="accounts"), Head.parse(HEADS[each_database])
+    report = verify(cards.monitor, head, replay=True)
+    assert (report.findings, report.checked["records"], report.checked["records replayed"]) == ([], 558, 557)
+    assert verify(accounts.monitor, replay=True).findings == []
+    assert explain(cards.monitor, "20250601-00007")[0].lines["Inputs"] == "Erased."
+    assert len(accounts.queue(day(1))) == 20
+
+    cards.live(day(99), 40, version="v2")
+    assert cards.verdicts(99)[1:] == ["breach", "breach"]
+    assert scalar("SELECT count(*) FROM policies WHERE monitor = 'cards'") == 1
+    assert verify(cards.monitor, head, replay=True).findings == []
+
+
+def test_an_upgrade_keeps_grants_and_the_views_that_users_have_built(plain, each_database):
+    plain.exec_driver_sql("CREATE VIEW blocked AS SELECT decision_id FROM evidence WHERE route <> 'ALLOW'")
+    if postgres := each_database == "postgresql":
+        plain.exec_driver_sql("GRANT SELECT ON review_queue TO PUBLIC")
+    before = plain.exec_driver_sql("SELECT * FROM blocked ORDER BY 1").all()
+    upgrade()
+    assert query("SELECT * FROM blocked ORDER BY 1") == before != []
+    assert not postgres or scalar("SELECT has_table_privilege('public', 'review_queue', 'SELECT')")
+
+
+def test_a_reader_leaves_an_earlier_schema_as_it_is(plain, cards, each_database):
+    if each_database == "sqlite":
+        assert verify(cards.monitor).intact
+    else:
+        with pytest.raises(WarehouseError, match="first run: reliax upgrade"):
+            verify(cards.monitor)
+    assert stored_schema() == "0002"
