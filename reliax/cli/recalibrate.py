@@ -25,6 +25,7 @@ def calibrate(
     """Fit the first bundle and make it active."""
     from reliax.evidence.wording import rule_in_words
     from reliax.recalibration.calibrate import calibrate, low_default_note
+    from reliax.scores import source_of
 
     monitor = load_monitor(file)
     location = file_or_table(monitor, data, table, url_env, connection)
@@ -35,8 +36,7 @@ def calibrate(
         console.print(f"Bundle {bundle.id} is active.", style="bold")
         start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)
         lines = {"Model version": bundle.model_version} if bundle.model_version else {}
-        if bundle.ranker_id:
-            lines["Ranker"] = f"{bundle.ranker_id}; rows that it was fitted on, and repeats, are left out"
+        lines |= source_of(monitor).describe(bundle)
         lines["Reference"] = f"{len(bundle.scores):,} decisions, from {start} to {end}"
         if (labelled := bundle.labelled) and claims:
             target = exact_percent(claims.coverage)

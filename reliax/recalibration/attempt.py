@@ -12,20 +12,23 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError, FeedError
 from reliax.evidence.assessing import Assessor
+from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import Source
-from reliax.governance.assessors import check_same_kind, fit_assessor, with_ranker_of
+from reliax.governance.assessors import fit_assessor
 from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Gate, SideBySide
 from reliax.governance.state import MonitorState
 from reliax.methods.holdout import later_rows
+from reliax.methods.scales import Scale
 from reliax.progress import progress
-from reliax.ranker.calibration import calibration_rows, with_named_ranker
 from reliax.recalibration import calibration_file, cohorts, trial
 from reliax.recalibration.cohorts import Cohorts
 from reliax.recalibration.comparison import compare
 from reliax.recalibration.data_gates import data_gates
 from reliax.recalibration.history import History, load_history
 from reliax.recalibration.past_decisions import Scope
+from reliax.scores import source_of
+from reliax.scores.scorecard import read_scorecard
 
 
 @dataclass(frozen=True)
@@ -49,22 +52,29 @@ def from_warehouse(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, history: History, day: date
 ) -> Attempt:
     assert history.incumbent
-    monitor = with_ranker_of(monitor, history.incumbent)
+    monitor = source_of(monitor).of_bundle(history.incumbent).monitor
     monitor = calibration_file.with_fields(monitor, history.incumbent.fields.names)
     scope = Scope(monitor.name, state.voided, history.same_model, bool(monitor.decisions.booked))
     found = cohorts.from_warehouse(connection, monitor, scope, history, day)
     attempt = Attempt(history, tuple(data_gates(monitor, history, found, from_file=False)))
-    return _try(monitor, attempt, history.incumbent, found, day)
+    return _try(monitor, attempt, history.incumbent, found, history.incumbent.scale, day)
 
 
 def from_file(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, data: Source, day: date
 ) -> Attempt:
     monitor = calibration_file.with_fields(monitor, calibration_file.fields_in(monitor, data))
-    monitor = with_named_ranker(monitor)
-    version, rows = calibration_file.choose_version(monitor, state, data, calibration_rows(monitor, data))
+    scores = source_of(monitor).pinned()
+    monitor = scores.monitor
+    version, given = calibration_file.choose_version(monitor, state, data, read_calibration(monitor, data))
     history = load_history(connection, monitor, state, version)
-    same_model = calibration_file.is_same_model(connection, monitor, history, rows)
+    try:
+        rows, scale = scores.for_calibration(given, history.incumbent)
+        same_model = calibration_file.is_same_model(connection, scores, history, rows)
+        if not same_model and scale:
+            rows, scale = scores.for_calibration(given, None)
+    except FeedError as error:
+        raise FeedError(f"{data.name}: {error}") from None
     found = cohorts.from_file(monitor, rows, history.change_began if same_model else None, day)
     gates = tuple(data_gates(monitor, history, found, from_file=True))
     attempt = Attempt(history, gates, PurePath(data.name).name, same_model)
@@ -76,18 +86,22 @@ def from_file(
         attempt = replace(attempt, cautions=(caution,))
     # A new model version replaces nothing, so it is shown beside the newest bundle.
     beside = history.incumbent or load_bundle(connection, monitor.name, list(state.active.values())[-1])
-    check_same_kind(monitor, beside)
-    return _try(monitor, attempt, beside, found, day)
+    scores.check_kind(beside)
+    return _try(monitor, attempt, beside, found, scale, day)
 
 
-def _try(monitor: Monitor, attempt: Attempt, beside: Bundle, found: Cohorts, day: date) -> Attempt:
+def _try(
+    monitor: Monitor, attempt: Attempt, beside: Bundle, found: Cohorts, scale: Scale | None, day: date
+) -> Attempt:
     if attempt.failed:
         return attempt
     held_out = later_rows(cohorts.day_numbers(found.rows), found.counted)
     fitted, later = found.rows.filter(~held_out), found.rows.filter(held_out)
     with progress("Fitting and testing a candidate"):
         try:
-            candidate = fit_assessor(monitor, fit_bundle(monitor, fitted, attempt.history.version))
+            candidate = fit_assessor(
+                monitor, fit_bundle(monitor, fitted, attempt.history.version, scale, read_scorecard(monitor))
+            )
         except FeedError as error:
             gate = Gate("fit", False, f"The earlier rows cannot be fitted: {error}.")
             return replace(attempt, gates=(*attempt.gates, gate))

@@ -12,6 +12,7 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor, Policy
 from reliax.errors import FeedError, ReliaxError
 from reliax.evidence.assessing import Assessor
+from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import Location, Source, source_at
 from reliax.formatting import exact_percent, percent
 from reliax.governance import audit_log
@@ -24,15 +25,17 @@ from reliax.governance.state import load_state
 from reliax.methods.calibration import auc
 from reliax.methods.conformal import fit_thresholds, holds
 from reliax.progress import progress
-from reliax.ranker.calibration import calibration_rows, with_named_ranker, without_repeats
+from reliax.scores import ScoreSource, source_of
+from reliax.scores.scorecard import read_scorecard
 from reliax.warehouse.database import writing
 
 
 def calibrate(monitor: Monitor, data: Location) -> list[Assessor]:
     """One bundle for each model version in the data."""
-    monitor = with_named_ranker(monitor)
+    scores = source_of(monitor).pinned()
+    monitor = scores.monitor
     with progress("Fitting"):
-        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(monitor, source_at(data))]
+        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(scores, source_at(data))]
     with writing(monitor.name) as connection:
         active = load_state(connection, monitor.name).active
         if active and not {assessor.bundle.id for assessor in assessors} <= set(active.values()):
@@ -97,17 +100,22 @@ def low_default_note(scores: np.ndarray, labels: np.ndarray, policy: Policy) -> 
     return note.strip()
 
 
-def _fit(monitor: Monitor, data: Source) -> Iterator[Bundle]:
-    for version, rows in by_model_version(without_repeats(monitor, calibration_rows(monitor, data))):
+def _fit(scores: ScoreSource, data: Source) -> Iterator[Bundle]:
+    monitor = scores.monitor
+    scorecard = read_scorecard(monitor)
+    for version, given in by_model_version(read_calibration(monitor, data)):
+        rows = given
         try:
+            rows, scale = scores.for_calibration(given, None)
+            rows = scores.without_repeats(rows)
             if reversal := reversed_scores(rows):
                 raise FeedError(
-                    f"{reversal} `decisions.score` must rise with the risk, unless `decisions.scale` says "
-                    "otherwise, and `outcomes.bad_value` must name the bad outcome"
+                    f"{reversal} `decisions.score` must rise with the risk, or as `decisions.scale` says, "
+                    "and `outcomes.bad_value` must name the bad outcome"
                 )
-            yield fit_bundle(monitor, rows, version)
+            yield fit_bundle(monitor, rows, version, scale, scorecard)
         except FeedError as error:
             which = f", model version {version}" if version else ""
-            if monitor.decisions.ranker:
-                which = ", without repeats of an account and the rows that the ranker was fitted on"
+            if len(rows) < len(given):
+                which += ", without repeats of an account and the rows that the scores were fitted on"
             raise FeedError(f"{data.name}{which}: {error}") from None

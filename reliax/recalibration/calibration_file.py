@@ -17,6 +17,7 @@ from reliax.governance.bundles import load_bundle
 from reliax.governance.state import MonitorState
 from reliax.recalibration.calibrate import by_model_version
 from reliax.recalibration.history import History
+from reliax.scores import ScoreSource
 
 # So many decisions with the same id and score are no coincidence. Scores may differ by their rounding.
 _MATCHES, _LOOKED_UP, _ROUNDING = 20, 2_000, 1e-4
@@ -59,12 +60,13 @@ def choose_version(
     return chosen[0], versions[chosen[0]]
 
 
-def is_same_model(connection: sa.Connection, monitor: Monitor, history: History, rows: pa.Table) -> bool:
+def is_same_model(connection: sa.Connection, scores: ScoreSource, history: History, rows: pa.Table) -> bool:
     """With no version column, the only sign is that decisions on record have the same scores in the file."""
+    monitor = scores.monitor
     if monitor.decisions.model_version or history.incumbent is None:
         return history.incumbent is not None
-    if monitor.decisions.ranker:
-        return monitor.decisions.ranker == history.incumbent.ranker_id
+    if (known_to := scores.made(history.incumbent)) is not None:
+        return known_to
     step = max(len(rows) // _LOOKED_UP, 1)
     stored = latest_revisions(connection, monitor.name, rows["decision_id"][::step])
     known = [(stored["decision_id"], stored["score"].to_numpy())]

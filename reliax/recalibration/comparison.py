@@ -17,6 +17,7 @@ from reliax.methods.calibration import auc, calibration_error
 from reliax.methods.psi import MODERATE, psi
 from reliax.recalibration.messages import REVIEW_SHARE
 from reliax.recalibration.trial import ClaimedOutcomes, claimed_outcomes
+from reliax.scores import source_of
 
 FIELDS_SHOWN = 5
 
@@ -44,7 +45,7 @@ def compare(
 def _described(monitor: Monitor, bundle: Bundle) -> dict[str, str]:
     start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)
     lines = {"Bundle": bundle.id} | ({"Model version": bundle.model_version} if bundle.model_version else {})
-    lines |= {"Ranker": bundle.ranker_id} if bundle.ranker_id else {}
+    lines |= source_of(monitor).describe(bundle)
     lines |= {"Period": f"{start} to {end}", "Applicants": f"{len(bundle.scores):,}"}
     if (labelled := bundle.labelled) is None:
         return lines | {"Outcomes": "none, so no guarantee"}

@@ -27,6 +27,7 @@ from reliax.governance.topics import (
     resolve_today,
     topics_of,
 )
+from reliax.scores import source_of
 from reliax.warehouse.database import reading, writing
 
 _NOT_PROMOTED = "The candidate was not promoted"
@@ -45,7 +46,9 @@ def approve(
         if stale := staleness(monitor, state, proposal):
             again = monitor.command("recalibrate", f"--date {monitor.today()}")
             raise ReliaxError(f"candidate {bundle_id} is stale: {stale}. Fit another with: {again}")
-        store_assessor(connection, monitor.name, load_assessor(connection, monitor, bundle_id))
+        assessor = load_assessor(connection, monitor, bundle_id)
+        source_of(monitor).check(assessor.bundle)
+        store_assessor(connection, monitor.name, assessor)
         candidate = proposal.event
         event = Promote(
             model_version=candidate.model_version, replaces=candidate.replaces, proposal=proposal.sequence

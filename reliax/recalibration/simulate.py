@@ -13,12 +13,13 @@ from reliax.bundle.fitting import fit_labelled
 from reliax.config import Monitor, Policy
 from reliax.errors import ConfigError, FeedError, ReliaxError
 from reliax.evidence.simulation import FOLDS, Simulation, Trial, simulate_policies
+from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import Location, Source, source_at
 from reliax.governance.bundles import load_bundle
 from reliax.governance.state import load_state
 from reliax.progress import progress
-from reliax.ranker.calibration import calibration_rows, with_named_ranker, without_repeats
 from reliax.recalibration.calibrate import by_model_version
+from reliax.scores import source_of
 from reliax.warehouse.database import reading
 
 MIN_ROWS = 50
@@ -70,13 +71,16 @@ def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[
     with progress("Simulating"):
         if data is None:
             return [_study(monitor, choices, _on_bundle(monitor, bundle)) for bundle in bundles.values()]
-        named, source = with_named_ranker(monitor), source_at(data)
-        # A bundle's rules say nothing of another ranker's scores.
-        bundles = {v: bundle for v, bundle in bundles.items() if bundle.ranker_id == named.decisions.ranker}
-        return [
-            _study(named, choices, _on_file(named, bundles.get(version), rows, version, source))
-            for version, rows in by_model_version(without_repeats(named, calibration_rows(named, source)))
-        ]
+        scores, source, studies = source_of(monitor).pinned(), source_at(data), []
+        for version, given in by_model_version(read_calibration(scores.monitor, source)):
+            active = bundles.get(version)
+            # A bundle's rules say nothing of another model's scores.
+            active = None if active is None or scores.made(active) is False else active
+            rows = scores.without_repeats(scores.for_calibration(given, active)[0])
+            studies.append(
+                _study(scores.monitor, choices, _on_file(scores.monitor, active, rows, version, source))
+            )
+        return studies
 
 
 def _on_bundle(monitor: Monitor, bundle: Bundle) -> _Setup:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,15 +18,15 @@ from reliax.columns import feature
 from reliax.errors import FeedError
 from reliax.evidence.routing import Verdict
 from reliax.feeds.record_ids import accounts_of
-from reliax.governance.assessors import with_ranker_of
 from reliax.methods.ranking import highest
 from reliax.ranker import queries as rankers
 from reliax.ranker import work_queue
-from reliax.ranker.monitoring import inputs_of
+from reliax.ranker.monitoring import fitted_on, inputs_of, one_for_each_account
 from reliax.ranker.queue import ROWS_THAT_PROVE_A_LOSS, build_queue, refuse_lost_features
 from reliax.ranker.repeats import DAYS_WITHOUT_OUTCOMES, AccountSample
 from reliax.ranker.scoring import Scores
-from reliax.ranker.store import load_ranker
+from reliax.ranker.store import StoredRanker, load_ranker
+from reliax.ranker.tables import REASON_COLUMNS
 from reliax.scores.source import ScoreSource, SourceWriter
 from reliax.warehouse.database import reading
 
@@ -41,6 +43,69 @@ class RankedChunk:
 
 class RankerSource(ScoreSource):
     added_columns = ("counted",)
+
+    @cached_property
+    def stored(self) -> StoredRanker:
+        return load_ranker(self.monitor.decisions.ranker)
+
+    def pinned(self) -> ScoreSource:
+        config = self.stored.ranker.config
+        return self._with(self.stored.id, config.numeric_inputs, config.categorical_inputs)
+
+    def of_bundle(self, bundle: Bundle) -> ScoreSource:
+        self.check_kind(bundle)
+        kinds = bundle.fields.numeric, bundle.fields.categorical
+        return self._with(bundle.ranker_id, *([field.name for field in kind] for kind in kinds))
+
+    def _with(self, ranker_id: str | None, numeric: Sequence[str], categorical: Sequence[str]) -> ScoreSource:
+        """With that very ranker, and with those fields besides the listed ones."""
+        monitor, fields = self.monitor, {}
+        for kind, given in (("numeric", numeric), ("categorical", categorical)):
+            listed = [
+                name for name in getattr(monitor.features, kind) if name not in (*numeric, *categorical)
+            ]
+            fields[kind] = (*given, *listed)
+        decisions = monitor.decisions.model_copy(update={"ranker": ranker_id})
+        features = monitor.features.model_copy(update=fields)
+        return RankerSource(monitor.model_copy(update={"decisions": decisions, "features": features}))
+
+    def for_calibration(self, rows: pa.Table, same_model: Bundle | None) -> tuple[pa.Table, None]:
+        ranker, rows = self.stored.ranker, self.unseen(rows)
+        if not len(rows):
+            raise FeedError(
+                f"the ranker {self.stored.id} was fitted on every one of these rows, and a bundle must "
+                "not be; bring other accounts, or later dates"
+            )
+        accounts = inputs_of(ranker, rows)
+        refuse_lost_features(ranker, accounts)
+        return rows.append_column("score", pa.array(ranker.score(accounts).probability)), None
+
+    def unseen(self, rows: pa.Table) -> pa.Table:
+        return rows.filter(~fitted_on(self.stored, rows)) if len(rows) else rows
+
+    def without_repeats(self, rows: pa.Table) -> pa.Table:
+        return one_for_each_account(rows) if len(rows) else rows
+
+    def made(self, bundle: Bundle) -> bool:
+        return self.monitor.decisions.ranker == bundle.ranker_id
+
+    def describe(self, bundle: Bundle) -> dict[str, str]:
+        return {"Ranker": f"{bundle.ranker_id}"}
+
+    def rescore(self, bundle: Bundle, rows: pa.Table) -> np.ndarray:
+        ranker = load_ranker(bundle.ranker_id).ranker
+        return ranker.score(inputs_of(ranker, rows)).probability
+
+    def record_ids(self, connection: sa.Connection, name: str) -> list[str]:
+        """An account's id stands for all of its days."""
+        return work_queue.ids_of_account(connection, self.monitor.name, name) or [name]
+
+    def explain(self, connection: sa.Connection, record: sa.Row[Any]) -> dict[str, str]:
+        row = work_queue.queued(connection, self.monitor.name, record.decision_date, record.decision_id)
+        if row is None:
+            return {"Queue": "It is not in that day's queue."}
+        reasons = "; ".join(reason for name in REASON_COLUMNS if isinstance(reason := row[name], str))
+        return {"Queue": f"Rank {row['rank']:,}." + f" {reasons}." * bool(reasons)}
 
     def serve(self, bundles: Mapping[str | None, Bundle], voided: Collection[int]) -> None:
         """The active bundle's ranker scores, whatever the monitor file's name for it now stands for."""
@@ -59,7 +124,7 @@ class RankerSource(ScoreSource):
         gap = monitor.outcomes.label_horizon if monitor.outcomes else DAYS_WITHOUT_OUTCOMES
         self.sample = AccountSample(monitor.name, gap, voided, opening)
         self.bundle, self.capacity, self.ranker = bundle, feed.capacity, load_ranker(bundle.ranker_id).ranker
-        self.monitor = with_ranker_of(monitor, bundle)
+        self.monitor = self.of_bundle(bundle).monitor
 
     def score(self, rows: pa.Table) -> tuple[pa.Table, bytes]:
         scores, accounts = self.ranker.score(inputs_of(self.ranker, rows)), accounts_of(rows["decision_id"])
