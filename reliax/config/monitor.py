@@ -1,5 +1,7 @@
 """One model's monitor."""
 
+import os
+import re
 import shlex
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -49,8 +51,13 @@ class Monitor(Section):
         return time.astimezone(self.timezone).date()
 
     def command(self, verb: str, arguments: str = "") -> str:
-        """A command line for this monitor, to show as a next step."""
-        return f"reliax {verb} {shlex.quote(str(self.file))} {arguments}".rstrip()
+        """A command line for this monitor, to show as a next step. It works from any folder."""
+        line = f"reliax {verb} {shlex.quote(str(self.file.absolute()))} {arguments}".rstrip()
+        # Only a file named from the current folder is spelt out. Any other address may hold a password.
+        url = os.environ.get("RELIAX_WAREHOUSE_URL") or "sqlite:///reliax.db"
+        if relative := re.fullmatch("sqlite:///([^/].*)", url):
+            return f"RELIAX_WAREHOUSE_URL={shlex.quote(f'sqlite:///{Path(relative[1]).absolute()}')} {line}"
+        return line
 
     def scored_by(self, ranker_id: str, numeric: Sequence[str], categorical: Sequence[str]) -> Self:
         """The monitor with that very ranker, and with those fields besides the listed ones."""

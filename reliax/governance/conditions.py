@@ -16,7 +16,7 @@ from reliax.governance.events import (
 )
 from reliax.governance.registry import describe_bundle, policy_id
 from reliax.governance.state import DRIFT_ALARM, MonitorState, load_state
-from reliax.warehouse.database import reading, warehouse_name
+from reliax.warehouse.database import NoWarehouse, reading, warehouse_name
 
 
 def bundle_conditions(
@@ -51,8 +51,11 @@ def conditions_at(
 
 
 def is_calibrated(monitor: Monitor) -> bool:
-    with reading() as connection:
-        return bool(load_state(connection, monitor.name).active)
+    try:
+        with reading() as connection:
+            return bool(load_state(connection, monitor.name).active)
+    except NoWarehouse:
+        return False
 
 
 def require_bundle(monitor: Monitor, state: MonitorState) -> None:

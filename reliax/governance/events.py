@@ -164,6 +164,7 @@ class Score(Event):
     decision_dates: dict[dt.date, int]
     records_hash: str
     quarantine_hash: str
+    alerts: int | None = None  # how many the monitor had by then
 
     @field_serializer("decision_dates")
     def _days_as_keys(self, counts: dict[dt.date, int]) -> dict[str, int]:
@@ -192,6 +193,7 @@ class Erase(Event):
 
     records: list[tuple[int, int]]
     quarantined: list[tuple[int, int]]
+    calibration: list[tuple[str, int]] = []  # a bundle and a position in its rows
 
 
 class Retention(Event):

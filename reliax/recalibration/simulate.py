@@ -1,6 +1,7 @@
 """Tries rules and targets on decisions with known outcomes. Nothing is written to the warehouse."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from reliax.governance.state import load_state
 from reliax.progress import progress
 from reliax.recalibration.calibrate import by_model_version
 from reliax.scores import source_of
-from reliax.warehouse.database import reading
+from reliax.warehouse.database import NoWarehouse, reading
 
 MIN_ROWS = 50
 _COVERAGES = (0.9, 0.95, 0.99)
@@ -62,7 +63,8 @@ def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[
     if monitor.outcomes is None:
         raise ConfigError(f"{monitor.file} has no `outcomes`, and a simulation needs them")
     _check(choices)
-    with reading() as connection:
+    bundles: dict[str | None, Bundle] = {}
+    with suppress(NoWarehouse), reading() as connection:
         state = load_state(connection, monitor.name)
         serving = state.serving(monitor.decisions.model_version is not None) if state.active else {}
         bundles = {version: load_bundle(connection, monitor.name, name) for version, name in serving.items()}

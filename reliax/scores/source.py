@@ -65,7 +65,7 @@ class ScoreSource:
                 )
 
     def for_calibration(self, rows: pa.Table, same_model: Bundle | None) -> tuple[pa.Table, Scale | None]:
-        """One model version's calibration rows with their `score`, less any that the scores were fitted on."""
+        """One model version's rows with their `score`, less any that the scores were fitted on."""
         return rows, None
 
     def unseen(self, rows: pa.Table) -> pa.Table:
