@@ -5,6 +5,14 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from reliax.config.section import Section
+from reliax.digests import canonical
+
+# Policy ids are stored, so this list never changes. A later setting is left out while at its default.
+_ALWAYS_STORED = {
+    *("mode", "coverage", "rule", "margin", "loss", "max_default_rate", "zone_slices", "approval_ceiling"),
+    *("per_class", "per_group", "review_below", "block_below", "review_on_watch", "drift_tolerance"),
+    *("bundle_max_age_days", "queue_order", "completeness", "grace_days", "min_outcomes"),
+}
 
 
 class Policy(Section):
@@ -45,7 +53,7 @@ class Policy(Section):
     completeness: float = Field(0.98, gt=0, le=1)
     """The share of a cohort's due outcomes that must arrive."""
     grace_days: NonNegativeInt = 7
-    """How long after they are due outcomes may take before they are overdue."""
+    """How long after they are due outcomes may take before they are overdue. Unset, a loan tape gets 45."""
     min_outcomes: PositiveInt = 2_000
     """The mature outcomes that a recalibration needs."""
 
@@ -55,6 +63,16 @@ class Policy(Section):
         if self.margin is None or self.loss is None:
             return None
         return self.margin / (self.margin + self.loss)
+
+    @property
+    def promise(self) -> tuple[object, ...]:
+        """The settings that define what is claimed. Policies that agree on them share one breach test."""
+        of_rule = {"cutoff": ("cutoff", self.max_default_rate), "zones": (self.break_even, self.zone_slices)}
+        return self.coverage, self.per_class, self.per_group, of_rule.get(self.rule)
+
+    def stored_form(self) -> str:
+        """The text that is stored, and whose hash is the policy's id."""
+        return canonical(self.model_dump(include=_ALWAYS_STORED) | self.model_dump(exclude_defaults=True))
 
     @model_validator(mode="after")
     def _rule_has_its_settings(self) -> Self:

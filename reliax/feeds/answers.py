@@ -16,6 +16,9 @@ _YES, _NO = {"1", "true", "t", "yes", "y"}, {"0", "false", "f", "no", "n"}
 _UNDECIDED = {"na", "n/a", "#n/a", "nan", "null", "none", "unknown", "pending", "?", "-", ".", "\\n"}
 _UNDECIDED |= {"refer", "referred", "review", "withdrawn"}
 
+# What a setting names: one value, several or none.
+Values = str | Sequence[str] | None
+
 
 class UnclearAnswers(FeedError):
     """A column's values need a setting to say which is which."""
@@ -29,6 +32,11 @@ class Question:
     no: set[str]
     meanings: tuple[str, str]
     settings: tuple[str, str] | None = None
+    strict: bool = False  # more than a stray cell with another word puts the whole file in doubt
+
+    @property
+    def plain(self) -> dict[str, bool]:
+        return dict.fromkeys(self.yes, True) | dict.fromkeys(self.no, False)
 
 
 WENT_BAD = Question(
@@ -36,6 +44,7 @@ WENT_BAD = Question(
     _NO | {"good", "repaid", "paid"},
     ("bad", "repaid"),
     ("outcomes.bad_value", "outcomes.good_value"),
+    strict=True,
 )
 # 1 and 0 are not plain here: a model's own 1 often means decline.
 APPROVED = Question(
@@ -56,60 +65,79 @@ def count_words(cells: pa.Array, missing: Sequence[str] = ()) -> Counter[str]:
     return words
 
 
-def is_plain(question: Question, words: Counter[str], yes_value: str | None, no_value: str | None) -> bool:
+def is_plain(question: Question, words: Counter[str], yes: Values, no: Values) -> bool:
     """Whether a part of a file, with these words, is enough to settle their meanings."""
-    if yes_value is not None or no_value is not None:
-        return yes_value is not None and no_value is not None
-    return question.settings is None or (
-        words.keys() <= question.yes | question.no and bool(words.keys() & question.no)
-    )
+    if question.settings is None or (yes and no and not question.strict):
+        return True
+    if bool(yes) != bool(no):
+        return False
+    meanings = _named(yes, no) or question.plain
+    noes = sum(count for word, count in words.items() if meanings.get(word) is False)
+    return words.keys() <= meanings.keys() and noes > question.strict * words.total() / 2
 
 
 def settle(
-    question: Question,
-    words: Counter[str],
-    origin: str,
-    yes_value: str | None = None,
-    no_value: str | None = None,
+    question: Question, words: Counter[str], origin: str, yes: Values = None, no: Values = None
 ) -> dict[str, bool]:
     """What each word means, given how often each is in the whole file. `origin` names the file and column."""
-    plain = dict.fromkeys(question.yes, True) | dict.fromkeys(question.no, False)
-    named = {
+    meanings = _named(yes, no) or question.plain
+    if question.settings is None:
+        return meanings
+    decided = Counter({word: count for word, count in words.items() if word not in _UNDECIDED})
+    if bool(yes) != bool(no):
+        return _with_other_answer(question, question.settings, decided, origin, meanings)
+    unlisted = sum(count for word, count in decided.items() if word not in meanings)
+    if question.strict:
+        # Among 1 and 2 the 1 may well be the good one, and a stray 0 does not show otherwise.
+        noes = sum(count for word, count in words.items() if meanings.get(word) is False)
+        coded = any(word.lstrip("-").isdigit() for word in decided.keys() - meanings.keys())
+        unclear = (coded or unlisted > 1) and not prevails(noes, unlisted)
+    else:
+        unclear = not yes and 2 * unlisted > words.total()
+    if unclear and yes:
+        raise UnclearAnswers(f"{origin} has {unlisted:,} cells with another value; {_advice(question)}")
+    if unclear:
+        raise UnclearAnswers(
+            f"{origin} does not make plain which value means {question.meanings[0]}; "
+            f"set `{question.settings[0]}`"
+        )
+    return meanings
+
+
+def _named(yes: Values, no: Values) -> dict[str, bool]:
+    return {
         canonical(value).casefold(): answer
-        for value, answer in ((yes_value, True), (no_value, False))
-        if value is not None
+        for values, answer in ((yes, True), (no, False))
+        for value in ([values] if isinstance(values, str) else values or ())
     }
-    if len(named) == 2 or question.settings is None:
-        return named or plain
-    strange = Counter({word: count for word, count in words.items() if word not in _UNDECIDED})
-    if not named:
-        unclear = sum(count for word, count in strange.items() if word not in plain)
-        # Among 1 and 2, or 1 and -1, the 1 may well be the good one.
-        if ("0" not in words and words.keys() & {"2", "-1"}) or 2 * unclear > words.total():
-            raise UnclearAnswers(
-                f"{origin} does not make plain which value means {question.meanings[0]}; "
-                f"set `{question.settings[0]}`"
-            )
+
+
+def _with_other_answer(
+    question: Question, settings: tuple[str, str], words: Counter[str], origin: str, named: dict[str, bool]
+) -> dict[str, bool]:
+    """Only one answer is named, so the one other word in the file is the other answer."""
+    plain, answer = question.plain, all(named.values())
+    others = Counter({word: count for word, count in words.items() if word not in named})
+    if named.items() <= plain.items() and any(plain.get(other) == (not answer) for other in others):
         return plain
-    [(word, answer)] = named.items()
-    del strange[word]
-    if plain.get(word) == answer and any(plain.get(other) == (not answer) for other in strange):
-        return plain
-    for other, count in strange.most_common(1):
-        if not prevails(count, strange.total() - count):
-            raise FeedError(
-                f"{origin} has more than two values; set both `{question.settings[0]}` and "
-                f"`{question.settings[1]}`, and list those that mean unknown under `missing`"
-            )
+    for other, count in others.most_common(1):
+        if not prevails(count, others.total() - count):
+            raise UnclearAnswers(f"{origin} has more than two values; {_advice(question)}")
         # "Approved" is not the opposite of an "A" that means approve. Codes and reversed words may be.
-        if (
-            plain.get(other) == answer
-            and plain.get(word) != (not answer)
-            and not (word + other).lstrip("-").isdigit()
+        if plain.get(other) == answer and not any(
+            plain.get(word) == (not answer) or (word + other).lstrip("-").isdigit() for word in named
         ):
-            raise FeedError(f"{origin} does not use the value in `{question.settings[0 if answer else 1]}`")
+            raise UnclearAnswers(f"{origin} does not use the value in `{settings[0 if answer else 1]}`")
         named[other] = not answer
     return named
+
+
+def _advice(question: Question) -> str:
+    unknown = "a text for unknown goes under `missing`"
+    if question.settings is None:
+        return unknown
+    form = "list every value under `{}` or `{}`, as in [A, B]" if question.strict else "set `{}` and `{}`"
+    return f"{form.format(*question.settings)}; only {unknown}"
 
 
 def prevails(count: int, against: int) -> bool:
@@ -121,12 +149,7 @@ def parse_answers(
     cells: pa.Array, question: Question, meanings: dict[str, bool], missing: Sequence[str] = ()
 ) -> Parsed:
     """As booleans, null where blank."""
-    advice = "; set `{}` and `{}`".format(*question.settings) if question.settings else ""
-    why = (
-        "is neither {} nor {}".format(*question.meanings)
-        + advice
-        + "; a text for unknown goes under `missing`"
-    )
+    why = "is neither {} nor {}; ".format(*question.meanings) + _advice(question)
 
     def parse(distinct: pa.Array) -> Parsed:
         parsed = parse_categories(distinct, missing)

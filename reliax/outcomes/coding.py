@@ -28,7 +28,7 @@ class LabelCoding:
     def refuse_doubtful(self, source: Source, reports: pa.Table) -> None:
         """Reading good loans as bad would prove a false breach, and a suspension latches."""
         feed, name = outcomes_feed(self.monitor), self.monitor.name
-        if feed.days_past_due or feed.bad_value is not None or feed.good_value is not None:
+        if feed.days_past_due or feed.bad_value or feed.good_value:
             return
         if pc.min(reports["label"]).as_py() != 1 or loads.has_repaid_label(self.connection, name):
             return

@@ -13,7 +13,6 @@ from reliax.alerts import outbox
 from reliax.config import Monitor
 from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
-from reliax.feeds.line_ends import await_last_newline
 from reliax.feeds.sources import Source, StillWriting, changed_at, file_errors, list_sources
 from reliax.feeds.spool import whole_ids
 from reliax.methods.restatements import CONTRADICTED, KNOWN, NEW, STALE, Statements, sift
@@ -63,7 +62,6 @@ def load_outcomes(monitor: Monitor, day: date) -> Loaded:
             for source in unread:
                 loader = _Loader(connection, monitor, source, versions[source])
                 try:
-                    await_last_newline(source, sources)
                     delivery = read_delivery(monitor, loader.source)
                     coding.refuse_doubtful(source, delivery.reports)
                 except FeedError as error:
