@@ -1,23 +1,35 @@
 """Removes applicants' inputs, by request or by age. The chain stays whole, and records each removal."""
 
+import json
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.audit import blanking
+from reliax.audit.chain import Removals
 from reliax.config import Monitor
 from reliax.errors import ReliaxError, WarehouseError
-from reliax.evidence.removals import Removals
+from reliax.evidence.inputs import pack_inputs, unpack_inputs
+from reliax.evidence.records import with_ids
+from reliax.evidence.tables import batches, inputs, quarantine, records, verdicts
 from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
-from reliax.ranker import work_queue
+from reliax.governance.events import Erase, Retention, Score
+from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
+from reliax.ranker.work_queue import blank_reasons
+from reliax.scores import source_of
 from reliax.scoring import staging
+from reliax.warehouse.bulk import hash_joins, one_of
 from reliax.warehouse.database import reading, writing
 from reliax.warehouse.dialects import dialect_of
+
+_BETWEEN_CELLS = re.compile(r"[,;|\t:{}]")
 
 
 @dataclass(frozen=True)
@@ -28,21 +40,15 @@ class Removed:
     quarantined: int = 0
 
 
-def erase(monitor: Monitor, decision_ids: Sequence[str], by: str, reason: str) -> Removed:
+def erase(monitor: Monitor, ids: Sequence[str], by: str, reason: str) -> Removed:
     """Every revision and quarantined row of these decisions. One unknown id stops them all.
 
     With a ranker, an account's id stands for all of its days.
     """
     with writing(monitor.name) as connection:
-        if monitor.decisions.ranker:
-            # Snapshots are known by the account alone.
-            blanking.blank_rejected_outcomes(connection, monitor.name, decision_ids)
-            decision_ids = [
-                each
-                for name in decision_ids
-                for each in work_queue.ids_of_account(connection, monitor.name, name) or [name]
-            ]
-        removed = _erase(connection, monitor.name, decision_ids, by, reason)
+        source = source_of(monitor)
+        decisions = {name: source.record_ids(connection, name) for name in ids}
+        removed = _erase(connection, monitor.name, decisions, by, reason)
         # A batch that is not sealed yet may hold them too. Its run measures it again.
         staging.clear(connection, monitor.name)
     with reading() as connection:
@@ -56,8 +62,14 @@ def erase(monitor: Monitor, decision_ids: Sequence[str], by: str, reason: str) -
 
 def keep_erased(connection: sa.Connection, monitor: str, batch: int) -> None:
     """Within a new batch's transaction: a resend or a conflict must not bring erased values back."""
-    if ids := blanking.erased_ids_in(connection, monitor, batch):
-        _erase(connection, monitor, ids, audit_log.SYSTEM, "it was sent again after its erasure")
+    if ids := _erased_ids_in(connection, monitor, batch):
+        _erase(
+            connection,
+            monitor,
+            {name: [name] for name in ids},
+            audit_log.SYSTEM,
+            "it was sent again after its erasure",
+        )
 
 
 def apply_retention(monitor: Monitor, day: date) -> Removed:
@@ -68,58 +80,166 @@ def apply_retention(monitor: Monitor, day: date) -> Removed:
     records = quarantined = 0
     with writing(monitor.name) as connection:
         removals = Removals()
-        for entry in audit_log.entries(connection, monitor.name, "retention"):
-            removals.apply(entry.sequence, entry.action, entry.figures)
-        for entry in audit_log.entries(connection, monitor.name, "score"):
+        for entry in audit_log.entries(connection, monitor.name, Retention):
+            removals.apply(entry)
+        for entry in audit_log.entries(connection, monitor.name, Score):
             done = removals.expired_through(entry.sequence)
             if done < through:
                 removed = _expire(connection, entry, done, through)
                 records, quarantined = records + removed.records, quarantined + removed.quarantined
         if records or quarantined:
-            details = {"through": through, "records": records, "quarantined": quarantined}
+            event = Retention(through=through, records=records, quarantined=quarantined)
             reason = f"retention_days is {monitor.retention_days}"
-            audit_log.append(
-                connection, monitor.name, "retention", str(through), reason=reason, details=details
-            )
+            audit_log.append(connection, monitor.name, event, str(through), reason=reason)
+        old_loads = sa.select(outcome_loads.c.load_id).filter_by(monitor=monitor.name)
+        old_loads = old_loads.where(outcome_loads.c.run_date <= through)
+        _blank_rejected_outcomes(connection, monitor.name, rejected_outcomes.c.load_id.in_(old_loads))
     return Removed(records, quarantined)
 
 
-def _expire(connection: sa.Connection, score: Entry, done: date, through: date) -> Removed:
+def _expire(connection: sa.Connection, score: Entry[Score], done: date, through: date) -> Removed:
     """Removes a batch's days after `done` and up to `through`."""
-    batch, run_date = int(score.subject), date.fromisoformat(score.figures["run_date"])
-    days = [date.fromisoformat(day) for day in score.figures["decision_dates"]]
+    batch, run_date = int(score.subject), score.event.run_date
+    days = score.event.decision_dates
     records = quarantined = 0
     if any(done < day <= through for day in days):
         positions = (
-            np.arange(score.figures["stored"])
+            np.arange(score.event.stored)
             if max(days) <= through
-            else blanking.positions_through(connection, score.monitor, batch, through)
+            else _positions_through(connection, score.monitor, batch, through)
         )
-        records = blanking.blank_inputs(connection, score.monitor, batch, positions)
-    if score.figures["quarantined"] and done < run_date:
-        quarantined = blanking.blank_quarantined_through(connection, score.monitor, batch, run_date, through)
+        records = _blank_inputs(connection, score.monitor, batch, positions)
+    if score.event.quarantined and done < run_date:
+        # A row is as old as its own date says, and at least as old as its batch.
+        old = sa.true() if run_date <= through else quarantine.c.decision_date <= through
+        quarantined = _blank_quarantined(connection, score.monitor, (quarantine.c.batch == batch) & old)
     return Removed(records, quarantined)
 
 
-def _erase(connection: sa.Connection, monitor: str, ids: Sequence[str], by: str, reason: str) -> Removed:
-    places: dict[str, dict[str, list[list[int]]]] = {name: {"records": [], "quarantined": []} for name in ids}
+def _erase(
+    connection: sa.Connection, monitor: str, decisions: Mapping[str, list[str]], by: str, reason: str
+) -> Removed:
+    """`decisions` has the ids of the records that each requested id stands for."""
+    ids = [name for names in decisions.values() for name in names]
+    found = {name: Erase(records=[], quarantined=[]) for name in ids}
     positions: dict[int, list[int]] = defaultdict(list)
-    for name, batch, position in blanking.records_of(connection, monitor, ids):
-        places[name]["records"].append([batch, position])
+    query = with_ids(connection, monitor, ids, ("decision_id", "batch", "position"))
+    for name, batch, position in connection.execute(query.order_by(batches.c.batch)):
+        found[name].records.append((batch, position))
         positions[batch].append(position)
-    for name, batch, position in blanking.quarantined_of(connection, monitor, ids):
-        places[name]["quarantined"].append([batch, position])
-    if unknown := [name for name, found in places.items() if not any(found.values())]:
+    for name, batch, position in _quarantined_rows(connection, monitor, decisions):
+        found[name].quarantined.append((batch, position))
+
+    # A ranker's snapshots are known by the account alone.
+    every_name = list({*decisions, *ids})
+    logged = {entry.subject: entry.event for entry in audit_log.entries(connection, monitor, Erase)}
+    known = {name for name, places in found.items() if places.records or places.quarantined} | logged.keys()
+    for table in (outcomes, rejected_outcomes):
+        named = sa.select(table.c.decision_id).where(one_of(connection, table.c.decision_id, every_name))
+        known.update(connection.scalars(named.where(table.c.monitor + "" == monitor)))
+    if unknown := [name for name in found if name not in known]:
         others = f" or of {len(unknown) - 1} more of those ids" if len(unknown) > 1 else ""
         raise ReliaxError(f"{monitor} has no record of a decision {unknown[0]!r}{others}; nothing was erased")
 
-    logged = {entry.subject: entry.figures for entry in audit_log.entries(connection, monitor, "erase")}
-    for name, found in places.items():
-        if logged.get(name) != found:
-            audit_log.append(connection, monitor, "erase", name, actor=by, reason=reason, details=found)
-    records = sum(
-        blanking.blank_inputs(connection, monitor, batch, np.array(found))
-        for batch, found in positions.items()
+    quarantined = 0
+    for name, places in found.items():
+        if logged.get(name) != places:
+            audit_log.append(connection, monitor, places, name, actor=by, reason=reason)
+        for batch, position in places.quarantined:
+            row = (quarantine.c.batch == batch) & (quarantine.c.position == position)
+            quarantined += _blank_quarantined(connection, monitor, row)
+    _blank_rejected_outcomes(
+        connection, monitor, one_of(connection, rejected_outcomes.c.decision_id, every_name)
     )
-    blanking.blank_rejected_outcomes(connection, monitor, ids)
-    return Removed(records, blanking.blank_quarantined(connection, monitor, ids))
+    blanked = (_blank_inputs(connection, monitor, batch, np.array(at)) for batch, at in positions.items())
+    return Removed(sum(blanked), quarantined)
+
+
+def _quarantined_rows(
+    connection: sa.Connection, monitor: str, decisions: Mapping[str, list[str]]
+) -> list[tuple[str, int, int]]:
+    """The id, batch and position of each row that is filed under one of these ids, or that holds one."""
+    held, ids = quarantine.c, [name for names in decisions.values() for name in names]
+    query = sa.select(held.decision_id, held.batch, held.position)
+    # The empty text keeps a planner on the index of ids.
+    query = query.where(held.monitor + "" == monitor, one_of(connection, held.decision_id, ids))
+    rows = {(name, batch, position) for name, batch, position in connection.execute(query)}
+
+    # Release 0.2.0 kept the whole of a line that it could not split, under no id or under the wrong one.
+    lines = sa.select(held.raw_values, held.batch, held.position).filter_by(monitor=monitor)
+    for raw, batch, position in connection.execute(lines.where(held.raw_values.startswith('{"line":'))):
+        line = json.loads(raw)["line"]
+        cells = {cell.strip("\"' ") for cell in _BETWEEN_CELLS.split(line)}
+        for name, names in decisions.items():
+            if name in cells or (_BETWEEN_CELLS.search(name) and name in line):
+                rows.add((names[0], batch, position))
+    return sorted(rows)
+
+
+def _erased_ids_in(connection: sa.Connection, monitor: str, batch: int) -> list[str]:
+    """The ids that were erased before, and that this batch holds again."""
+    held = quarantine.c
+    erased = [entry.subject for entry in audit_log.entries(connection, monitor, Erase)]
+    if not erased:
+        return []
+    stored = sa.select(records.c.decision_id).where(
+        records.c.batch_id == _batch_id(connection, monitor, batch),
+        one_of(connection, records.c.decision_id, erased),
+    )
+    refused = sa.select(held.decision_id).filter_by(monitor=monitor, batch=batch)
+    return sorted(
+        connection.scalars(sa.union(stored, refused.where(one_of(connection, held.decision_id, erased))))
+    )
+
+
+def _positions_through(connection: sa.Connection, monitor: str, batch: int, last_day: date) -> np.ndarray:
+    """The batch's records that were decided on or before that day."""
+    batch_id = _batch_id(connection, monitor, batch)
+    old = (
+        sa.select(verdicts.c.verdict).filter_by(batch_id=batch_id).where(verdicts.c.decision_date <= last_day)
+    )
+    query = sa.select(records.c.position).filter_by(batch_id=batch_id).where(records.c.verdict.in_(old))
+    with hash_joins(connection):
+        return np.fromiter(connection.scalars(query, execution_options={"yield_per": 50_000}), np.int64)
+
+
+def _blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions: np.ndarray) -> int:
+    """Returns how many of these records still had inputs."""
+    blank_reasons(connection, monitor, batch, positions)
+    batch_id, blanked = _batch_id(connection, monitor, batch), 0
+    starts = sorted(connection.scalars(sa.select(inputs.c.first_position).filter_by(batch_id=batch_id)))
+    runs = np.searchsorted(starts, positions, "right") - 1
+    for index in np.unique(runs):
+        key = {"batch_id": batch_id, "first_position": starts[index]}
+        try:
+            run = unpack_inputs(connection.execute(sa.select(inputs.c.content).filter_by(**key)).scalar_one())
+        except (pa.ArrowException, OSError):
+            raise WarehouseError(
+                f"the stored inputs of batch {batch} of {monitor} are damaged; run `reliax verify`"
+            ) from None
+        wanted = np.zeros(len(run), bool)
+        wanted[positions[runs == index] - starts[index]] = True
+        if count := int((wanted & run["salt"].is_valid().to_numpy()).sum()):
+            blank = [pc.if_else(wanted, pa.scalar(None, column.type), column) for column in run.columns]
+            content = pack_inputs(pa.table(blank, schema=run.schema))
+            connection.execute(inputs.update().filter_by(**key).values(content=content))
+            blanked += count
+    return blanked
+
+
+def _blank_quarantined(connection: sa.Connection, monitor: str, which: sa.ColumnElement[bool]) -> int:
+    held = quarantine.update().filter_by(monitor=monitor).where(which, quarantine.c.raw_values.is_not(None))
+    return connection.execute(held.values(raw_values=None, salt=None)).rowcount
+
+
+def _blank_rejected_outcomes(connection: sa.Connection, monitor: str, which: sa.ColumnElement[bool]) -> None:
+    rejected = rejected_outcomes.update().filter_by(monitor=monitor)
+    connection.execute(
+        rejected.where(which, rejected_outcomes.c.raw_values.is_not(None)).values(raw_values=None)
+    )
+
+
+def _batch_id(connection: sa.Connection, monitor: str, batch: int) -> int:
+    return connection.execute(
+        sa.select(batches.c.batch_id).filter_by(monitor=monitor, batch=batch)
+    ).scalar_one()

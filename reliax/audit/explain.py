@@ -17,40 +17,39 @@ from reliax.evidence.wording import in_words
 from reliax.governance.bundles import load_bundle, load_claims
 from reliax.governance.registry import load_policy
 from reliax.governance.state import load_state
-from reliax.ranker import work_queue
-from reliax.ranker.tables import REASON_COLUMNS
 from reliax.review import queue
+from reliax.scores import source_of
 from reliax.warehouse.database import reading
 
 
 @dataclass(frozen=True)
-class Account:
+class Explanation:
     heading: str
     lines: dict[str, str]
 
 
-def explain(monitor: Monitor, decision_id: str) -> list[Account]:
+def explain(monitor: Monitor, decision_id: str) -> list[Explanation]:
     """Each revision of the decision, then its quarantined rows, then its reviews."""
     with reading() as connection:
-        accounts = list(_revisions(connection, monitor, decision_id))
+        parts = list(_revisions(connection, monitor, decision_id))
         for row in records.quarantined(connection, monitor.name, decision_id):
             lines = {"Reason": row.reason, "Source": f"{row.source_file}, row {row.source_row}"}
-            accounts.append(Account(f"A row for {decision_id} was quarantined in batch {row.batch}", lines))
+            parts.append(Explanation(f"A row for {decision_id} was quarantined in batch {row.batch}", lines))
         for review in queue.history(connection, monitor.name, [decision_id]):
             lines = {
                 "Answer": f"{review.answer}, by {review.reviewer}",
                 "Audit log": f"Entry {review.sequence}",
             }
-            accounts.append(
-                Account(f"A person decided {decision_id}, as it was in batch {review.batch}", lines)
+            parts.append(
+                Explanation(f"A person decided {decision_id}, as it was in batch {review.batch}", lines)
             )
-    if not accounts:
+    if not parts:
         hint = "; with a ranker, a record's id is ACCOUNT@YYYY-MM-DD" if monitor.decisions.ranker else ""
         raise ReliaxError(f"{monitor.name} has no record of a decision {decision_id!r}{hint}")
-    return accounts
+    return parts
 
 
-def _revisions(connection: sa.Connection, monitor: Monitor, decision_id: str) -> Iterator[Account]:
+def _revisions(connection: sa.Connection, monitor: Monitor, decision_id: str) -> Iterator[Explanation]:
     voided = load_state(connection, monitor.name).voided
     for record in records.revisions(connection, monitor.name, decision_id):
         decided = (datetime.fromtimestamp(0, UTC) + timedelta(microseconds=record.decided_us)).astimezone(
@@ -62,22 +61,14 @@ def _revisions(connection: sa.Connection, monitor: Monitor, decision_id: str) ->
             assessor = Assessor(load_bundle(connection, monitor.name, record.bundle_id), policy, claims)
         lines = in_words(record._asdict(), policy, assessor)
         lines |= {"Bundle": record.bundle_id or "None.", "Inputs": _inputs(connection, record)}
-        if monitor.decisions.ranker and record.batch not in voided:
-            lines["Queue"] = _in_the_queue(connection, monitor, record)
+        if record.batch not in voided:
+            lines |= source_of(monitor).explain(connection, record)
         if record.reason_codes:
             lines["Lender's codes"] = record.reason_codes
         if void := voided.get(record.batch):
             lines = {"Void": f"{void.actor} voided its batch: {void.reason}"} | lines
         heading = f"Decision {decision_id}, of {decided:%Y-%m-%d %H:%M %Z}"
-        yield Account(f"{heading}: revision {record.revision}, batch {record.batch}", lines)
-
-
-def _in_the_queue(connection: sa.Connection, monitor: Monitor, record: sa.Row[Any]) -> str:
-    row = work_queue.queued(connection, monitor.name, record.decision_date, record.decision_id)
-    if row is None:
-        return "It is not in that day's queue."
-    reasons = "; ".join(reason for name in REASON_COLUMNS if isinstance(reason := row[name], str))
-    return f"Rank {row['rank']:,}." + f" {reasons}." * bool(reasons)
+        yield Explanation(f"{heading}: revision {record.revision}, batch {record.batch}", lines)
 
 
 def _inputs(connection: sa.Connection, record: sa.Row[Any]) -> str:

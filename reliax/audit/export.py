@@ -14,20 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.audit import inspection, pack_files, verify
-from reliax.audit.chain import Log
-from reliax.audit.findings import Report
+from reliax.audit import inspection, pack, verify
+from reliax.audit.batches import IntactRecords, checked_quarantine
+from reliax.audit.chain import ANNOUNCED_TABLES, LogSummary
+from reliax.audit.findings import Verification
 from reliax.audit.inspection import Row
 from reliax.audit.pack import batch_columns, records_due
-from reliax.audit.quarantine import checked_quarantine
-from reliax.audit.records import Piece
-from reliax.audit.registry import REGISTRIES
 from reliax.config import Monitor
 from reliax.digests import canonical
 from reliax.errors import ReliaxError, WarehouseError, writing_to
 from reliax.evidence import hashing
 from reliax.evidence.tables import quarantine
 from reliax.governance.audit_log import Entry
+from reliax.governance.events import Score
 from reliax.governance.tables import audit_log
 from reliax.progress import progress
 
@@ -39,23 +38,23 @@ def export(
     first: date,
     last: date,
     out: Path,
-    kind: pack_files.Format = "parquet",
+    kind: pack.Format = "parquet",
     with_inputs: bool = False,
-) -> pack_files.Manifest:
+) -> pack.Manifest:
     """What is exported is verified on the way. The folder appears whole or not at all."""
     if last < first:
         raise ReliaxError(f"--until {last} is before --date {first}")
-    report = Report(monitor.name)
+    report = Verification(monitor.name)
     with _new_folder(out) as folder, inspection.inspecting() as connection:
         log = verify.check_log(connection, None, report)
-        verify.check_registries(connection, log, report)
+        verify.check_announced_tables(connection, log, report)
         verify.require_something_stored(report)
         _require_intact(monitor, report)
         writer = _PackWriter(connection, log, report, folder, kind, first, last, with_inputs)
-        writer.write_log_and_registries()
+        writer.write_log_and_announced()
         writer.write_batches()
         _require_intact(monitor, report)
-        manifest = pack_files.Manifest(
+        manifest = pack.Manifest(
             monitor=monitor.name,
             first_day=first,
             last_day=last,
@@ -65,13 +64,13 @@ def export(
             records=writer.records,
             with_inputs=with_inputs,
             numeric_inputs=writer.numeric_inputs,
-            sha256={path.name: pack_files.checksum(path) for path in sorted(folder.iterdir())},
+            sha256={path.name: pack.checksum(path) for path in sorted(folder.iterdir())},
         )
-        (folder / pack_files.MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
+        (folder / pack.MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
     return manifest
 
 
-def _require_intact(monitor: Monitor, report: Report) -> None:
+def _require_intact(monitor: Monitor, report: Verification) -> None:
     if not report.intact:
         first = report.findings[0]
         raise WarehouseError(
@@ -97,21 +96,21 @@ def _new_folder(out: Path) -> Iterator[Path]:
 @dataclass
 class _PackWriter:
     connection: sa.Connection
-    log: Log
-    report: Report
+    log: LogSummary
+    report: Verification
     folder: Path
-    kind: pack_files.Format
+    kind: pack.Format
     first: date
     last: date
     with_inputs: bool
     records: int = 0
     numeric_inputs: dict[int, list[str]] = field(default_factory=dict)
 
-    def write_log_and_registries(self) -> None:
+    def write_log_and_announced(self) -> None:
         monitor = self.report.monitor
-        with self._open("audit_log", pack_files.AUDIT_LOG) as add:
-            _add_rows(add, pack_files.AUDIT_LOG, inspection.rows(self.connection, audit_log, monitor=monitor))
-        for table in (registry.table for registry in REGISTRIES.values()):
+        with self._open("audit_log", pack.AUDIT_LOG) as add:
+            _add_rows(add, pack.AUDIT_LOG, inspection.rows(self.connection, audit_log, monitor=monitor))
+        for table in (kind.table for kind in ANNOUNCED_TABLES.values()):
             # A bundle's content holds its calibration rows, so only its description goes out.
             names = [column.name for column in table.c if not isinstance(column.type, sa.LargeBinary)]
             rows = json.loads(
@@ -120,14 +119,14 @@ class _PackWriter:
             (self.folder / f"{table.name}.json").write_text(json.dumps(rows, indent=2) + "\n")
 
     def write_batches(self) -> None:
-        held_schema = pack_files.quarantine_schema(self.with_inputs)
+        held_schema = pack.quarantine_schema(self.with_inputs)
         with (
-            self._open("evidence", pack_files.EVIDENCE) as add_evidence,
-            self._open("seals", pack_files.SEALS) as add_seals,
+            self._open("evidence", pack.EVIDENCE) as add_evidence,
+            self._open("seals", pack.SEALS) as add_seals,
             self._open("quarantine", held_schema) as add_held,
             progress("Exporting", len(self.log.batches)) as advance,
         ):
-            for score in verify.stored_entries(self.connection, self.report.monitor, "score"):
+            for score in verify.stored_entries(self.connection, self.report.monitor, Score):
                 due = records_due(score, self.first, self.last)
                 if due:
                     self._write_records(score, add_evidence, add_seals)
@@ -141,7 +140,7 @@ class _PackWriter:
                 advance(1)
 
     def _write_records(
-        self, score: Entry, add_evidence: pack_files.AddRows, add_seals: pack_files.AddRows
+        self, score: Entry[Score], add_evidence: pack.AddRows, add_seals: pack.AddRows
     ) -> None:
         batch, add_inputs = int(score.subject), None
         with ExitStack() as files:
@@ -149,46 +148,44 @@ class _PackWriter:
                 days = piece.verdicts.days[piece.places]
                 wanted = (days >= np.datetime64(self.first)) & (days <= np.datetime64(self.last))
                 key = {"batch": pa.repeat(batch, len(days)), "position": piece.records["position"]}
-                hashes = {"record_hash": pack_files.to_hex(piece.hashes), "exported": wanted}
-                add_seals(pa.table(key | hashes, schema=pack_files.SEALS))
+                hashes = {"record_hash": pack.to_hex(piece.hashes), "exported": wanted}
+                add_seals(pa.table(key | hashes, schema=pack.SEALS))
                 add_evidence(
-                    pa.table(key | self._evidence(score, piece), schema=pack_files.EVIDENCE).filter(wanted)
+                    pa.table(key | self._evidence(score, piece), schema=pack.EVIDENCE).filter(wanted)
                 )
                 self.records += int(wanted.sum())
                 if self.with_inputs:
                     rows = pa.table(key | _with_salts_in_hex(piece.inputs))
                     if add_inputs is None:
-                        add_inputs = files.enter_context(
-                            self._open(pack_files.inputs_name(batch), rows.schema)
-                        )
+                        add_inputs = files.enter_context(self._open(pack.inputs_name(batch), rows.schema))
                     add_inputs(rows.filter(wanted))
                     self.numeric_inputs[batch] = [f.name for f in rows.schema if pa.types.is_floating(f.type)]
 
-    def _pieces(self, score: Entry) -> Iterator[Piece]:
+    def _pieces(self, score: Entry[Score]) -> Iterator[IntactRecords]:
         with self.report.examining(f"batch {score.subject}"):
             yield from verify.checked_pieces(self.connection, score, self.log, self.report)
 
-    def _evidence(self, score: Entry, piece: Piece) -> dict[str, object]:
+    def _evidence(self, score: Entry[Score], piece: IntactRecords) -> dict[str, object]:
         shared = piece.verdicts.table.take(piece.places)
         return {
-            "decided_at": piece.records["decided_us"].cast(pack_files.EVIDENCE.field("decided_at").type),
-            **{name: piece.records[name] for name in pack_files.OWN_COLUMNS},
+            "decided_at": piece.records["decided_us"].cast(pack.EVIDENCE.field("decided_at").type),
+            **{name: piece.records[name] for name in pack.OWN_COLUMNS},
             **{name: shared[name] for name in shared.column_names},
             **{name: pa.repeat(value, len(shared)) for name, value in batch_columns(score, self.log).items()},
-            "commitment": pack_files.to_hex(piece.commitments),
+            "commitment": pack.to_hex(piece.commitments),
         }
 
-    def _open(self, name: str, schema: pa.Schema) -> AbstractContextManager[pack_files.AddRows]:
-        return pack_files.table_writer(self.folder, name, self.kind, schema)
+    def _open(self, name: str, schema: pa.Schema) -> AbstractContextManager[pack.AddRows]:
+        return pack.table_writer(self.folder, name, self.kind, schema)
 
 
 def _with_salts_in_hex(inputs: pa.Table) -> dict[str, object]:
-    salts = pack_files.to_hex(hashing.salt_rows(inputs))
+    salts = pack.to_hex(hashing.salt_rows(inputs))
     columns = dict(zip(inputs.column_names, inputs.columns, strict=True))
     return columns | {"salt": pc.if_else(inputs["salt"].is_valid(), salts, None)}
 
 
-def _add_rows(add: pack_files.AddRows, schema: pa.Schema, rows: Iterable[Row]) -> None:
+def _add_rows(add: pack.AddRows, schema: pa.Schema, rows: Iterable[Row]) -> None:
     rows = iter(rows)
     while some := list(islice(rows, _ROWS_PER_WRITE)):
         add(pa.Table.from_pylist(some, schema))

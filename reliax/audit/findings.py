@@ -14,16 +14,16 @@ LISTED_OF_A_KIND = 10
 
 
 @dataclass(frozen=True)
-class Finding:
+class Discrepancy:
     place: str
     problem: str
 
 
 @dataclass
-class Report:
+class Verification:
     monitor: str
     head: str | None = None  # SEQUENCE:HASH of the chain's last entry
-    findings: list[Finding] = field(default_factory=list)  # the first `LISTED`
+    findings: list[Discrepancy] = field(default_factory=list)  # the first `LISTED`
     found: int = 0
     checked: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
@@ -35,7 +35,7 @@ class Report:
     def add(self, place: str, problem: str) -> None:
         self.found += 1
         if len(self.findings) < LISTED:
-            self.findings.append(Finding(place, problem))
+            self.findings.append(Discrepancy(place, problem))
 
     def some_of(self, wrong: np.ndarray) -> list[int]:
         """The first few places of a mask, to be added one by one. The rest are only counted."""

@@ -1,10 +1,10 @@
-"""Scores each batch again, with the code that scored it, from what the warehouse holds."""
+"""Scores each batch and runs each drift test again, in the audit log's order, from what is stored."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import date
-from typing import TYPE_CHECKING
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from reliax import archive
 from reliax.audit import inspection
-from reliax.audit.drift_replay import DriftReplay
-from reliax.audit.findings import Report, record_place
-from reliax.audit.records import Piece, name_records
+from reliax.audit.batches import IntactRecords, name_records
+from reliax.audit.findings import Verification, record_place
+from reliax.config import Monitor
 from reliax.evidence import hashing
 from reliax.evidence.assessing import FROM_THE_FEED, Assessor, distinct_findings
 from reliax.evidence.routing import Router
@@ -23,21 +24,99 @@ from reliax.evidence.tables import bin_counts, drift_steps
 from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle, load_claims
 from reliax.governance.conditions import conditions_at
+from reliax.governance.events import Clear, Score
 from reliax.governance.registry import load_policy
 from reliax.governance.state import DRIFT_ALARM, load_state
+from reliax.methods import drift
+from reliax.scores import source_of
 from reliax.scoring.measuring import assess_rows
 from reliax.scoring.parts import Tally
 
-if TYPE_CHECKING:
-    from reliax.ranker.scoring import Ranker
-
+_TOLERANCE = 1e-9
 # Relative. Another processor may choose differently between neighbours that tie in single precision.
 DISTANCE_TOLERANCE = 1e-5
 _SCORE_TOLERANCE = 1e-9
 
 
 @dataclass
-class _Batch:
+class DriftReplay:
+    """One bundle's test."""
+
+    connection: sa.Connection
+    report: Verification
+    bundle_id: str
+    tails: drift.Tails
+    level: str = "OK"
+    # Each batch's counts and tolerance, since the last restart.
+    _counted: dict[int, tuple[np.ndarray, float]] = field(default_factory=dict)
+    _last_step: int = 0
+
+    def __post_init__(self) -> None:
+        self._state = drift.start(self.tails)
+
+    def count(self, batch: int, tolerance: float) -> np.ndarray | None:
+        """Takes the batch's step, if it has one, and returns the counts that the step gives."""
+        step, skipped = self.next_step(), []
+        while step and (step.kind != "batch" or step.batch < batch):
+            skipped.append(step)
+            step = self._step_after(step.step_id)
+        if step is None or step.batch != batch:
+            # The steps ahead may be those of a void or a clearing that comes later in the log.
+            return None
+        for uncaused in skipped:
+            self.pass_over(uncaused)
+        counts = np.array(step.counts)
+        self._counted[batch] = counts, tolerance
+        self._state = drift.advance(self.tails, self._state, counts, tolerance)
+        self._compare(step, step.tolerance == tolerance)
+        return counts
+
+    def clear(self) -> None:
+        """A person's clearing restarts the test. The one that follows a void does not."""
+        if (step := self.next_step()) and step.kind == "restart":
+            self._state, self._counted = drift.start(self.tails), {}
+            self._compare(step)
+
+    def void(self, batch: int, in_use: Collection[str]) -> None:
+        if self._counted.pop(batch, None) is None or self.bundle_id not in in_use:
+            return
+        self._state = drift.start(self.tails)
+        for counts, tolerance in self._counted.values():
+            self._state = drift.advance(self.tails, self._state, counts, tolerance)
+        if (step := self.next_step()) and step.kind == "replay":
+            self._compare(step)
+        else:
+            self.report.add(
+                f"the drift test of bundle {self.bundle_id}", f"has no step for the void of batch {batch}"
+            )
+
+    def next_step(self) -> sa.Row[*tuple[Any, ...]] | None:
+        return self._step_after(self._last_step)
+
+    def _step_after(self, step_id: int) -> sa.Row[*tuple[Any, ...]] | None:
+        return inspection.drift_step_after(self.connection, self.report.monitor, self.bundle_id, step_id)
+
+    def pass_over(self, step: sa.Row[*tuple[Any, ...]]) -> None:
+        self._last_step = step.step_id
+        self.report.add(f"drift step {step.step_id}", "has no cause on the audit log")
+
+    def _compare(self, step: sa.Row[*tuple[Any, ...]], same_tolerance: bool = True) -> None:
+        evidence = drift.weigh(self.tails, self._state)
+        self._last_step, self.level = step.step_id, evidence.level
+        self.report.checked["drift steps replayed"] += 1
+        place = f"drift step {step.step_id}" + (f", of batch {step.batch}" if step.batch else "")
+        with self.report.examining(place):
+            stored = archive.load(drift.DriftState, step.state)
+            pairs = [(value, vars(self._state)[name]) for name, value in vars(stored).items()]
+            pairs += [(step.watch_evidence, evidence.watch), (step.alarm_evidence, evidence.alarm)]
+            pairs.append((step.decisions, self._state.decisions[0]))
+            close = all(np.allclose(*pair, _TOLERANCE, _TOLERANCE) for pair in pairs)
+            if not (close and same_tolerance and step.level == evidence.level):
+                self.report.add(place, "does not follow from the steps before it and its counts")
+
+
+@dataclass
+class _ReplayedBatch:
     """A batch as it was scored, and what replay has counted of it so far."""
 
     number: int
@@ -51,25 +130,25 @@ class _Batch:
 
 
 class Replay:
-    def __init__(self, connection: sa.Connection, report: Report) -> None:
+    def __init__(self, connection: sa.Connection, monitor: Monitor, report: Verification) -> None:
         self._connection, self._report, self._monitor = connection, report, report.monitor
         self._tests: dict[str, DriftReplay] = {}
-        self._rankers: dict[str, Ranker] = {}
-        self._batch: _Batch | None = None
+        self._source = source_of(monitor)
+        self._batch: _ReplayedBatch | None = None
 
     def follow(self, entry: Entry) -> None:
         """Call it with each `score`, `void` and `clear` entry, in order."""
         self._batch = None
-        if entry.action == "score":
+        if isinstance(entry.event, Score):
             self._batch = self._as_scored(entry)
-        elif entry.action == "clear":
+        elif isinstance(entry.event, Clear):
             self._test(entry.subject).clear()
         else:
             lineage = load_state(self._connection, self._monitor, before=entry.sequence).lineage
             for test in self._tests.values():
                 test.void(int(entry.subject), [name for names in lineage.values() for name in names])
 
-    def compared(self, score: Entry, pieces: Iterator[Piece]) -> Iterator[Piece]:
+    def compared(self, score: Entry[Score], pieces: Iterator[IntactRecords]) -> Iterator[IntactRecords]:
         for piece in pieces:
             if self._batch:
                 self._compare_piece(self._batch, piece)
@@ -89,20 +168,15 @@ class Replay:
             self._tests[bundle_id] = DriftReplay(self._connection, self._report, bundle_id, tails)
         return self._tests[bundle_id]
 
-    def _as_scored(self, score: Entry) -> _Batch:
-        connection, monitor, figures, number = (
-            self._connection,
-            self._monitor,
-            score.figures,
-            int(score.subject),
-        )
+    def _as_scored(self, score: Entry[Score]) -> _ReplayedBatch:
+        connection, monitor, event, number = self._connection, self._monitor, score.event, int(score.subject)
         state = load_state(connection, monitor, before=score.sequence)
-        policy, columns = load_policy(connection, monitor, figures["policy_id"]), figures["column_names"]
+        policy, columns = load_policy(connection, monitor, event.policy_id), event.column_names
         assessors, conditions, counts = {}, {}, {}
         for version, name in state.serving("model_version" in columns).items():
             bundle, test = load_bundle(connection, monitor, name), self._test(name)
             assessors[version] = Assessor(
-                bundle, policy, load_claims(connection, monitor, name, figures["policy_id"])
+                bundle, policy, load_claims(connection, monitor, name, event.policy_id)
             )
             counts[name] = test.count(number, policy.drift_tolerance)
             if (
@@ -113,11 +187,13 @@ class Replay:
                 self._report.add(
                     f"batch {number}", f"the drift test alarms, and bundle {name} was not suspended"
                 )
-            timezone = ZoneInfo(figures["timezone"])
+            timezone = ZoneInfo(event.timezone)
             conditions[name] = conditions_at(policy, timezone, state, name, test.level, bundle.period_end)
-        return _Batch(number, columns, assessors, Router(policy, conditions, "decision" in columns), counts)
+        return _ReplayedBatch(
+            number, columns, assessors, Router(policy, conditions, "decision" in columns), counts
+        )
 
-    def _compare_piece(self, batch: _Batch, piece: Piece) -> None:
+    def _compare_piece(self, batch: _ReplayedBatch, piece: IntactRecords) -> None:
         kept = piece.inputs["salt"].is_valid().to_numpy()
         if not kept.any():
             return
@@ -141,20 +217,13 @@ class Replay:
         for count in tally.bin_counts:
             batch.bin_counts[count.bundle_id, count.day] += np.concatenate(count.counts)
 
-    def _compare_scores(self, batch: _Batch, records: pa.Table, rows: pa.Table) -> None:
-        """Only a ranker's scores can be made again."""
-        if None in batch.assessors and (ranker_id := batch.assessors[None].bundle.ranker_id):
-            from reliax.ranker.monitoring import inputs_of
-            from reliax.ranker.store import load_ranker
-
-            if ranker_id not in self._rankers:
-                self._rankers[ranker_id] = load_ranker(ranker_id).ranker
-            ranker = self._rankers[ranker_id]
-            scores = ranker.score(inputs_of(ranker, rows)).probability
+    def _compare_scores(self, batch: _ReplayedBatch, records: pa.Table, rows: pa.Table) -> None:
+        assessor = batch.assessors.get(None)
+        if assessor and (scores := self._source.rescore(assessor.bundle, rows)) is not None:
             wrong = ~np.isclose(records["score"].to_numpy(), scores, _SCORE_TOLERANCE, 0)
             name_records(self._report, batch.number, records, wrong, "its ranker gives another score")
 
-    def _compare_measures(self, batch: _Batch, records: pa.Table, assessment: pa.Table) -> None:
+    def _compare_measures(self, batch: _ReplayedBatch, records: pa.Table, assessment: pa.Table) -> None:
         # From the stored distance, so that one within tolerance cannot move a p-value by a rank.
         distances, p_values = records["distance"].to_numpy(), np.full(len(records), np.nan)
         for bundle in (assessor.bundle for assessor in batch.assessors.values()):
@@ -170,7 +239,12 @@ class Replay:
             name_records(self._report, batch.number, records, wrong, f"replay gives another {name}")
 
     def _compare_verdicts(
-        self, batch: _Batch, piece: Piece, records: pa.Table, places: np.ndarray, assessment: pa.Table
+        self,
+        batch: _ReplayedBatch,
+        piece: IntactRecords,
+        records: pa.Table,
+        places: np.ndarray,
+        assessment: pa.Table,
     ) -> None:
         findings, replayed_places = distinct_findings(assessment)
         verdicts = [batch.router.verdict(finding) for finding in findings.to_pylist()]
@@ -188,9 +262,9 @@ class Replay:
             )
             self._report.add(place, f"replay gives {'; '.join(changes)}")
 
-    def _compare_counts(self, batch: _Batch, score: Entry) -> None:
+    def _compare_counts(self, batch: _ReplayedBatch, score: Entry[Score]) -> None:
         """Where inputs are gone, the rows that remain can only show that a count is too low."""
-        whole = batch.rows == score.figures["stored"]
+        whole = batch.rows == score.event.stored
 
         def agree(stored: np.ndarray | int, recounted: np.ndarray | int) -> bool:
             return bool(np.all(stored == recounted if whole else stored >= recounted))

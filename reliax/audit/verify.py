@@ -4,18 +4,27 @@ from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+from reliax.alerts.tables import alerts
 from reliax.audit import inspection
-from reliax.audit.chain import Head, Log, entry_place, read_log
-from reliax.audit.findings import Report
-from reliax.audit.quarantine import checked_quarantine
-from reliax.audit.records import Piece, RecordCheck
-from reliax.audit.registry import REGISTRIES, check_registry, differences
+from reliax.audit.batches import IntactRecords, RecordCheck, checked_quarantine
+from reliax.audit.chain import (
+    ANNOUNCED_TABLES,
+    Head,
+    LogSummary,
+    check_announced,
+    differences,
+    entry_place,
+    read_log,
+)
+from reliax.audit.findings import Verification
 from reliax.audit.replay import Replay
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.evidence.tables import batches, quarantine
 from reliax.governance.audit_log import Entry
+from reliax.governance.events import Clear, Event, Score, Suspend, Void
 from reliax.governance.tables import audit_log
+from reliax.governance.topics import suspension_topic
 from reliax.progress import progress
 from reliax.review import queue
 from reliax.warehouse import guards, views
@@ -23,43 +32,47 @@ from reliax.warehouse.database import warehouse_name
 from reliax.warehouse.dialects import dialect_of
 
 
-def verify(monitor: Monitor, head: Head | None = None, replay: bool = False) -> Report:
-    report = Report(monitor.name)
+def verify(monitor: Monitor, head: Head | None = None, replay: bool = False) -> Verification:
+    report = Verification(monitor.name)
     with inspection.inspecting() as connection:
         log = check_log(connection, head, report)
-        check_registries(connection, log, report)
-        _check_batches(connection, log, report, Replay(connection, report) if replay else None)
+        check_announced_tables(connection, log, report)
+        _check_batches(connection, log, report, Replay(connection, monitor, report) if replay else None)
         _check_reviews(connection, report)
+        _check_alerts(connection, report)
         _check_for_strays(connection, log, report)
         _check_views_and_guards(connection, report)
     require_something_stored(report)
     return report
 
 
-def require_something_stored(report: Report) -> None:
+def require_something_stored(report: Verification) -> None:
     """An emptied warehouse, or the wrong one, must not pass for intact."""
     if report.intact and report.head is None:
         raise ReliaxError(f"the warehouse {warehouse_name()} holds nothing for {report.monitor}")
 
 
-def check_log(connection: sa.Connection, head: Head | None, report: Report) -> Log:
+def check_log(connection: sa.Connection, head: Head | None, report: Verification) -> LogSummary:
     with report.examining("the audit log", connection):
         return read_log(inspection.rows(connection, audit_log, monitor=report.monitor), head, report)
-    return Log()
+    return LogSummary()
 
 
-def check_registries(connection: sa.Connection, log: Log, report: Report) -> None:
-    for action, registry in REGISTRIES.items():
-        with report.examining(f"the table {registry.table.name}", connection):
-            rows = inspection.rows(connection, registry.table, monitor=report.monitor)
-            check_registry(registry, log.announced[action], rows, report)
+def check_announced_tables(connection: sa.Connection, log: LogSummary, report: Verification) -> None:
+    for action, kind in ANNOUNCED_TABLES.items():
+        with report.examining(f"the table {kind.table.name}", connection):
+            rows = inspection.rows(connection, kind.table, monitor=report.monitor)
+            check_announced(kind, log.announced[action], rows, report)
 
 
-def stored_entries(connection: sa.Connection, monitor: str, *actions: str) -> Iterator[Entry]:
+def stored_entries(connection: sa.Connection, monitor: str, *kinds: type[Event]) -> Iterator[Entry]:
+    actions = tuple(kind.action for kind in kinds)
     return (Entry(**row) for row in inspection.rows(connection, audit_log, monitor=monitor, action=actions))
 
 
-def checked_pieces(connection: sa.Connection, score: Entry, log: Log, report: Report) -> Iterator[Piece]:
+def checked_pieces(
+    connection: sa.Connection, score: Entry[Score], log: LogSummary, report: Verification
+) -> Iterator[IntactRecords]:
     batch = int(score.subject)
     headers = list(inspection.rows(connection, batches, monitor=score.monitor, batch=batch))
     if len(headers) != 1:
@@ -69,20 +82,22 @@ def checked_pieces(connection: sa.Connection, score: Entry, log: Log, report: Re
     report.checked["batches"] += 1
     [header] = headers
     batch_id = header.pop("batch_id")
-    logged = score.figures | {"monitor": score.monitor, "batch": batch, "scored_at": score.recorded_at}
+    logged = dict(score.event) | {"monitor": score.monitor, "batch": batch, "scored_at": score.recorded_at}
     if altered := differences(header, logged):
         report.add(f"batch {batch}", f"differs from audit entry {score.sequence} in {', '.join(altered)}")
     yield from RecordCheck(connection, score, batch_id, log.removals, report).pieces()
 
 
-def _check_batches(connection: sa.Connection, log: Log, report: Report, replay: Replay | None) -> None:
-    actions = ("score", "void", "clear") if replay else ("score",)
+def _check_batches(
+    connection: sa.Connection, log: LogSummary, report: Verification, replay: Replay | None
+) -> None:
+    kinds = (Score, Void, Clear) if replay else (Score,)
     with report.examining("the batches", connection), progress("Verifying", len(log.batches)) as advance:
-        for entry in stored_entries(connection, report.monitor, *actions):
+        for entry in stored_entries(connection, report.monitor, *kinds):
             if replay:
                 with report.examining(f"the replay of {entry_place(entry)}", connection):
                     replay.follow(entry)
-            if entry.action != "score":
+            if entry.action != Score.action:
                 continue
             with report.examining(f"batch {entry.subject}", connection):
                 pieces = checked_pieces(connection, entry, log, report)
@@ -99,13 +114,25 @@ def _check_batches(connection: sa.Connection, log: Log, report: Report, replay: 
             replay.finish()
 
 
-def _check_reviews(connection: sa.Connection, report: Report) -> None:
+def _check_reviews(connection: sa.Connection, report: Verification) -> None:
     with report.examining("the table reviews", connection):
         for sequence in queue.altered(connection, report.monitor):
             report.add(f"the reviews of audit entry {sequence}", "were edited, removed or inserted")
 
 
-def _check_for_strays(connection: sa.Connection, log: Log, report: Report) -> None:
+def _check_alerts(connection: sa.Connection, report: Verification) -> None:
+    """Alerts are never removed, and each suspension is written with one."""
+    with report.examining("the table alerts", connection):
+        topics = [
+            row["topic"] for row in inspection.rows(connection, alerts, "topic", monitor=report.monitor)
+        ]
+        for entry in stored_entries(connection, report.monitor, Suspend):
+            topic = suspension_topic(entry.event.cause, entry.subject)
+            if not any(topic in said for said in topics):
+                report.add(entry_place(entry), "suspended the guarantee, and its alert is gone")
+
+
+def _check_for_strays(connection: sa.Connection, log: LogSummary, report: Verification) -> None:
     for table, noun in ((batches, "batch"), (quarantine, "quarantine, batch")):
         with report.examining(f"the table {table.name}", connection):
             held = {
@@ -118,7 +145,7 @@ def _check_for_strays(connection: sa.Connection, log: Log, report: Report) -> No
             report.add(f"{name} with batch_id {batch_id!r}", f"no batch has this id (rows: {count:,})")
 
 
-def _check_views_and_guards(connection: sa.Connection, report: Report) -> None:
+def _check_views_and_guards(connection: sa.Connection, report: Verification) -> None:
     dialect = dialect_of(connection)
     for name, query in views.definitions(dialect).items():
         with report.examining(f"the view {name}", connection):

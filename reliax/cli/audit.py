@@ -10,7 +10,7 @@ from reliax.config import load_monitor
 from reliax.errors import ReliaxError
 
 if TYPE_CHECKING:
-    from reliax.audit.findings import Report
+    from reliax.audit.findings import Verification
 
 commands = typer.Typer()
 
@@ -106,7 +106,7 @@ def upgrade() -> None:
     console.print(f"The warehouse {warehouse_name()} {done} schema {HEAD}.")
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "Verification") -> None:
     if report.intact:
         console.print(f"{report.monitor}: the evidence is intact.", style="bold")
     else:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from reliax.audit import pack_files
+from reliax.audit import pack
 from reliax.audit.chain import Head
 from reliax.audit.export import export
 from reliax.audit.pack import verify_pack
@@ -44,7 +44,7 @@ def test_a_whole_history_with_inputs_verifies_away_from_the_warehouse(history, o
     manifest = export(history.monitor, CALIBRATION_DAY, day(6), out, kind, with_inputs=True)
     stored = len(query("SELECT 1 FROM evidence_history WHERE monitor = 'cards'"))
     monkeypatch.setenv("RELIAX_WAREHOUSE_URL", "no warehouse")
-    monkeypatch.setattr(pack_files, "_READ_ROWS", 37)
+    monkeypatch.setattr(pack, "_READ_ROWS", 37)
     report = verify_pack(out, Head.parse(history.head))
     assert (found(report), report.checked["records"], manifest.records) == ("", stored, stored)
     assert (report.checked["inputs erased"], report.checked["quarantined rows"]) == (2, 5)

@@ -6,13 +6,14 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reliax.audit import records as record_checks
+from reliax.audit import batches as record_checks
 from reliax.audit.chain import Head
 from reliax.audit.verify import verify
 from reliax.digests import GENESIS
 from reliax.errors import ReliaxError
 from reliax.evidence.inputs import pack_inputs, unpack_inputs
 from reliax.governance import audit_log
+from reliax.governance.events import Waive
 from reliax.warehouse import guards, views
 from reliax.warehouse.database import writing
 from reliax.warehouse.dialects import dialect_of
@@ -138,6 +139,7 @@ TAMPERING = [
     ),
     ("UPDATE reviews SET answer = 'approve'", "the reviews of audit entry"),
     ("DELETE FROM reviews WHERE position = 1", "the reviews of audit entry"),
+    ("DELETE FROM alerts", "suspended the guarantee, and its alert is gone"),
     ("DROP VIEW evidence_history", "the view evidence_history"),
     ("DROP TABLE seals", "batch 1: is damaged"),
 ]
@@ -299,7 +301,7 @@ def test_only_a_kept_head_shows_a_chain_rewritten_whole(history, unguarded):
 
 
 def test_only_a_kept_head_shows_a_cut_off_tail(history, unguarded):
-    last = audit_log.append(unguarded, "cards", "waive", history.first_bundle, details={"until": day(9)})
+    last = audit_log.append(unguarded, "cards", Waive(until=day(9)), history.first_bundle)
     assert verify(history.monitor, Head.parse(history.head)).intact
     tamper(unguarded, f"DELETE FROM audit_log WHERE sequence = {last.sequence}")
     assert verify(history.monitor).intact

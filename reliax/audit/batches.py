@@ -1,7 +1,7 @@
-"""Checks one batch's verdicts, seals, records and inputs against its `score` entry, a piece at a time."""
+"""Checks one batch's verdicts, seals, records, inputs and quarantined rows against its `score` entry."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
@@ -14,20 +14,21 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.audit import inspection
-from reliax.audit.findings import LISTED_OF_A_KIND, Report, record_place
+from reliax.audit.chain import Removals
+from reliax.audit.findings import LISTED_OF_A_KIND, Verification, record_place
 from reliax.audit.inspection import Row
 from reliax.evidence import hashing
 from reliax.evidence.inputs import unpack_inputs
-from reliax.evidence.removals import Removals
 from reliax.evidence.routing import Verdict
 from reliax.evidence.tables import inputs, route_totals, seals, verdicts
 from reliax.governance.audit_log import Entry
+from reliax.governance.events import Score
 
 PIECE_ROWS = 50_000
 VERDICT_SCHEMA = pa.schema((column.name, inspection.arrow_type(column)) for column in list(verdicts.c)[3:])
 
 
-class Verdicts:
+class BatchVerdicts:
     """A batch's verdicts, in order of number."""
 
     def __init__(self, rows: list[Row]) -> None:
@@ -51,11 +52,11 @@ class Verdicts:
 
 
 @dataclass(frozen=True)
-class Piece:
+class IntactRecords:
     """Consecutive records that were found intact."""
 
     records: pa.Table
-    verdicts: Verdicts
+    verdicts: BatchVerdicts
     places: np.ndarray  # each record's index into the verdicts
     commitments: np.ndarray  # (n, 32)
     hashes: np.ndarray
@@ -64,14 +65,19 @@ class Piece:
 
 class RecordCheck:
     def __init__(
-        self, connection: sa.Connection, score: Entry, batch_id: int, removals: Removals, report: Report
+        self,
+        connection: sa.Connection,
+        score: Entry[Score],
+        batch_id: int,
+        removals: Removals,
+        report: Verification,
     ) -> None:
         self._connection, self._score, self._batch_id, self._report = connection, score, batch_id, report
         self._batch, self._removals = int(score.subject), removals
-        self._verdicts = Verdicts(list(inspection.rows(connection, verdicts, batch_id=batch_id)))
+        self._verdicts = BatchVerdicts(list(inspection.rows(connection, verdicts, batch_id=batch_id)))
         self._used, self._failed = np.zeros((2, len(self._verdicts.rows)), np.int64)
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self) -> Iterator[IntactRecords]:
         """Yields pieces until something is wrong, and checks on to the end."""
         found = self._report.found
         for first in self._sealed_runs():
@@ -86,10 +92,10 @@ class RecordCheck:
                 if run is not None:
                     self._check_inputs(first + offset, run[part], commitments[part], records, places)
                     if self._report.found == found:
-                        yield Piece(
+                        yield IntactRecords(
                             records, self._verdicts, places, commitments[part], hashes[part], run[part]
                         )
-        stored = self._score.figures["stored"]
+        stored = self._score.event.stored
         for position, name in inspection.records_outside(
             self._connection, self._batch_id, stored, LISTED_OF_A_KIND
         ):
@@ -116,9 +122,9 @@ class RecordCheck:
             starts.append(end)
             end += len(hashes) // hashing.DIGEST_BYTES
             whole.update(hashes)
-        if end < self._score.figures["stored"]:
+        if end < self._score.event.stored:
             self._report.add(place, f"its seal from position {end} is missing")
-        elif whole.hexdigest() != self._score.figures["records_hash"]:
+        elif whole.hexdigest() != self._score.event.records_hash:
             self._report.add(place, f"its seals do not match audit entry {self._score.sequence}")
         for run in inspection.rows(self._connection, inputs, "first_position", batch_id=self._batch_id):
             if run["first_position"] not in starts:
@@ -203,24 +209,26 @@ class RecordCheck:
         name_records(self._report, self._batch, records, wrong, problem)
 
 
-def name_records(report: Report, batch: int, records: pa.Table, wrong: np.ndarray, problem: str) -> None:
+def name_records(
+    report: Verification, batch: int, records: pa.Table, wrong: np.ndarray, problem: str
+) -> None:
     for index in report.some_of(wrong):
         position, name = (records[column][index].as_py() for column in ("position", "decision_id"))
         report.add(record_place(batch, position, name), problem)
 
 
-def _has_layout(schema: pa.Schema, score: Entry) -> bool:
+def _has_layout(schema: pa.Schema, score: Entry[Score]) -> bool:
     """A commitment covers values alone. The entry fixes which column each belongs to."""
     return (
-        schema.names == ["salt", *hashing.input_columns(score.figures["column_names"])]
+        schema.names == ["salt", *hashing.input_columns(score.event.column_names)]
         and schema.types[0] == pa.binary(hashing.SALT_BYTES)
         and set(schema.types[1:]) <= {pa.float64(), pa.string()}
     )
 
 
 def check_inputs(
-    report: Report,
-    score: Entry,
+    report: Verification,
+    score: Entry[Score],
     removals: Removals,
     records: pa.Table,
     days: np.ndarray,
@@ -243,3 +251,49 @@ def check_inputs(
     name_records(report, batch, records, ~blank & removed, "its inputs were erased, and have been put back")
     report.checked["inputs erased"] += int((blank & erased).sum())
     report.checked["inputs past retention"] += int((blank & expired).sum())
+
+
+def checked_quarantine(
+    score: Entry[Score], rows: Iterable[Row], removals: Removals, report: Verification
+) -> Iterator[Row]:
+    """`rows` are in order of position. They may come without their salt and raw values, as in a pack."""
+    batch, sealed = int(score.subject), score.event.quarantined
+    erased, expired_through = removals.quarantined.get(batch, ()), removals.expired_through(score.sequence)
+    run_date = score.event.run_date
+    whole, expected, found = sha256(), 0, report.found
+    for row in rows:
+        report.checked["quarantined rows"] += 1
+        position = row["position"]
+        place = "quarantine, " + record_place(batch, position, row["decision_id"])
+        if not isinstance(position, int) or not expected <= position < sealed:
+            report.add(place, "the row was inserted")
+            continue
+        if position > expected:
+            report.add("quarantine, " + record_place(batch, expected), "the row is missing")
+        expected = position + 1
+        whole.update(hashing.quarantine_line(row))
+        if "salt" in row:
+            dated = row["decision_date"] if isinstance(row["decision_date"], date) else run_date
+            removed = position in erased or min(dated, run_date) <= expired_through
+            report.checked["quarantined rows erased"] += removed
+            if problem := _raw_values_problem(row, removed):
+                report.add(place, problem)
+        yield row
+    if expected < sealed:
+        report.add("quarantine, " + record_place(batch, expected), "the row is missing")
+    elif report.found == found and whole.hexdigest() != score.event.quarantine_hash:
+        report.add(
+            f"quarantine, batch {batch}", f"a row was edited or moved since audit entry {score.sequence}"
+        )
+
+
+def _raw_values_problem(row: Row, removed: bool) -> str | None:
+    salt, raw_values = row["salt"], row["raw_values"]
+    if salt is None and raw_values is None:
+        return None if removed else "its raw values are gone, and no erasure is on the audit log"
+    if removed:
+        return "its raw values were erased, and have been put back"
+    sound = isinstance(salt, str) and isinstance(raw_values, str) and len(salt) == 2 * hashing.SALT_BYTES
+    if sound and hashing.raw_commitment(salt, raw_values) == row["commitment"]:
+        return None
+    return "its raw values do not match their commitment"
