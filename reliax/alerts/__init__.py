@@ -1,1 +1,1 @@
-"""What is said to people, and how it reaches Slack."""
+"""What is said to people, and how it reaches them."""

@@ -1,221 +1,290 @@
-"""Sends a monitor's pending alerts: claim one, post it, mark it. No lock is held while Slack is asked."""
+"""Takes pending alerts to their channels. Each channel works alone: claim one alert, send it, mark it.
+
+No lock is held while a service is asked.
+"""
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import TypeVar
+from typing import Any, get_args
 
 import sqlalchemy as sa
 
-from reliax.alerts import outbox, slack
-from reliax.alerts.content import Alert
-from reliax.alerts.destination import Destination, find_destination
-from reliax.alerts.outbox import StoredAlert, Thread
-from reliax.alerts.rendering import as_slack, as_text
+from reliax.alerts import outbox
+from reliax.alerts.channels import Sender, SendFailure, sender_for, variable
+from reliax.alerts.content import Alert, Message, Receipt
+from reliax.alerts.tables import alert_deliveries as deliveries
+from reliax.alerts.tables import alerts
 from reliax.config import Monitor
+from reliax.config.alerts import Channel, Severity
 from reliax.errors import ConfigError, DeliveryError
-from reliax.warehouse.database import reading, writing
+from reliax.warehouse.database import NoWarehouse, reading, upgrade, writing
 
 _TRIES, _LONGEST_WAIT_SECONDS = 3, 20
 # Longer than every try and wait together. An older claim belongs to a process that died.
 CLAIM_LIFE = timedelta(seconds=150)
 _LOOK_AGAIN_SECONDS = 0.5
-# Slack allows about one message a second, after a short burst.
+# Slack allows about one message a second, after a short burst, and the others little more.
 _BURST = 5
 # After this many refusals, an alert no longer holds back later word on its topic.
 _PATIENCE = 3
+# A monitor's first channel also gets what was only printed this recently, perhaps by a shell that lacked it.
+_STILL_NEWS = timedelta(days=7)
 
-_Result = TypeVar("_Result")
+_SLACK = (Channel(type="slack"),)
+_WITH_ALERTS = deliveries.join(alerts, deliveries.c.alert_id == alerts.c.alert_id)
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Delivered:
-    sent: int
-    printed: list[str]  # the alerts as text, where Slack is not set up
+    sent: int  # counted once for each channel
+    printed: list[str]  # as text, the alerts that no channel takes
+
+
+def configured_channels(monitor: Monitor) -> Sequence[Channel]:
+    """Those that the monitor file names, or else Slack if this process has settings for it."""
+    if monitor.alerts.send_to is not None:
+        return monitor.alerts.send_to
+    in_file = monitor.alerts.connection or monitor.alerts.channels
+    return _SLACK if in_file or variable("SLACK_BOT_TOKEN") or variable("SLACK_WEBHOOK_URL") else ()
 
 
 def deliver(monitor: Monitor) -> Delivered:
     """Raises `DeliveryError` if any alert stays pending."""
-    if not _pending_count(monitor):
+    upgrade()
+    try:
+        with reading() as connection:
+            if not (outbox.pending_count(connection, monitor.name) or configured_channels(monitor)):
+                return Delivered(0, [])
+    except NoWarehouse:
         return Delivered(0, [])
-    try:
-        destination = find_destination(monitor)
-    except ConfigError as error:
-        raise _undelivered(monitor, str(error)) from None
-    if destination is None:
-        return Delivered(0, _print(monitor))
-
-    sent, last_id, held_topics, cause = 0, 0, set[str](), None
-    while stored := _claim_next(monitor, last_id, held_topics):
-        last_id = stored.alert_id
-        time.sleep(1 if sent >= _BURST else 0)
+    with _outbox(monitor) as connection:
+        channels, printed = _assign(connection, monitor)
+        waiting = sa.select(deliveries.c.channel).filter_by(monitor=monitor.name, status="pending")
+        busy = [
+            channel
+            for channel in channels
+            if connection.scalar(waiting.filter_by(channel=channel.key).limit(1))
+        ]
+    senders, causes = {}, []
+    for channel in busy:
         try:
-            _send(monitor, destination, stored)
-            sent += 1
-        except slack.SlackFailure as failure:
-            cause, refusals = f"{failure}, through {destination.source}", stored.refusals + failure.particular
-            with _outbox(monitor) as connection:
-                outbox.update(connection, last_id, claimed_at=None, refusals=refusals, last_error=cause)
-            if not failure.particular:
-                break
-            if refusals < _PATIENCE:
-                held_topics.add(stored.topic)
-    if cause and _pending_count(monitor):
-        raise _undelivered(monitor, cause)
-    return Delivered(sent, [])
+            senders[channel.key] = sender_for(monitor, channel)
+        except ConfigError as error:
+            causes.append(str(error))
+    # Side by side, so that a channel that is down delays no other.
+    with ThreadPoolExecutor(len(senders) or 1) as pool:
+        results = list(pool.map(lambda key: _drain(monitor, key, senders[key]), senders))
+    causes += [cause for _, cause in results if cause]
+    with _outbox(monitor) as connection:
+        _settle(connection, monitor, [channel.key for channel in channels])
+        pending = outbox.pending_count(connection, monitor.name)
+    if causes and pending:
+        raise DeliveryError(
+            f"{'. '.join(causes)}. Alerts still pending: {pending}. "
+            f"They go with the next run, or with: {monitor.command('deliver')}"
+        )
+    sent = sum(sent for sent, _ in results)
+    # Any that are left were written meanwhile.
+    later = deliver(monitor) if pending and sent else Delivered(0, [])
+    return Delivered(sent + later.sent, printed + later.printed)
 
 
-def check_slack(monitor: Monitor) -> str:
-    """Says how alerts will go out, and posts nothing. Raises a `ReliaxError` if they cannot."""
-    destination = find_destination(monitor)
-    if destination is None:
-        return "not set up, so alerts are printed"
-    if destination.channels is None:
-        unused = "; `alerts.channels` needs a bot token" if monitor.alerts.channels else ""
-        test = monitor.command("alerts", "--test")
-        return f"a webhook from {destination.source}{unused}; only a post can try it: {test}"
-    try:
-        scopes = slack.token_scopes(destination)
-    except slack.SlackFailure as failure:
-        raise DeliveryError(f"{failure}, through {destination.source}") from None
-    if scopes is not None and "chat:write" not in scopes:
-        raise DeliveryError(f"the token in {destination.source} lacks the scope chat:write")
-    charts = "; charts need the scope files:write" if scopes and "files:write" not in scopes else ""
-    channels = ", ".join(dict.fromkeys(destination.channels.values()))
-    return f"Slack accepts the token in {destination.source}; alerts go to {channels}{charts}"
+def check_channels(monitor: Monitor) -> str:
+    """Says how alerts will go out, and sends nothing. Raises `DeliveryError` if a channel cannot be used."""
+    found = _on_each(monitor, lambda channel, sender: f"{channel.key}: {sender.check()}")
+    return ". ".join(found) or "no channel is set up, so alerts are printed"
+
+
+check_slack = check_channels
 
 
 def send_test(monitor: Monitor) -> list[str]:
-    """Posts a test message to each of the monitor's channels, past the outbox, and names them."""
-    destination = find_destination(monitor)
-    if destination is None:
-        raise ConfigError(
-            "Slack is not set up; set SLACK_BOT_TOKEN and SLACK_CHANNEL, "
-            "or SLACK_WEBHOOK_URL, or `alerts.connection`"
-        )
-    alert = Alert("info", "Test message", "This monitor's alerts will appear here. Nothing has happened.")
-    channels = list(dict.fromkeys(destination.channels.values())) if destination.channels else [None]
-    for channel in channels:
-        _post_unrecorded(monitor, destination, channel, alert)
-    return [channel or "the webhook's channel" for channel in channels]
+    """Sends a test message to each channel, past the outbox, and names where it went."""
+
+    def send(channel: Channel, sender: Sender) -> str:
+        # A Slack bot may have a room for each severity.
+        rooms: dict[str | None, Severity] = {}
+        for severity in filter(channel.takes, get_args(Severity)):
+            rooms.setdefault(
+                monitor.alerts.channels.get(severity) if channel.type == "slack" else None, severity
+            )
+        said = "This monitor's alerts will appear here. Nothing has happened."
+        tests = (Message(monitor, Alert(severity, "Test message", said)) for severity in rooms.values())
+        return ", ".join(dict.fromkeys(_send(sender, test).room or channel.key for test in tests))
+
+    return _on_each(monitor, send, configured_channels(monitor) or _SLACK)
 
 
-def send_now(monitor: Monitor, alert: Alert) -> None:
-    """Posts without the warehouse, for when that is what failed. It does nothing without Slack."""
-    try:
-        destination = find_destination(monitor)
-    except ConfigError as error:
-        raise DeliveryError(str(error)) from None
-    if destination:
-        channel = destination.channels[alert.severity] if destination.channels else None
-        _post_unrecorded(monitor, destination, channel, alert)
+def send_now(monitor: Monitor, topic: str, alert: Alert) -> None:
+    """Sends without the warehouse, for when that is what failed."""
+    message = Message(monitor, alert, "raised", topic)
+    channels = [channel for channel in configured_channels(monitor) if channel.takes(alert.severity)]
+    _on_each(monitor, lambda _, sender: str(_send(sender, message)), channels)
 
 
-def _post_unrecorded(monitor: Monitor, destination: Destination, channel: str | None, alert: Alert) -> None:
-    try:
-        _post(destination, channel, as_slack(monitor, alert, "notice"))
-    except slack.SlackFailure as failure:
-        where = f" for {channel}" if channel else ""
-        raise DeliveryError(f"{failure}, through {destination.source}{where}") from None
+def _on_each(
+    monitor: Monitor, act: Callable[[Channel, Sender], str], channels: Sequence[Channel] | None = None
+) -> list[str]:
+    """A channel that fails stops no other."""
+    results, causes = [], []
+    for channel in configured_channels(monitor) if channels is None else channels:
+        try:
+            sender = sender_for(monitor, channel)
+            results.append(act(channel, sender))
+        except ConfigError as error:
+            causes.append(str(error))
+        except SendFailure as failure:
+            causes.append(f"{failure}, through {sender.source}")
+    if causes:
+        raise DeliveryError(". ".join(causes))
+    return results
 
 
-def _print(monitor: Monitor) -> list[str]:
-    with _outbox(monitor) as connection:
-        waiting = outbox.pending(connection, monitor.name)
-        for stored in waiting:
-            outbox.mark_delivered(connection, monitor.name, stored, "printed")
-    return [as_text(monitor, stored.alert, stored.kind) for stored in waiting]
+def _assign(connection: sa.Connection, monitor: Monitor) -> tuple[Sequence[Channel], list[str]]:
+    """Gives each pending alert a delivery for each channel that takes it, and prints those with none."""
+    channels, owed = configured_channels(monitor), alerts.c.status == "pending"
+    if monitor.alerts.send_to is None:
+        if connection.scalar(sa.select(deliveries.c.alert_id).filter_by(monitor=monitor.name).limit(1)):
+            # The monitor has a channel, whether or not this shell has its settings.
+            channels = _SLACK
+        elif channels:
+            owed |= (alerts.c.status == "printed") & (alerts.c.created_at > datetime.now(UTC) - _STILL_NEWS)
+    printed = []
+    for stored in outbox.matching(connection, monitor.name, owed):
+        takers = {channel.key for channel in channels if channel.takes(stored.alert.severity)}
+        if stored.kind == "recovered":
+            problem = outbox.same_problem(monitor.name, stored.topic, stored.alert_id)
+            told = connection.scalars(
+                sa.select(deliveries.c.channel).select_from(_WITH_ALERTS).where(problem)
+            )
+            takers = set(told) & {channel.key for channel in channels} or takers
+        ours = deliveries.c.alert_id == stored.alert_id
+        for key in sorted(takers - set(connection.scalars(sa.select(deliveries.c.channel).where(ours)))):
+            row = {"alert_id": stored.alert_id, "channel": key, "monitor": monitor.name, "refusals": 0}
+            connection.execute(deliveries.insert().values(status="pending", **row))
+        if not takers:
+            printed.append(stored.message(monitor).text)
+            connection.execute(
+                deliveries.update().where(ours).filter_by(status="pending").values(status="dropped")
+            )
+        if (status := "pending" if takers else "printed") != stored.status:
+            _update(
+                connection, stored.alert_id, status=status, delivered_at=None if takers else datetime.now(UTC)
+            )
+    return channels, printed
 
 
-def _claim_next(monitor: Monitor, after: int, held_topics: set[str]) -> StoredAlert | None:
-    """The oldest alert that may go. If another process is sending it, wait: that keeps the order."""
+def _drain(monitor: Monitor, channel: str, sender: Sender) -> tuple[int, str | None]:
+    """Oldest first. Returns how many went, and the last failure."""
+    sent, alert_id, held_topics, cause = 0, 0, set[str](), None
+    while claimed := _claim_next(monitor, channel, alert_id, held_topics):
+        alert_id = claimed.alert_id
+        with _outbox(monitor) as connection:
+            message = _in_context(connection, monitor, channel, alert_id)
+        time.sleep(1 if sent >= _BURST else 0)
+        delivery = deliveries.update().filter_by(alert_id=alert_id, channel=channel).values(claimed_at=None)
+        try:
+            receipt = _send(sender, message)
+        except SendFailure as failure:
+            cause, refusals = f"{failure}, through {sender.source}", claimed.refusals + failure.particular
+            with _outbox(monitor) as connection:
+                connection.execute(delivery.values(refusals=refusals, last_error=cause))
+            if not failure.particular:
+                break
+            if refusals < _PATIENCE:
+                held_topics.add(message.topic)
+            continue
+        sent += 1
+        if receipt.note:
+            _log.warning("Alert %s: %s", alert_id, receipt.note)
+        place = {"room": receipt.room, "thread": receipt.thread, "last_error": receipt.note}
+        # Sent any later, these would read as the topic's newest state.
+        topic = sa.select(alerts.c.alert_id).filter_by(monitor=monitor.name, topic=message.topic)
+        overtaken = deliveries.update().filter_by(monitor=monitor.name, channel=channel, status="pending")
+        overtaken = overtaken.where(deliveries.c.alert_id < alert_id, deliveries.c.alert_id.in_(topic))
+        with _outbox(monitor) as connection:
+            connection.execute(delivery.values(status="sent", delivered_at=datetime.now(UTC), **place))
+            connection.execute(overtaken.values(status="superseded"))
+    return sent, cause
+
+
+def _claim_next(monitor: Monitor, channel: str, after: int, held_topics: set[str]) -> sa.Row[Any] | None:
+    """The oldest delivery that may go. If another process is sending it, wait: that keeps the order."""
+    query = sa.select(deliveries).filter_by(monitor=monitor.name, channel=channel, status="pending")
+    query = query.select_from(_WITH_ALERTS).where(
+        deliveries.c.alert_id > after, alerts.c.topic.not_in(held_topics) | (alerts.c.severity == "critical")
+    )
     lapsed = None
     while True:
         with _outbox(monitor) as connection:
-            stored = outbox.next_pending(connection, monitor.name, after, held_topics)
-            if stored is None:
+            row = connection.execute(query.order_by(deliveries.c.alert_id).limit(1)).first()
+            if row is None:
                 return None
             now = datetime.now(UTC)
-            if stored.claimed_at in (None, lapsed):
-                outbox.update(connection, stored.alert_id, claimed_at=now)
-                return stored
+            if row.claimed_at in (None, lapsed):
+                claim = deliveries.update().filter_by(alert_id=row.alert_id, channel=channel)
+                connection.execute(claim.values(claimed_at=now))
+                return row
         # A lapsed claim gets one more look: its owner may only be queueing behind a long write.
-        if stored.claimed_at and now - stored.claimed_at > CLAIM_LIFE:
-            lapsed = stored.claimed_at
+        if now - row.claimed_at > CLAIM_LIFE:
+            lapsed = row.claimed_at
         time.sleep(_LOOK_AGAIN_SECONDS)
 
 
-def _send(monitor: Monitor, destination: Destination, stored: StoredAlert) -> None:
-    alert, channel, thread = stored.alert, None, None
-    message = as_slack(monitor, alert, stored.kind)
-    if destination.channels:
-        with reading() as connection:
-            thread = outbox.open_thread(connection, monitor.name, stored.topic)
-        channel = destination.channels[alert.severity]
-        # Recovery is told where the trouble was, unless that channel has since been dropped.
-        if stored.kind == "recovered" and thread and thread.channel in destination.channels.values():
-            channel = thread.channel
-        if thread and thread.channel == channel:
-            message |= {"thread_ts": thread.ts, "reply_broadcast": stored.kind != "reminder"}
-        else:
-            thread = None
-    posted = _post(destination, channel, message)
-    if channel and posted:
-        thread = thread or Thread(channel, posted.ts)
-    with _outbox(monitor) as connection:
-        outbox.mark_delivered(connection, monitor.name, stored, "sent", thread)
-    if alert.chart and posted and thread:
-        _attach_chart(monitor, destination, stored, slack.Posted(posted.channel_id, thread.ts), alert.chart)
+def _in_context(connection: sa.Connection, monitor: Monitor, channel: str, alert_id: int) -> Message:
+    """The message, with what this channel was told before it."""
+    (stored,) = outbox.matching(connection, monitor.name, alerts.c.alert_id == alert_id)
+    sent = sa.select(deliveries).filter_by(monitor=monitor.name, channel=channel, status="sent")
+    sent = sent.select_from(_WITH_ALERTS).order_by(deliveries.c.alert_id.desc()).limit(1)
+    message = stored.message(monitor)
+    if last := connection.execute(
+        sent.where(outbox.same_problem(monitor.name, stored.topic, alert_id))
+    ).first():
+        message = replace(message, follows=Receipt(last.room, last.thread))
+    if stored.kind == "recovered" and (last := connection.execute(sent).first()):
+        (before,) = outbox.matching(connection, monitor.name, alerts.c.alert_id == last.alert_id)
+        if (before.alert, before.alert_date) == (stored.alert, stored.alert_date):
+            message = replace(message, repeats=Receipt(last.room, last.thread))
+    return message
 
 
-def _post(destination: Destination, channel: str | None, message: dict[str, object]) -> slack.Posted | None:
-    if channel:
-        return _with_retries(lambda: slack.post_as_bot(destination, channel, message))
-    _with_retries(lambda: slack.post_to_webhook(destination, message))
-    return None
-
-
-def _attach_chart(
-    monitor: Monitor, destination: Destination, stored: StoredAlert, under: slack.Posted, png: bytes
-) -> None:
-    """The words are already out and marked, so a failure here is only noted."""
-    try:
-        _with_retries(
-            lambda: slack.upload_chart(destination, under, f"{monitor.name} {stored.alert_date}", png)
-        )
-    except slack.SlackFailure as failure:
-        _log.warning("Alert %s was sent without its chart. %s", stored.alert_id, failure)
-        with _outbox(monitor) as connection:
-            outbox.update(connection, stored.alert_id, last_error=f"Sent without its chart. {failure}")
-
-
-def _with_retries(request: Callable[[], _Result]) -> _Result:
+def _send(sender: Sender, message: Message) -> Receipt:
     for _ in range(_TRIES - 1):
         try:
-            return request()
-        except slack.SlackFailure as failure:
+            return sender.send(message)
+        except SendFailure as failure:
             if failure.retry_after is None or failure.retry_after > _LONGEST_WAIT_SECONDS:
                 raise
             time.sleep(failure.retry_after)
-    return request()
+    return sender.send(message)
+
+
+def _settle(connection: sa.Connection, monitor: Monitor, channels: list[str]) -> None:
+    """Sums each pending alert's deliveries up in its own row."""
+    pending = sa.select(alerts.c.alert_id).filter_by(monitor=monitor.name, status="pending")
+    for alert_id in connection.scalars(pending).all():
+        ours = deliveries.c.alert_id == alert_id
+        rows = connection.execute(deliveries.select().where(ours, deliveries.c.channel.in_(channels))).all()
+        states, errors = {row.status for row in rows}, [row.last_error for row in rows if row.last_error]
+        _update(connection, alert_id, last_error=". ".join(errors) or None)
+        if rows and "pending" not in states:
+            status = "sent" if "sent" in states else "superseded"
+            _update(connection, alert_id, status=status, delivered_at=datetime.now(UTC))
+            connection.execute(
+                deliveries.update().where(ours).filter_by(status="pending").values(status="dropped")
+            )
+
+
+def _update(connection: sa.Connection, alert_id: int, **values: object) -> None:
+    connection.execute(alerts.update().filter_by(alert_id=alert_id).values(values))
 
 
 def _outbox(monitor: Monitor) -> AbstractContextManager[sa.Connection]:
     """A lock of its own, so that on PostgreSQL alerts do not wait for a batch that is being written."""
     return writing(f"{monitor.name}:outbox")
-
-
-def _pending_count(monitor: Monitor) -> int:
-    with reading() as connection:
-        return outbox.pending_count(connection, monitor.name)
-
-
-def _undelivered(monitor: Monitor, cause: str) -> DeliveryError:
-    return DeliveryError(
-        f"{cause}. Alerts still pending: {_pending_count(monitor)}. "
-        f"They go with the next run, or with: {monitor.command('deliver')}"
-    )

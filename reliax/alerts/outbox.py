@@ -1,15 +1,20 @@
 """The outbox: one alert for each change of a topic's state, slow reminders, and word of recovery."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from reliax.alerts.content import Alert, Option
+from reliax.alerts.content import Alert, Message, Option
 from reliax.alerts.tables import alerts
 from reliax.config import Monitor
+from reliax.dates import is_plausible
+
+_muted = ContextVar("muted", default=False)
 
 
 @dataclass(frozen=True)
@@ -19,16 +24,21 @@ class StoredAlert:
     kind: str
     alert_date: date
     status: str
-    claimed_at: datetime | None
-    refusals: int
     last_error: str | None
     alert: Alert
 
+    def message(self, monitor: Monitor) -> Message:
+        return Message(monitor, self.alert, self.kind, self.topic, self.alert_id)
 
-@dataclass(frozen=True)
-class Thread:
-    channel: str
-    ts: str
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Alerts written inside are kept, and no process ever sends them, as befits a replay of past days."""
+    token = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(token)
 
 
 def raise_alert(
@@ -36,7 +46,7 @@ def raise_alert(
 ) -> None:
     """Say that `topic` is in `state`, unless that was said within the reminder period."""
     if kind := due(connection, monitor, topic, state, day):
-        _add(connection, monitor.name, topic, kind, state, day, alert)
+        _add(connection, monitor.name, topic, kind, state, day, alert, _muted.get())
 
 
 def due(connection: sa.Connection, monitor: Monitor, topic: str, state: str, day: date) -> str | None:
@@ -44,20 +54,40 @@ def due(connection: sa.Connection, monitor: Monitor, topic: str, state: str, day
     last = _last(connection, monitor.name, topic)
     if last is None or last.kind == "recovered" or last.state != state:
         return "raised"
-    return "reminder" if (day - last.alert_date).days >= monitor.alerts.remind_after_days else None
+    if last.status == "muted" and not _muted.get():
+        return "raised"
+    old = (day - last.alert_date).days >= monitor.alerts.remind_after_days
+    return "reminder" if old or not is_plausible(last.alert_date) else None
 
 
 def resolve(connection: sa.Connection, monitor: Monitor, topic: str, day: date, alert: Alert) -> None:
     """Say that `topic` has recovered, if it was open."""
-    last = _last(connection, monitor.name, topic)
-    if last is not None and last.kind != "recovered":
-        _add(connection, monitor.name, topic, "recovered", "ok", day, alert)
+    if is_open(connection, monitor.name, topic):
+        # Whoever was told of the problem is told of its end, and nobody else.
+        told = sa.select(alerts.c.alert_id).where(
+            same_problem(monitor.name, topic), alerts.c.status != "muted"
+        )
+        mute = connection.scalar(told.limit(1)) is None
+        _add(connection, monitor.name, topic, "recovered", "ok", day, alert, mute)
+
+
+def is_open(connection: sa.Connection, monitor: str, topic: str) -> bool:
+    last = _last(connection, monitor, topic)
+    return last is not None and last.kind != "recovered"
+
+
+def same_problem(monitor: str, topic: str, before: int | None = None) -> sa.ColumnElement[bool]:
+    """The topic's alerts since it last recovered."""
+    ours = (alerts.c.monitor == monitor) & (alerts.c.topic == topic)
+    ours &= sa.true() if before is None else alerts.c.alert_id < before
+    ended = sa.select(sa.func.max(alerts.c.alert_id)).where(ours, alerts.c.kind == "recovered")
+    return ours & (alerts.c.alert_id > sa.func.coalesce(ended.correlate(None).scalar_subquery(), 0))
 
 
 def notify(connection: sa.Connection, monitor: Monitor, topic: str, day: date, alert: Alert) -> None:
     """Say something once. The topic names the occasion, as `digest:2026-03-01` does."""
     if _last(connection, monitor.name, topic) is None:
-        _add(connection, monitor.name, topic, "notice", "", day, alert)
+        _add(connection, monitor.name, topic, "notice", "", day, alert, _muted.get())
 
 
 def pending_count(connection: sa.Connection, monitor: str) -> int:
@@ -65,18 +95,9 @@ def pending_count(connection: sa.Connection, monitor: str) -> int:
     return connection.execute(query).scalar_one()
 
 
-def pending(connection: sa.Connection, monitor: str) -> list[StoredAlert]:
-    return [_stored(row) for row in connection.execute(_oldest_pending_first(monitor))]
-
-
-def next_pending(
-    connection: sa.Connection, monitor: str, after: int, held_topics: Collection[str]
-) -> StoredAlert | None:
-    query = _oldest_pending_first(monitor).where(
-        alerts.c.alert_id > after, alerts.c.topic.not_in(held_topics)
-    )
-    row = connection.execute(query.limit(1)).first()
-    return _stored(row) if row else None
+def matching(connection: sa.Connection, monitor: str, condition: sa.ColumnElement[bool]) -> list[StoredAlert]:
+    query = alerts.select().filter_by(monitor=monitor).where(condition).order_by(alerts.c.alert_id)
+    return [_stored(row) for row in connection.execute(query)]
 
 
 def latest(connection: sa.Connection, monitor: str, limit: int) -> list[StoredAlert]:
@@ -90,53 +111,31 @@ def find(connection: sa.Connection, monitor: str, alert_id: int) -> StoredAlert 
     return _stored(row) if row else None
 
 
-def open_thread(connection: sa.Connection, monitor: str, topic: str) -> Thread | None:
-    """Where the topic was last spoken of in Slack, unless it has recovered since."""
-    query = sa.select(alerts.c.kind, alerts.c.channel, alerts.c.thread)
-    query = query.filter_by(monitor=monitor, topic=topic).where(alerts.c.status != "pending")
-    last = connection.execute(query.order_by(alerts.c.alert_id.desc()).limit(1)).first()
-    return Thread(last.channel, last.thread) if last and last.thread and last.kind != "recovered" else None
-
-
-def update(connection: sa.Connection, alert_id: int, **values: object) -> None:
-    connection.execute(alerts.update().filter_by(alert_id=alert_id).values(values))
-
-
-def mark_delivered(
-    connection: sa.Connection, monitor: str, stored: StoredAlert, status: str, thread: Thread | None = None
-) -> None:
-    place = {"channel": thread.channel, "thread": thread.ts} if thread else {}
-    done = {"delivered_at": datetime.now(UTC), "claimed_at": None, "last_error": None}
-    update(connection, stored.alert_id, status=status, **done, **place)
-    # Sent any later, they would read as the topic's newest state.
-    overtaken = alerts.update().filter_by(monitor=monitor, topic=stored.topic, status="pending")
-    connection.execute(overtaken.where(alerts.c.alert_id < stored.alert_id).values(status="superseded"))
-
-
-def _oldest_pending_first(monitor: str) -> sa.Select[*tuple[Any, ...]]:
-    return alerts.select().filter_by(monitor=monitor, status="pending").order_by(alerts.c.alert_id)
-
-
-def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[*tuple[Any, ...]] | None:
-    query = sa.select(alerts.c.kind, alerts.c.state, alerts.c.alert_date).filter_by(
+def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[Any] | None:
+    query = sa.select(alerts.c.kind, alerts.c.state, alerts.c.alert_date, alerts.c.status).filter_by(
         monitor=monitor, topic=topic
     )
     return connection.execute(query.order_by(alerts.c.alert_id.desc()).limit(1)).first()
 
 
 def _add(
-    connection: sa.Connection, monitor: str, topic: str, kind: str, state: str, day: date, alert: Alert
+    connection: sa.Connection,
+    monitor: str,
+    topic: str,
+    kind: str,
+    state: str,
+    day: date,
+    alert: Alert,
+    mute: bool,
 ) -> None:
     body = asdict(alert)
     columns = {name: body.pop(name) for name in ("severity", "title", "chart")}
     place = {"monitor": monitor, "topic": topic, "kind": kind, "state": state, "alert_date": day}
-    connection.execute(
-        alerts.insert(),
-        columns | place | {"body": body, "created_at": datetime.now(UTC), "status": "pending", "refusals": 0},
-    )
+    delivery = {"created_at": datetime.now(UTC), "status": "muted" if mute else "pending", "refusals": 0}
+    connection.execute(alerts.insert(), columns | place | delivery | {"body": body})
 
 
-def _stored(row: sa.Row[*tuple[Any, ...]]) -> StoredAlert:
+def _stored(row: sa.Row[Any]) -> StoredAlert:
     body = row.body | {
         "details": tuple(row.body["details"]),
         "options": tuple(Option(**option) for option in row.body["options"]),

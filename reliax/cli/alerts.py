@@ -3,14 +3,15 @@ from typing import Annotated
 
 import typer
 
-from reliax.alerts.content import Alert
-from reliax.alerts.rendering import as_slack, as_text
+from reliax.alerts.content import Alert, Message
 from reliax.cli.options import AsJson, MonitorFile
 from reliax.cli.terminal import console, errors, print_json, print_table
 from reliax.config import Monitor, load_monitor
 from reliax.errors import DeliveryError, ReliaxError, writing_to
+from reliax.orchestration.connections import use_airflow_connections
 
 commands = typer.Typer()
+use_airflow_connections()
 
 
 @commands.command()
@@ -24,12 +25,12 @@ def alerts(
     chart: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="With --preview, save its chart.")
     ] = None,
-    test: Annotated[bool, typer.Option("--test", help="Post a test message to each channel.")] = False,
+    test: Annotated[bool, typer.Option("--test", help="Send a test message to each channel.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the latest alerts, preview one, or send a test message."""
     if test and preview:
-        raise ReliaxError("--test posts to Slack and --preview does not; give one of them")
+        raise ReliaxError("--test sends a message and --preview does not; give one of them")
     if chart and not preview:
         raise ReliaxError("--chart needs --preview ID")
     monitor = load_monitor(file)
@@ -50,7 +51,7 @@ def deliver(file: MonitorFile) -> None:
 
 
 def deliver_after_job(monitor: Monitor, shown: Alert | None = None) -> None:
-    """The job's work is stored and its alerts wait in the outbox, so Slack being down does not fail it.
+    """The job's work is stored and its alerts wait in the outbox, so a channel being down does not fail it.
 
     `shown` is a notice whose content the command has printed already.
     """
@@ -65,10 +66,10 @@ def _deliver(monitor: Monitor, shown: Alert | None = None) -> None:
 
     delivered = deliver(monitor)
     for text in delivered.printed:
-        if not (shown and text == as_text(monitor, shown, "notice")):
+        if not (shown and text == Message(monitor, shown).text):
             console.print(f"\n{text}")
     if delivered.sent:
-        console.print(f"Alerts sent to Slack: {delivered.sent}")
+        console.print(f"Alerts sent: {delivered.sent}")
 
 
 def _list(monitor: Monitor, last: int, as_json: bool) -> None:
@@ -107,6 +108,8 @@ def _preview(monitor: Monitor, alert_id: int, chart: Path | None, as_json: bool)
         with writing_to(chart):
             chart.write_bytes(stored.alert.chart)
     if as_json:
-        print_json(as_slack(monitor, stored.alert, stored.kind))
+        from reliax.alerts.channels.slack import as_slack
+
+        print_json(as_slack(stored.message(monitor)))
     else:
-        console.print(as_text(monitor, stored.alert, stored.kind))
+        console.print(stored.message(monitor).text)

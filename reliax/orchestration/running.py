@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundExceptio
 from reliax.config import Monitor
 from reliax.errors import DeliveryError, FeedError, ReliaxError, WarehouseError
 from reliax.garbage import collect_seldom
+from reliax.orchestration.connections import use_airflow_connections
 from reliax.orchestration.window import Window, resolve_window
 from reliax.secrets import connections_from
 
@@ -39,6 +40,7 @@ def this_window(monitor: Monitor) -> Window:
 @contextmanager
 def guarded(monitor: Monitor) -> Iterator[None]:
     collect_seldom()
+    use_airflow_connections()
     try:
         with connections_from(_airflow_connection):
             yield
@@ -59,7 +61,9 @@ def monitored(monitor: Monitor) -> Iterator[None]:
     """For a task that has `alert_on_failure`. Its success ends the alert."""
     with guarded(monitor):
         from reliax.alerts.failures import record_success
+        from reliax.warehouse.database import upgrade
 
+        upgrade()
         yield
         record_success(monitor, _task_name(get_current_context()))
 
@@ -67,7 +71,7 @@ def monitored(monitor: Monitor) -> Iterator[None]:
 def alert_on_failure(monitor: Monitor, context: Any) -> None:
     """Airflow calls this after a task's last try, and also when its worker was lost."""
     from reliax.alerts.deliver import deliver, send_now
-    from reliax.alerts.failures import failure_alert, record_failure
+    from reliax.alerts.failures import failure_alert, record_failure, task_topic
 
     error, task = context.get("exception"), _task_name(context)
     if isinstance(error, AlreadyAlerted):
@@ -75,11 +79,11 @@ def alert_on_failure(monitor: Monitor, context: Any) -> None:
     alert = failure_alert(task, _cause(error), monitor.command("check"))
     with guarded(monitor):
         try:
-            record_failure(monitor, task, alert)
+            record_failure(monitor, task_topic(task), alert)
         except WarehouseError:
             # With no outbox nothing holds back repeats, and a backfill would send one for each of its days.
             if context["dag_run"].run_type != "backfill":
-                send_now(monitor, alert)
+                send_now(monitor, task_topic(task), alert)
         else:
             # For a lost worker this runs later and elsewhere, when the run's own delivery may be over.
             deliver(monitor)

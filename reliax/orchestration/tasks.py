@@ -191,5 +191,5 @@ def report_broken(name: str, message: str) -> None:
 
     stand_in = Monitor.model_construct(name=name)  # type: ignore[call-arg]
     with guarded(stand_in):
-        send_now(stand_in, broken_file_alert(message))
+        send_now(stand_in, "monitor_file", broken_file_alert(message))
         raise ReliaxError(message)

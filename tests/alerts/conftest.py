@@ -1,7 +1,10 @@
+import os
+
 import pytest
 
 from reliax.alerts import outbox
 from reliax.alerts.content import Alert, recovery
+from reliax.orchestration.connections import use_airflow_connections
 from reliax.warehouse.database import writing
 from tests.lender import day, query
 
@@ -17,9 +20,9 @@ class Outbox:
         with writing(self.lender.monitor.name) as connection:
             outbox.raise_alert(connection, self.lender.monitor, topic, state, day(on), alert)
 
-    def recovery(self, topic, on=0):
+    def recovery(self, topic, on=0, title=None):
         with writing(self.lender.monitor.name) as connection:
-            alert = recovery(f"{topic} is well", "It ended.")
+            alert = recovery(title or f"{topic} is well", "It ended.")
             outbox.resolve(connection, self.lender.monitor, topic, day(on), alert)
 
     def column(self, name):
@@ -27,7 +30,10 @@ class Outbox:
 
 
 @pytest.fixture
-def box(lender):
+def box(lender, monkeypatch, tmp_path):
+    if "AIRFLOW_HOME" not in os.environ:
+        monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
+    use_airflow_connections()
     return Outbox(lender)
 
 

@@ -158,5 +158,5 @@ def test_parsing_imports_no_job_and_no_numerical_library(tmp_path):
     script = f"import runpy, sys; runpy.run_path({str(team_file(tmp_path))!r}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     ours = {name.split(".")[1] for name in modules if name.startswith("reliax.")}
-    assert ours == {"config", "errors", "garbage", "orchestration", "secrets"}
+    assert ours == {"alerts", "config", "errors", "garbage", "orchestration", "secrets"}
     assert not {"numba", "scipy", "sklearn", "pandas", "pyarrow", "great_expectations"} & set(modules)

@@ -81,3 +81,11 @@ def test_a_failure_reaches_slack_when_the_warehouse_is_down(running, lender, fak
     (message,) = fake_slack.texts
     assert "the warehouse 127.0.0.1/evidence" in message
     assert "open-sesame" not in message
+
+
+def test_a_different_failure_is_told_at_once_and_the_same_one_on_another_day_is_not(
+    running, lender, fake_slack
+):
+    for cause in ("d_2025-06-01.csv lacks x1", "d_2025-06-02.csv lacks x1", "d_2025-06-03.csv lacks x2"):
+        running.alert_on_failure(lender.monitor, context(FeedError(cause)))
+    assert ["lacks x1" in text for text in fake_slack.texts] == [True, False]

@@ -26,7 +26,7 @@ for command in json.loads(sys.argv[1]):
     assert not build_app()(command, standalone_mode=False), command
 before = list(seen)
 
-import socket, reliax.methods.neighbour_kernel as kernel
+import socket, reliax.methods.neighbours as kernel
 socket.getaddrinfo("127.0.0.1", 0)
 found = {"network": before, "hook_works": seen != before, "kernel": kernel.__file__}
 print(json.dumps(found | {"cache": kernel.nearest_rows.stats.cache_path}))
@@ -86,6 +86,6 @@ def test_the_commands_run_from_it_with_nowhere_to_cache_and_open_no_connection(i
 
 
 def test_the_kernel_is_cached_where_it_can_be():
-    from reliax.methods.neighbour_kernel import nearest_rows
+    from reliax.methods.neighbours import nearest_rows
 
     assert Path(nearest_rows.stats.cache_path).is_dir()
