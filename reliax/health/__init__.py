@@ -1,0 +1,1 @@
+"""Whether the model still works: its metrics, their colours, the forecast, and a challenger."""

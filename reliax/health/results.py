@@ -1,0 +1,197 @@
+"""What the health checks found, now or as of a date. `status` reads this, so it imports no NumPy."""
+
+import json
+import zlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from itertools import groupby
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sa
+
+from reliax.health.tables import health_checks, latest_metrics, metric_history
+from reliax.methods.colours import Colour, worst
+from reliax.methods.metrics import METRIC, METRICS, Metric
+
+__all__ = ["Colour", "Figure", "ModelHealth", "read_colours", "read_figures", "read_health", "worst"]
+
+TRAILING = "trailing"
+DECISIONS, FORECAST = "decisions", "forecast"
+
+
+@dataclass(frozen=True)
+class Figure:
+    metric: str
+    kind: Literal["all", "segment", "version", "band"]
+    slice: str  # `all` or `column=value`
+    group: str  # the value alone
+    period: str
+    horizon_days: int | None
+    n: int
+    defaults: int | None
+    value: float
+    low: float
+    high: float
+    reference: float | None
+    status: Colour
+    p_value: float | None
+    amber: float | None  # the thresholds that applied, in the metric's unit
+    red: float | None
+    score_from: float | None  # a band's or grade's edges, as probabilities
+    score_to: float | None
+    model: str | None  # the first bundle of the model that scored most of these decisions
+    check_date: date
+
+    @property
+    def key(self) -> tuple[str, str, str, int | None]:
+        return self.metric, self.slice, self.period, self.horizon_days
+
+
+@dataclass(frozen=True)
+class ModelHealth:
+    check_date: date | None = None  # None before the first check
+    colour: Colour = "unknown"
+    since: date | None = None
+    gini: Figure | None = None  # of the book, over the trailing year
+    actual_to_expected: Figure | None = None
+    forecast: Figure | None = None  # of the latest whole month's loans
+    drivers: tuple[Figure, ...] = ()  # the worst first
+    odds_factor: float | None = None  # multiplying the scores' odds by this would mend them
+    forecast_basis: Literal["early_outcomes", "scores"] | None = None
+    forecast_needs: str | None = None
+
+
+class Part(NamedTuple):
+    """Figures that are computed together, from the same loans."""
+
+    period: str
+    name: str  # `DECISIONS`, `FORECAST`, or a horizon
+
+
+@dataclass(frozen=True)
+class Computed:
+    inputs: str
+    figures: Sequence[Figure]
+
+
+def metrics_of(part: str) -> list[Metric]:
+    bases = (part,) if part in (DECISIONS, FORECAST) else ("outcomes", "score_horizon")
+    return [metric for metric in METRICS if metric.basis in bases]
+
+
+def read_health(connection: sa.Connection, monitor: str, as_of: date | None = None) -> ModelHealth:
+    row = last_check(connection, monitor, as_of)
+    if row is None:
+        return ModelHealth()
+    found = _unpack(row.summary)
+    for name in ("gini", "actual_to_expected", "forecast"):
+        found[name] = found[name] and _figure(found[name])
+    found["drivers"] = tuple(map(_figure, found["drivers"]))
+    return ModelHealth(**found | {"check_date": row.check_date, "since": date.fromisoformat(found["since"])})
+
+
+def read_figures(
+    connection: sa.Connection, monitor: str, as_of: date | None = None, periods: Collection[str] | None = None
+) -> list[Figure]:
+    """By period, with the bands in order of score."""
+    parts = read_parts(connection, monitor, as_of, periods)
+    return [figure for part in sorted(parts) for figure in parts[part].figures if figure.metric in METRIC]
+
+
+def read_colours(
+    connection: sa.Connection, monitor: str, as_of: date | None = None
+) -> list[tuple[date, Colour]]:
+    """Each change of colour, oldest first."""
+    day = health_checks.c.check_date
+    query = sa.select(day, health_checks.c.colour).filter_by(monitor=monitor).order_by(day)
+    rows = connection.execute(query.where(day <= (as_of or date.max)))
+    return [(next(run).check_date, colour) for colour, run in groupby(rows, lambda row: row.colour)]
+
+
+def last_check(connection: sa.Connection, monitor: str, as_of: date | None = None) -> sa.Row[Any] | None:
+    day = health_checks.c.check_date
+    query = health_checks.select().filter_by(monitor=monitor).where(day <= (as_of or date.max))
+    return connection.execute(query.order_by(day.desc()).limit(1)).first()
+
+
+def read_inputs(
+    connection: sa.Connection, monitor: str, as_of: date, periods: Collection[str]
+) -> dict[Part, str]:
+    rows = connection.execute(_latest_parts(monitor, as_of, periods, "inputs"))
+    return {Part(row.period, row.part): row.inputs for row in rows}
+
+
+def read_parts(
+    connection: sa.Connection, monitor: str, as_of: date | None, periods: Collection[str] | None
+) -> dict[Part, Computed]:
+    rows = connection.execute(_latest_parts(monitor, as_of, periods, "inputs", "figures"))
+    return {
+        Part(row.period, row.part): Computed(row.inputs, [_figure(values) for values in _unpack(row.figures)])
+        for row in rows
+    }
+
+
+def store_part(connection: sa.Connection, monitor: str, day: date, part: Part, computed: Computed) -> None:
+    place = {"monitor": monitor, "period": part.period, "part": part.name, "check_date": day}
+    figures = _pack([_values(figure) for figure in computed.figures])
+    connection.execute(metric_history.delete().filter_by(**place))
+    connection.execute(metric_history.insert(), place | {"inputs": computed.inputs, "figures": figures})
+
+    replaced = latest_metrics.delete().filter_by(monitor=monitor, period=part.period)
+    replaced = replaced.where(latest_metrics.c.metric.in_([metric.name for metric in metrics_of(part.name)]))
+    connection.execute(replaced.filter_by(horizon_days=int(part.name)) if part.name.isdigit() else replaced)
+    names = latest_metrics.c.keys()[1:]
+    rows = [
+        {name: getattr(figure, name) for name in names}
+        | {"monitor": monitor, "horizon_days": figure.horizon_days or 0}
+        for figure in computed.figures
+    ]
+    if rows:
+        connection.execute(latest_metrics.insert(), rows)
+
+
+def store_health(
+    connection: sa.Connection, monitor: str, health: ModelHealth, sequence: int, settings: str
+) -> None:
+    place = {"monitor": monitor, "check_date": health.check_date}
+    row = {"colour": health.colour, "sequence": sequence, "settings": settings}
+    connection.execute(health_checks.delete().filter_by(**place))
+    summary = _pack(vars(replace(health, check_date=None)))
+    connection.execute(health_checks.insert(), place | row | {"summary": summary})
+
+
+def forget_checks_after(connection: sa.Connection, monitor: str, day: date) -> None:
+    for table in (health_checks, metric_history, latest_metrics):
+        connection.execute(table.delete().filter_by(monitor=monitor).where(table.c.check_date > day))
+
+
+def _latest_parts(
+    monitor: str, as_of: date | None, periods: Collection[str] | None, *columns: str
+) -> sa.Select[*tuple[Any, ...]]:
+    history = metric_history.c
+    key = history.monitor, history.period, history.part
+    latest = sa.select(*key, sa.func.max(history.check_date)).filter_by(monitor=monitor).group_by(*key)
+    latest = latest.where(history.check_date <= (as_of or date.max))
+    if periods is not None:
+        latest = latest.where(history.period.in_(periods))
+    query = sa.select(history.period, history.part, *(history[name] for name in columns))
+    return query.where(sa.tuple_(*key, history.check_date).in_(latest.correlate(None)))
+
+
+def _values(value: Figure | date) -> Any:
+    """A figure is stored as its fields in order, so a new field goes last and has a default."""
+    return list(vars(value).values()) if isinstance(value, Figure) else value.isoformat()
+
+
+def _figure(values: list[Any]) -> Figure:
+    fields = dict(zip(Figure.__dataclass_fields__, values, strict=False))
+    return Figure(**fields | {"check_date": date.fromisoformat(fields["check_date"])})
+
+
+def _pack(content: object) -> bytes:
+    return zlib.compress(json.dumps(content, default=_values, separators=(",", ":")).encode())
+
+
+def _unpack(content: bytes) -> Any:
+    return json.loads(zlib.decompress(content))

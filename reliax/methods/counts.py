@@ -1,0 +1,96 @@
+"""What a metric sees of one slice of one period."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from reliax.methods import discrimination
+from reliax.methods.discrimination import Statistic
+from reliax.methods.forecast import Forecast
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Some of a book's decisions. Each count is taken when a metric first asks for it.
+
+    The columns are (n,), in order of score: `score`, `band` (from 0), `approved` and `overridden` (1, 0, or
+    -1 where the lender's decision is unknown), `exposure` (NaN where unknown), and for a metric of outcomes
+    `label`. Calibration rows have a `weight`, which makes them resemble the loans that get outcomes.
+    """
+
+    columns: Mapping[str, np.ndarray]
+    rows: np.ndarray  # in order
+    days: int = 0  # the calendar days that they span
+    forecast: Forecast | None = None  # of their default rate, while they are immature
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.columns[name][self.rows]
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return self["score"]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self["weight"] if "weight" in self.columns else np.ones(len(self.rows))
+
+    @cached_property
+    def n(self) -> float:
+        return float(self.weights.sum())
+
+    @cached_property
+    def defaults(self) -> float:
+        return float(self.weights @ self["label"])
+
+    @cached_property
+    def expected(self) -> float:
+        """The defaults that the scores predict."""
+        return float(self.weights @ self.scores)
+
+    @cached_property
+    def by_score(self) -> tuple[np.ndarray, np.ndarray]:
+        """The repayers and the defaulters at each distinct score."""
+        return self._split(self["label"])
+
+    @cached_property
+    def gini(self) -> Statistic | None:
+        return discrimination.gini(*self.by_score) if self._has_both_classes else None
+
+    @cached_property
+    def ks(self) -> Statistic | None:
+        return discrimination.ks(*self.by_score) if self._has_both_classes else None
+
+    @cached_property
+    def implied_gini(self) -> float:
+        """The Gini that these scores would have if each were the true default rate."""
+        return discrimination.gini(*self._split(np.clip(self.scores, 1e-6, 1 - 1e-6))).value
+
+    @cached_property
+    def mean_score(self) -> Statistic:
+        mean = self.expected / self.n
+        return Statistic(mean, float(self.weights @ (self.scores - mean) ** 2) / self.n**2)
+
+    def by_band(self, bands: int = 0) -> np.ndarray:
+        return np.bincount(self["band"], self.weights, bands)
+
+    def share(self, flag: str, by_amount: bool = False) -> tuple[float, float]:
+        """The rows with that flag, and those for which it is known.
+
+        By amount, both are scaled to the effective sample size (Kish 1965), so that an interval fits them.
+        """
+        flags, weights = self[flag], self["exposure"] if by_amount else self.weights
+        known = (flags >= 0) & (weights > 0)
+        flags, weights = flags[known], weights[known]
+        scale = weights.sum() / (weights @ weights) if by_amount and len(weights) else 1.0
+        return float(scale * (weights @ flags)), float(scale * weights.sum())
+
+    @property
+    def _has_both_classes(self) -> bool:
+        return min(self.defaults, self.n - self.defaults) > 0.5
+
+    def _split(self, bad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        starts = np.flatnonzero(np.diff(self.scores, prepend=-np.inf))
+        bads = np.add.reduceat(self.weights * bad, starts)
+        return np.add.reduceat(self.weights, starts) - bads, bads
