@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from reliax.bundle.content import Bundle, Labelled
+from reliax.bundle.content import Bundle, Labelled, Provisional
 from reliax.bundle.fields import places_in
 from reliax.config import Policy
 from reliax.errors import ConfigError
@@ -59,10 +59,37 @@ def fit_bundle_claims(bundle: Bundle, policy: Policy) -> Claims | None:
     if (labelled := bundle.labelled) is None:
         return None
     claims = fit_claims(labelled, policy)
+    if bundle.provisional:
+        claims = _no_narrower(claims, bundle.provisional, policy)
     if policy.queue_order not in ("auditor", "criticality"):
         return claims
-    inputs = bundle.inputs.space.rows.take(labelled.rows)
-    return replace(claims, auditor=fit_auditor(inputs, labelled.scores, labelled.labels))
+    kept, inputs = bundle.inputs_of(labelled.rows)
+    return replace(claims, auditor=fit_auditor(inputs, labelled.scores[kept], labelled.labels[kept]))
+
+
+def _no_narrower(claims: Claims, base: Provisional, policy: Policy) -> Claims:
+    """Weights can show that a set must widen. Where they narrowed one, coverage fell."""
+    floor = fit_thresholds(base.scores, base.labels, policy.coverage, policy.per_class)
+
+    def widened(own: Thresholds) -> Thresholds:
+        return replace(own, repay=max(own.repay, floor.repay), default=max(own.default, floor.default))
+
+    ours, theirs = claims.zones, _fit_zones(base.scores, base.labels, policy)
+    approve, decline = (ours.approve_up_to, theirs.approve_up_to), (ours.decline_above, theirs.decline_above)
+    zones = Zones(
+        None if None in approve else np.min(approve).item(),
+        None if None in decline else np.max(decline).item(),
+    )
+    by_group = {group: widened(own) for group, own in claims.by_group.items()}
+    return replace(claims, thresholds=widened(claims.thresholds), by_group=by_group, zones=zones)
+
+
+def _fit_zones(scores: np.ndarray, labels: np.ndarray, policy: Policy) -> Zones:
+    if policy.rule == "cutoff" and policy.max_default_rate:
+        return proven_cutoff(scores, labels, policy.max_default_rate)
+    if policy.rule == "zones" and policy.break_even:
+        return proven_zones(scores, labels, policy.break_even, policy.zone_slices)
+    return Zones()
 
 
 def fit_claims(labelled: Labelled, policy: Policy) -> Claims:
@@ -78,15 +105,10 @@ def fit_claims(labelled: Labelled, policy: Policy) -> Claims:
         for code, group in enumerate(grouping.groups):
             rows = grouping.codes == code
             by_group[group] = fit_thresholds(scores[rows], labels[rows], policy.coverage, policy.per_class)
-    zones = Zones()
-    if policy.rule == "cutoff" and policy.max_default_rate:
-        zones = proven_cutoff(scores, labels, policy.max_default_rate)
-    elif policy.rule == "zones" and policy.break_even:
-        zones = proven_zones(scores, labels, policy.break_even, policy.zone_slices)
     return Claims(
         coverage=policy.coverage,
         thresholds=fit_thresholds(scores, labels, policy.coverage, policy.per_class),
         group_column=grouping.column if grouping else None,
         by_group=by_group,
-        zones=zones,
+        zones=_fit_zones(scores, labels, policy),
     )

@@ -1,6 +1,10 @@
-"""What a bundle holds. These dataclasses, and those of the methods inside them, are its stored format."""
+"""What a bundle holds. These dataclasses, and those of the methods inside them, are its stored format.
 
-from dataclasses import dataclass
+From format 2, the stored bytes hold no id, no audited group and no applicant's own fields. Those are in
+`Bundle.rows`, which is stored apart so that a person can be erased.
+"""
+
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -10,16 +14,18 @@ import pyarrow as pa
 from reliax import archive
 from reliax.bundle.bins import FieldBins, count_bins
 from reliax.bundle.fields import Fields, places_in
+from reliax.columns import feature
 from reliax.digests import content_id
 from reliax.methods.calibration import auc, calibration_error
-from reliax.methods.cells import Cells
+from reliax.methods.cells import Cells, fit_cells
 from reliax.methods.conformal import Thresholds
 from reliax.methods.drift import DriftReference, DriftState
 from reliax.methods.input_check import Distances, InputCheck, Inputs
+from reliax.methods.rounding import NO_LEVELS, Levels
 from reliax.methods.scales import Scale
-from reliax.methods.venn_abers import Brackets
+from reliax.methods.venn_abers import Brackets, fit_brackets
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -31,14 +37,17 @@ class Grouping:
     groups: tuple[str, ...]
     codes: np.ndarray  # each row's index into `groups`, or -1
 
+    def names(self) -> pa.Array:
+        return pa.array(self.groups, pa.string()).take(pa.array(self.codes, mask=self.codes < 0))
+
 
 @dataclass(frozen=True)
 class Labelled:
     """The reference rows whose outcome is known."""
 
     horizon: int
-    rows: np.ndarray  # their places in the reference
-    decision_ids: tuple[str, ...]  # to find their labels at other horizons in the outcomes feed
+    rows: np.ndarray  # their places in `Bundle.rows`
+    decision_ids: tuple[str, ...]  # to find their labels at other horizons; "" if erased
     days: np.ndarray  # their business days, to read those labels from snapshots
     booked: np.ndarray | None  # None where the data does not say
     scores: np.ndarray
@@ -47,10 +56,24 @@ class Labelled:
     reach: tuple[float, float]  # nothing is claimed for a score outside this range
     brackets: Brackets
     cells: Cells
-    weights: np.ndarray | None = None  # of a provisional bundle
 
     def reaches(self, scores: np.ndarray) -> np.ndarray:
         return (scores >= self.reach[0]) & (scores <= self.reach[1])
+
+    def take(self, places: np.ndarray) -> "Labelled":
+        """Some of the rows, with brackets and cells fitted on them. The reach stays."""
+        arrays = {name: value[places] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        groupings = tuple(replace(by, codes=by.codes[places]) for by in self.groupings)
+        scores, labels = self.scores[places], self.labels[places]
+        segments = next((by for by in groupings if by.column == "segment"), None)
+        return replace(
+            self,
+            **arrays,  # type: ignore[arg-type]
+            decision_ids=tuple(self.decision_ids[place] for place in places),
+            groupings=groupings,
+            brackets=fit_brackets(scores, labels),
+            cells=fit_cells(scores, labels, segments.codes if segments else np.full(len(places), -1)),
+        )
 
     def grouping(self, name: str | None) -> Grouping | None:
         return next((grouping for grouping in self.groupings if grouping.name == name), None)
@@ -58,6 +81,26 @@ class Labelled:
     @property
     def segments(self) -> tuple[str, ...]:
         return next((grouping.groups for grouping in self.groupings if grouping.column == "segment"), ())
+
+
+@dataclass(frozen=True)
+class Provisional:
+    """What a bundle rests on when its outcomes are those of an earlier one, its base."""
+
+    assumption: str
+    base_id: str
+    scores: np.ndarray  # of all the base's labelled rows
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class ReferenceRows:
+    """The calibration rows that have not been erased."""
+
+    places: np.ndarray  # in `Bundle.scores`
+    inputs: Inputs
+    scores: np.ndarray
+    streams: np.ndarray  # 0, or one more than the place of the row's segment in `Bundle.drift_segments`
 
 
 @dataclass(frozen=True)
@@ -74,7 +117,11 @@ class Bundle:
     labelled: Labelled | None
     ranker_id: str | None = None  # the ranker whose scores these are, where the feed has none
     scale: Scale | None = None  # the lender's own unit, where the score is not a probability
-    provisional: str | None = None
+    provisional: Provisional | None = None
+    score_levels: Levels = NO_LEVELS
+    streams: np.ndarray | None = None  # as in `ReferenceRows`
+    # Ids, fields and audited groups, all null once erased: for each score, then for a base's labelled rows.
+    rows: pa.Table | None = None
     format: int = FORMAT
 
     @cached_property
@@ -86,14 +133,64 @@ class Bundle:
         return content_id(self.content)
 
     @classmethod
-    def from_content(cls, content: bytes) -> "Bundle":
+    def from_content(cls, content: bytes, rows: pa.Table | None = None) -> "Bundle":
         bundle = archive.load(cls, content)
+        if rows is not None:
+            bundle = bundle._with_rows(rows)
         # Its name comes from the stored bytes, however a later release would write them.
         vars(bundle)["content"] = content
         return bundle
 
+    def _with_rows(self, rows: pa.Table | None) -> "Bundle":
+        """With all that names a person taken from `rows`, or blank where there are none."""
+        if (labelled := self.labelled) is None:
+            return replace(self, rows=rows)
+        people = pa.table({"decision_id": pa.nulls(len(labelled.rows), pa.string())})
+        if rows is not None:
+            people = rows.drop_columns([*map(feature, self.fields.names)]).take(labelled.rows)
+        groupings = tuple(
+            by if by.column == "segment" else replace(by, codes=places_in(by.groups, people, by.column))
+            for by in labelled.groupings
+        )
+        ids = tuple(people["decision_id"].fill_null("").to_pylist())
+        return replace(self, rows=rows, labelled=replace(labelled, decision_ids=ids, groupings=groupings))
+
+    @cached_property
+    def people(self) -> pa.Table:
+        """`rows`, or the same columns from a bundle of format 1. That knows only its labelled rows' ids."""
+        if self.format > 1:
+            assert self.rows is not None, "it was loaded without its rows"
+            return self.rows
+        people, known = self.fields.decode(self.inputs.space.rows), {"decision_id": pa.array([], pa.string())}
+        places = np.full(len(people), -1)
+        if labelled := self.labelled:
+            places[labelled.rows] = np.arange(len(labelled.rows))
+            known = {by.column: by.names() for by in labelled.groupings}
+            known["decision_id"] = pa.array(labelled.decision_ids)
+        for name, values in known.items():
+            values = values.take(pa.array(places, mask=places < 0))
+            people = people.append_column(name, values.fill_null("") if name == "decision_id" else values)
+        return people
+
+    def inputs_of(self, places: np.ndarray) -> tuple[np.ndarray, Inputs]:
+        """Which of these rows have not been erased, and their inputs."""
+        rows = self.people.take(places)
+        kept = rows["decision_id"].is_valid().to_numpy()
+        return kept, self.fields.encode(rows.filter(kept))
+
+    @cached_property
+    def reference(self) -> ReferenceRows:
+        kept, inputs = self.inputs_of(np.arange(len(self.scores)))
+        streams = (
+            1 + places_in(self.drift_segments, self.people, "segment")
+            if self.streams is None
+            else self.streams
+        )
+        return ReferenceRows(np.flatnonzero(kept), inputs, self.scores[kept], streams[kept])
+
     def snap(self, scores: np.ndarray) -> np.ndarray:
-        return scores
+        """Each score as the reference wrote it, where the two differ only by rounding."""
+        return self.score_levels.snap(scores)
 
     def far(self, inputs: Inputs, measured: Distances, p_values: np.ndarray, floor: float) -> np.ndarray:
         # A small reference has no p-value under the floor, so distance alone must be able to block.
@@ -115,6 +212,8 @@ class Bundle:
         figures: dict[str, object] = {"fields": self.fields.names, "mean_score": float(self.scores.mean())}
         if self.ranker_id:
             figures["ranker_id"] = self.ranker_id
+        if self.provisional:
+            figures["provisional"] = self.provisional.assumption
         if labelled := self.labelled:
             figures |= {
                 "horizon_days": labelled.horizon,

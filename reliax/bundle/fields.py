@@ -12,12 +12,14 @@ import pyarrow.compute as pc
 from reliax.columns import feature
 from reliax.config import Features
 from reliax.methods.input_check import Inputs
+from reliax.methods.rounding import NO_LEVELS, Levels, fit_levels
 
 
 @dataclass(frozen=True)
 class NumericField:
     name: str
     special: tuple[float, ...]
+    levels: Levels = NO_LEVELS
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Fields:
         amounts = np.empty((len(self.numeric), len(rows)))
         codes = np.empty((len(self.numeric) + len(self.categorical), len(rows)), np.int32)
         for place, field in enumerate(self.numeric):
-            amounts[place] = rows[feature(field.name)].to_numpy()
+            amounts[place] = field.levels.snap(rows[feature(field.name)].to_numpy())
         codes[: len(amounts)] = np.isnan(amounts)
         for place, field in enumerate(self.numeric):
             for state, code in enumerate(field.special, start=2):
@@ -60,11 +62,22 @@ class Fields:
             codes[place] = category.encode(rows[feature(category.name)])
         return Inputs(amounts.T, codes.T)
 
+    def decode(self, inputs: Inputs) -> pa.Table:
+        """The inverse of `encode`, for rows with no unseen category."""
+        columns = {}
+        for field, amounts, codes in zip(self.numeric, inputs.amounts.T, inputs.codes.T, strict=False):
+            values = np.where(codes, np.array([0, np.nan, *field.special])[codes], amounts)
+            columns[feature(field.name)] = pa.array(values, from_pandas=True)
+        for category, codes in zip(self.categorical, inputs.codes.T[len(self.numeric) :], strict=True):
+            columns[feature(category.name)] = pa.array([None, *category.categories], pa.string()).take(codes)
+        return pa.table(columns)
+
     def encode_one(self, row: Mapping[str, Any]) -> Inputs:
         """The same for one decision. A table of one row would cost more than its assessment."""
         amounts, codes = [], []
         for field in self.numeric:
             value = row[feature(field.name)]
+            value = value if value is None else field.levels.snap_one(value)
             state = 1 if value is None else 2 + field.special.index(value) if value in field.special else 0
             amounts.append(np.nan if state else value)
             codes.append(state)
@@ -76,10 +89,11 @@ class Fields:
 
 def fit_fields(features: Features, rows: pa.Table) -> Fields:
     """In order of name, so that reordering the monitor file changes nothing."""
+    special = {name: tuple(sorted(set(features.special.get(name, ())))) for name in sorted(features.numeric)}
     return Fields(
         tuple(
-            NumericField(name, tuple(sorted(set(features.special.get(name, ())))))
-            for name in sorted(features.numeric)
+            NumericField(name, codes, fit_levels(rows[feature(name)].to_numpy(), codes))
+            for name, codes in special.items()
         ),
         tuple(
             CategoricalField(name, commonest_first(rows[feature(name)]))

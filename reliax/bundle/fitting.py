@@ -1,21 +1,24 @@
 """From a table of calibration decisions to a bundle."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.bundle.bins import fit_bins
-from reliax.bundle.content import Bundle, Grouping, Labelled
+from reliax.bundle.content import Bundle, Grouping, Labelled, Provisional
 from reliax.bundle.fields import commonest_first, fit_fields, places_in
-from reliax.columns import audited
+from reliax.columns import audited, feature
 from reliax.config import Monitor
+from reliax.dates import IMPLAUSIBLE, is_plausible
 from reliax.errors import FeedError
 from reliax.feeds.times import business_days
 from reliax.methods import drift, input_check
 from reliax.methods.cells import fit_cells
 from reliax.methods.reach import score_reach
+from reliax.methods.rounding import fit_levels
 from reliax.methods.scales import Scale
 from reliax.methods.scorecard import Characteristic
 from reliax.methods.venn_abers import fit_brackets
@@ -33,8 +36,11 @@ def fit_bundle(
         raise FeedError(
             f"a bundle needs at least {input_check.MIN_ROWS} decisions, and there are {len(rows)}"
         )
-    # The same rows give the same bundle, in whatever order they came.
-    rows = rows.sort_by("decision_id")
+    _check_days(monitor, rows)
+    levels = fit_levels(rows["score"].to_numpy())
+    rows = rows.set_column(rows.column_names.index("score"), "score", [levels.snap(rows["score"].to_numpy())])
+    # The same rows give the same bundle, in whatever order they came, and a row's place hints at no id.
+    rows = rows.sort_by([(name, "ascending") for name in ("score", "label", "decided_at", "decision_id")])
     scores = rows["score"].to_numpy()
     labelled = fit_labelled(monitor, rows, scores)
     fields = fit_fields(monitor.features, rows)
@@ -42,6 +48,7 @@ def fit_bundle(
     segments: tuple[str, ...] = ()
     if monitor.decisions.segment:
         segments = commonest_first(rows["segment"], at_least=drift.MIN_SEGMENT_ROWS)[: drift.MAX_SEGMENTS]
+    streams = 1 + places_in(segments, rows, "segment")
     period = pc.min_max(rows["decided_at"]).as_py()
     return Bundle(
         model_version=model_version,
@@ -49,13 +56,46 @@ def fit_bundle(
         period_end=period["max"],
         fields=fields,
         scores=scores,
-        inputs=input_check.fit_input_check(inputs),
-        drift=drift.fit_drift_reference(inputs, scores, 1 + places_in(segments, rows, "segment")),
+        inputs=input_check.fit_input_check(inputs, blur=True),
+        drift=drift.fit_drift_reference(inputs, scores, streams),
         drift_segments=segments,
-        bins=fit_bins(monitor.decisions.score or "probability", fields, inputs, scores),
+        bins=fit_bins(monitor.decisions.score or "probability", fields, inputs, scores, scale, scorecard),
         labelled=labelled,
         ranker_id=monitor.decisions.ranker,
         scale=scale,
+        score_levels=levels,
+        streams=streams,
+        rows=rows.select(
+            ["decision_id", *map(feature, fields.names), *map(audited, sorted({*monitor.audit}))]
+        ),
+    )
+
+
+def fit_provisional(
+    monitor: Monitor,
+    recent: pa.Table,
+    base: Bundle,
+    kept: np.ndarray,
+    assumption: str,
+    scorecard: Sequence[Characteristic] = (),
+) -> Bundle:
+    """The `recent` applicants are its reference, and the base's labelled rows at `kept` its labelled set."""
+    assert base.labelled and not base.provisional
+    recent = recent.select([name for name in recent.column_names if name != "label"])
+    recent = recent.append_column("label", pa.nulls(len(recent), pa.int8()))
+    bundle, old = fit_bundle(monitor, recent, base.model_version, base.scale, scorecard), base.labelled
+    # By score and outcome, since a base of format 1 is in order of id.
+    kept = kept[np.lexsort((old.labels[kept], old.scores[kept]))]
+    labelled = replace(old.take(kept), rows=len(recent) + np.arange(len(kept)))
+    people = base.people.take(old.rows[kept])
+    people = people.drop_columns([name for name in people.column_names if name == "segment"])
+    order = np.lexsort((old.labels, old.scores))
+    return replace(
+        bundle,
+        labelled=labelled,
+        rows=pa.concat_tables([bundle.people, people], promote_options="default"),
+        provisional=Provisional(assumption, base.id, old.scores[order], old.labels[order]),
+        ranker_id=base.ranker_id,
     )
 
 
@@ -91,6 +131,16 @@ def fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.nda
         brackets=fit_brackets(scores, labels),
         cells=fit_cells(scores, labels, segments),
     )
+
+
+def _check_days(monitor: Monitor, rows: pa.Table) -> None:
+    """Decisions up to a bundle's last day are retrospective, so one mistyped year would make them all so."""
+    for moment in pc.min_max(rows["decided_at"]).values():
+        if not is_plausible(day := monitor.day_of(moment.as_py())):
+            name = rows["decision_id"][pc.index(rows["decided_at"], moment).as_py()]
+            raise FeedError(
+                f"decision {name} is dated {day}, which {IMPLAUSIBLE}; correct `{monitor.decisions.time}`"
+            )
 
 
 def _booked(rows: pa.Table, reference: pa.Table) -> np.ndarray | None:

@@ -1,10 +1,12 @@
+from typing import Annotated
+
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import Day, MonitorFile
+from reliax.cli.options import By, Day, MonitorFile, Reason
 from reliax.cli.terminal import console, print_table
 from reliax.config import load_monitor
-from reliax.formatting import count, decimal
+from reliax.formatting import count, decimal, named
 
 commands = typer.Typer()
 
@@ -43,3 +45,19 @@ def drift(file: MonitorFile, day: Day) -> None:
     if checked.digest:
         console.print(f"To prove later that the evidence up to now is unchanged:\n  {checked.digest.command}")
     deliver_after_job(monitor, shown=checked.digest)
+
+
+@commands.command()
+def acknowledge(
+    file: MonitorFile,
+    by: By,
+    reason: Reason,
+    fields: Annotated[list[str] | None, typer.Argument(help="By default, those of the open warning.")] = None,
+) -> None:
+    """Accept that fields have moved. They are not warned of again until their PSI grows by half."""
+    monitor = load_monitor(file)
+    from reliax.drift import weekly
+
+    names = weekly.acknowledge(monitor, fields or (), by, reason)
+    console.print(f"{by} acknowledged {named(names)}." if names else "No field has moved.")
+    deliver_after_job(monitor)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from reliax.bundle.bins import FieldBins, range_labels
+from reliax.bundle.bins import FieldBins, range_labels, sum_counts
 from reliax.bundle.content import Bundle
-from reliax.bundle.movement import how_it_moved
 from reliax.config import Monitor
 from reliax.drift import queries as weekly
 from reliax.drift.week import FieldCheck, week_start
@@ -42,11 +41,32 @@ def check_fields(
     for bundle in bundles:
         weeks = [by_bundle[bundle.id][age] for age in range(psi.MAX_POOLED_WEEKS)]
         pooled = psi.weeks_to_pool([sum(sum(counts[0]) for counts in days) for days in weeks])
-        days = [counts for days in weeks[:pooled] for counts in days]
-        totals = [np.sum(field, axis=0) for field in zip(*days, strict=True)]
-        checks += _compare(
-            bundle, bundle.bins, totals, week_start(day, pooled), comparisons, len(bundles) > 1
-        )
+        totals = sum_counts(counts for days in weeks[:pooled] for counts in days)
+        checks += _compare(bundle, totals, week_start(day, pooled), comparisons, len(bundles) > 1)
+    return checks
+
+
+def check_span(
+    connection: sa.Connection,
+    monitor: Monitor,
+    first: date,
+    last: date,
+    voided: Collection[int],
+    last_batch: int | None = None,
+) -> list[FieldCheck]:
+    """The same for any days, with no pooling, and as of `last_batch`."""
+    rows = weekly.daily_bin_counts(connection, monitor.name, first, last, voided)
+    rows = [row for row in rows if last_batch is None or row.batch <= last_batch]
+    if monitor.decisions.ranker:
+        return _check_accounts(connection, monitor, rows)
+    bundles = [
+        load_bundle(connection, monitor.name, name) for name in sorted({row.bundle_id for row in rows})
+    ]
+    comparisons = psi.WEEKS_A_YEAR * sum(len(bundle.bins) for bundle in bundles)
+    checks: list[FieldCheck] = []
+    for bundle in bundles:
+        totals = sum_counts(row.counts for row in rows if row.bundle_id == bundle.id)
+        checks += _compare(bundle, totals, first, comparisons, len(bundles) > 1)
     return checks
 
 
@@ -64,7 +84,7 @@ def _check_accounts(
     # The latest that is not a weekend's trickle.
     day, bundle_id = max(key for key, size in sizes.items() if 2 * size > max(sizes.values()))
     rows = [row for row in week if (row.decision_date, row.bundle_id) == (day, bundle_id)]
-    totals = [np.sum(field, axis=0) for field in zip(*(row.counts for row in rows), strict=True)]
+    totals = sum_counts(row.counts for row in rows)
     bundle = load_bundle(connection, monitor.name, bundle_id)
     comparisons = psi.WEEKS_A_YEAR * (len(bundle.bins) + 1)
 
@@ -72,22 +92,22 @@ def _check_accounts(
     development = FieldBins(_DEVELOPMENT, range_labels(trained.edges), trained.counts, trained.edges)
     raw_scores = work_queue.score_counts(connection, monitor.name, day, [row.batch for row in rows])
     return [
-        *_compare(bundle, bundle.bins, totals, day, comparisons),
-        *_compare(bundle, [development], [raw_scores], day, comparisons),
+        *_compare(bundle, totals, day, comparisons),
+        *_compare(bundle, [raw_scores], day, comparisons, binned=[development]),
     ]
 
 
 def _compare(
     bundle: Bundle,
-    binned: Sequence[FieldBins],
     totals: list[np.ndarray],
     first_date: date,
     comparisons: int,
     several: bool = False,
+    binned: Sequence[FieldBins] = (),
 ) -> Iterator[FieldCheck]:
-    """The first of `binned` is a score's."""
+    """`binned` stands in for the bundle's bins. The first is a score's."""
     whose = f" [{' '.join(filter(None, (bundle.model_version, bundle.id)))}]" * several
-    for place, (bins, counts) in enumerate(zip(binned, totals, strict=True)):
+    for place, (bins, counts) in enumerate(zip(binned or bundle.bins, totals, strict=True)):
         reference = np.array(bins.reference)
         stability = psi.judge_stability(reference, counts, comparisons)
         # Missing against present, as a field of two bins.
@@ -97,6 +117,7 @@ def _compare(
         )
         was_missing, is_missing = float(before[0] / before.sum()), float(now[0] / now.sum())
         empty = was_missing == 1
+        points = bins.points_moved(counts)
         yield FieldCheck(
             bundle_id=bundle.id,
             model_version=bundle.ranker_id or bundle.model_version,
@@ -115,9 +136,12 @@ def _compare(
                 "reference": list(bins.reference),
                 "counts": counts.tolist(),
                 "psi": [rounded(term) for term in psi.psi_by_bin(reference, counts)],
+                "edges": None if bins.edges is None else list(bins.edges),
             },
+            points=None if points is None else rounded(points),
             label=bins.name + whose,
-            movement=how_it_moved(bins, counts, stability.psi, is_score=place == 0) + whose,
+            movement=bins.movement(counts, bundle.scale, place == 0) + whose,
+            broken=place > 0 and stability.beyond_noise and bins.looks_broken(counts),
             missing_changed=abs(is_missing - was_missing) >= _NOTABLE_MISSING_CHANGE
             and psi.judge_stability(before, now, comparisons).beyond_noise,
         )

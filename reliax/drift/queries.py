@@ -1,12 +1,15 @@
 """What the weekly check reads and stores. It reads totals only, never records."""
 
 from collections.abc import Collection, Mapping, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 
 import sqlalchemy as sa
 
+from reliax.bundle.tables import investigations
+from reliax.dates import last_plausible_day
 from reliax.drift.tables import psi_checks, weekly_checks
+from reliax.drift.week import MOVED
 from reliax.evidence.tables import batches, bin_counts, quarantine, verdicts
 from reliax.scoring.tables import scored_days
 
@@ -57,6 +60,40 @@ def first_day_asked(connection: sa.Connection, monitor: str) -> date | None:
     return connection.scalar(sa.select(sa.func.min(scored_days.c.day)).filter_by(monitor=monitor))
 
 
+def weeks_checked_before(connection: sa.Connection, monitor: str, voids: int) -> dict[date, int]:
+    """The weeks that were checked with fewer void batches than this, and how many each knew of."""
+    known = sa.func.coalesce(weekly_checks.c.voided_batches, 0)
+    query = sa.select(weekly_checks.c.check_date, known).filter_by(monitor=monitor).where(known < voids)
+    return {row[0]: row[1] for row in connection.execute(query.order_by(weekly_checks.c.check_date))}
+
+
+def note_voids(connection: sa.Connection, monitor: str, voids: int) -> None:
+    behind = weekly_checks.c.voided_batches.is_distinct_from(voids)
+    connection.execute(
+        weekly_checks.update().filter_by(monitor=monitor).where(behind).values(voided_batches=voids)
+    )
+
+
+def days_of_batches(connection: sa.Connection, monitor: str, numbers: Collection[int]) -> set[date]:
+    """The days on which they were run, and those of their decisions."""
+    query = sa.select(batches.c.run_date, verdicts.c.decision_date).distinct()
+    query = query.outerjoin_from(batches, verdicts, verdicts.c.batch_id == batches.c.batch_id)
+    found = connection.execute(query.where(batches.c.monitor == monitor, batches.c.batch.in_(numbers)))
+    return {day for days in found for day in days if day}
+
+
+def latest_psi(connection: sa.Connection, monitor: str, bundle_id: str) -> dict[str, float]:
+    """Of the fields that had moved in the last week that could be judged."""
+    query = sa.select(psi_checks.c.field, psi_checks.c.psi).where(psi_checks.c.status.in_(MOVED))
+    query = query.filter_by(monitor=monitor, bundle_id=bundle_id, check_date=last_judged(connection, monitor))
+    return {row.field: row.psi for row in connection.execute(query)}
+
+
+def latest_investigation(connection: sa.Connection, monitor: str, bundle_id: str) -> Row | None:
+    query = sa.select(investigations.c.answer).filter_by(monitor=monitor, bundle_id=bundle_id)
+    return connection.scalar(query.order_by(investigations.c.batch.desc()).limit(1))
+
+
 def check_dates(connection: sa.Connection, monitor: str, first: date) -> list[date]:
     query = sa.select(weekly_checks.c.check_date).filter_by(monitor=monitor)
     return list(connection.scalars(query.where(weekly_checks.c.check_date >= first)))
@@ -64,6 +101,7 @@ def check_dates(connection: sa.Connection, monitor: str, first: date) -> list[da
 
 def last_judged(connection: sa.Connection, monitor: str) -> date | None:
     query = sa.select(sa.func.max(weekly_checks.c.check_date)).filter_by(monitor=monitor)
+    query = query.where(weekly_checks.c.check_date <= last_plausible_day() + timedelta(6))
     return connection.scalar(query.where(weekly_checks.c.state.in_(("checked", "pooled"))))
 
 
@@ -79,7 +117,7 @@ def store_week(
     old_week = connection.execute(weekly_checks.select().filter_by(**key)).mappings().first()
     old_rows = connection.execute(psi_checks.select().filter_by(**key)).mappings()
     revision = old_week["revision"] if old_week else 0
-    if old_week and dict(old_week) == week | {"revision": revision} and _by_key(old_rows) == _by_key(rows):
+    if old_week and week.items() <= dict(old_week).items() and _by_key(old_rows) == _by_key(rows):
         return None
     for table, new in ((weekly_checks, [week | {"revision": revision + 1}]), (psi_checks, rows)):
         connection.execute(table.delete().filter_by(**key))

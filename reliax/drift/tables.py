@@ -21,7 +21,8 @@ psi_checks = table(
     column("missing_share", sa.Double, "The share of those decisions with no value."),
     column("reference_missing_share", sa.Double, "The same share of the reference."),
     column("unseen", sa.BigInteger, "The decisions with a category that the reference never held."),
-    column("bins", Json, "Four lists: the bins' `labels`, `reference` counts, `counts` and `psi` terms."),
+    column("bins", Json, "The bins' `labels`, `reference` counts, `counts`, `psi` terms and upper `edges`."),
+    column("points", sa.Double, "With a scorecard's table: the change in its mean points.", null=True),
 )
 
 weekly_checks = table(
@@ -49,4 +50,5 @@ weekly_checks = table(
     column(
         "drift", sa.Text, "`OK`, `WATCH` or `ALARM` when the week's last decisions were routed.", null=True
     ),
+    column("voided_batches", sa.Integer, "How many batches were void when it was last checked.", null=True),
 )

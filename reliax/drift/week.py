@@ -32,10 +32,12 @@ class FieldCheck:
     missing_share: float
     reference_missing_share: float
     unseen: int
-    bins: dict[str, list[Any]]
+    bins: dict[str, Any]
+    points: float | None
     label: str  # its name, with the bundle's where the week had several
     movement: str
     missing_changed: bool
+    broken: bool  # it moved as a faulty feed does, not as applicants do
 
     @property
     def moved(self) -> bool:

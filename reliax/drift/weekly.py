@@ -1,7 +1,7 @@
 """The weekly check: PSI of every field and the score, the week's other figures, and the digest."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date, timedelta
 from statistics import median
@@ -10,14 +10,16 @@ import numpy as np
 import sqlalchemy as sa
 
 from reliax.alerts import outbox
-from reliax.alerts.content import Alert, recovery
+from reliax.alerts.content import Alert
 from reliax.config import Monitor
+from reliax.dates import check_days
 from reliax.drift import digest
 from reliax.drift import queries as weekly
 from reliax.drift.field_checks import check_fields, rounded
 from reliax.drift.week import FieldCheck, Week, WeekFigures, week_start
 from reliax.errors import ReliaxError
 from reliax.evidence.routing import DRIFT_LEVELS
+from reliax.formatting import named
 from reliax.governance import audit_log
 from reliax.governance.conditions import require_bundle
 from reliax.governance.registry import describe_bundle
@@ -25,57 +27,116 @@ from reliax.governance.state import DRIFT_ALARM, MonitorState, load_state
 from reliax.methods import psi
 from reliax.methods.conformal import SET_NAMES
 from reliax.methods.estimates import estimate_outcomes
+from reliax.scoring import field_warnings
+from reliax.scoring.field_warnings import Movement
 from reliax.warehouse.database import writing
 
 _USUAL_WEEKS = 4
 _MOST_MISSED_WEEKS = 13
-_PSI_TOPIC = "psi"
 
 
 @dataclass(frozen=True)
 class WeekResult:
     week: Week
-    digest: Alert | None  # None where a rerun found the stored figures, and for a go-live backfill
     missed: list[Week]  # the earlier weeks that were checked first
+    revision: int | None  # None where no digest is due: a rerun with the same figures, or a go-live backfill
+    digest: Alert | None = None
 
     @property
     def moved(self) -> list[str]:
         return self.week.moved_names
 
 
-def check_week(monitor: Monitor, day: date, catch_up: bool = False) -> WeekResult:
-    """Checks the seven days that end with `day`. Its alerts wait in the outbox.
+Announce = Callable[[sa.Connection, Monitor, WeekResult], object]
 
-    With `catch_up`, recent weeks that no run checked go first. They share one message.
+
+def check_week(
+    monitor: Monitor, day: date, catch_up: bool = False, announce: Announce | None = None
+) -> WeekResult:
+    """Checks the seven days that end with `day`, and calls `announce` within the same transaction.
+
+    With `catch_up`, recent weeks that no run checked go first.
     """
-    if day < date.min + timedelta(weeks=_MOST_MISSED_WEEKS + psi.MAX_POOLED_WEEKS + 1):
-        raise ReliaxError(f"{day} is too early a date to check")
+    if week_start(day) > monitor.today():
+        raise ReliaxError(f"the week to {day} has not begun")
+    check_days(week_start(day))
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)
         require_bundle(monitor, state)
-        week = _read_week(connection, monitor, state, day)
-        # A mistyped year would stand on the dashboard as the latest week.
-        if week.first_day > monitor.today() and not week.figures.decisions:
-            raise ReliaxError(f"the week to {day} has not begun")
         missed_ends = _missed_weeks(connection, monitor, state, day) if catch_up else []
-        missed = [_read_week(connection, monitor, state, end) for end in missed_ends]
-        for earlier in missed:
-            _store(connection, monitor, earlier)
-        revision = _store(connection, monitor, week)
-
-        for earlier in missed:
-            _alert_on_movement(connection, monitor, state, earlier)
+        *missed, week = (_read_week(connection, monitor, state, end) for end in (*missed_ends, day))
+        *_, revision = [_store(connection, monitor, each) for each in (*missed, week)]
+        _recheck(connection, monitor, state)
+        if not (week.figures.decisions or _after_calibration(connection, monitor, state, day)):
+            revision = None
+        for each in [*missed, week] if revision else missed:
+            _warn(connection, monitor, state, each)
+        result = WeekResult(week, missed, revision)
+        if announce:
+            announce(connection, monitor, result)
+            return result
         if missed:
             notice = digest.missed_weeks(monitor, missed)
             outbox.notify(connection, monitor, f"digest:missed:{missed_ends[-1]}", day, notice)
-        alert = None
-        if revision and (week.figures.decisions or _after_calibration(connection, monitor, state, day)):
-            _alert_on_movement(connection, monitor, state, week)
-            head = audit_log.head(connection, monitor.name)
-            assert head, "a monitor with a bundle has an audit log"
+        if revision and (head := audit_log.head(connection, monitor.name)):
             alert = digest.digest(monitor, week, revision, f"{head.sequence}:{head.hash}")
             outbox.notify(connection, monitor, f"digest:{day}:{revision}", day, alert)
-    return WeekResult(week, alert, missed)
+            return WeekResult(week, missed, revision, alert)
+    return result
+
+
+def recheck_after_void(monitor: Monitor, announce: Announce | None = None) -> None:
+    """Takes voided batches out of the weeks that were checked with them. Every weekly check does so too."""
+    with writing(monitor.name) as connection:
+        revised = _recheck(connection, monitor, load_state(connection, monitor.name))
+        if announce and revised:
+            announce(connection, monitor, revised[-1])
+
+
+def acknowledge(monitor: Monitor, fields: Sequence[str], by: str, reason: str) -> list[str]:
+    """Silences these fields, or else those of the open warning, until their PSI grows. Gives their names."""
+    with writing(monitor.name) as connection:
+        state = load_state(connection, monitor.name)
+        require_bundle(monitor, state)
+        _, told = field_warnings.open_warning(connection, monitor.name)
+        moved = {
+            (bundle_id, field): max(index, told.get(field, 0))
+            for bundle_id in state.active.values()
+            for field, index in (told | weekly.latest_psi(connection, monitor.name, bundle_id)).items()
+        }
+        names = list(dict.fromkeys(field for _, field in moved))
+        if unknown := [field for field in fields if field not in names]:
+            raise ReliaxError(f"{unknown[0]!r} has not moved; these have: {named(names) or 'none'}")
+        chosen, before = list(fields or told or names), field_warnings.acknowledged(connection, monitor.name)
+        for (bundle_id, field), index in moved.items():
+            if field in chosen and index > before.get((bundle_id, field), 0):
+                event = field_warnings.Acknowledge(bundle_id=bundle_id, psi=index)
+                audit_log.append(connection, monitor.name, event, field, actor=by, reason=reason)
+        if chosen and told.keys() <= {
+            *chosen,
+            *(field for bundle_id, field in before if (bundle_id, field) in moved),
+        }:
+            said = f"{by} acknowledged {named(chosen)}: {reason}"
+            field_warnings.end_warning(
+                connection, monitor, monitor.today(), "The movement is acknowledged", said
+            )
+    return chosen
+
+
+def _recheck(connection: sa.Connection, monitor: Monitor, state: MonitorState) -> list[WeekResult]:
+    voided, revised = sorted(state.voided, key=lambda batch: state.voided[batch].sequence), []
+    if behind := weekly.weeks_checked_before(connection, monitor.name, len(voided)):
+        days = weekly.days_of_batches(connection, monitor.name, voided[min(behind.values()) :])
+        # A week's figures also rest on the weeks that it is pooled or compared with.
+        for end in (
+            end for end in behind if any(0 <= (end - day).days < 7 * psi.MAX_POOLED_WEEKS for day in days)
+        ):
+            week = _read_week(connection, monitor, state, end)
+            if revision := _store(connection, monitor, week):
+                _warn(connection, monitor, state, week)
+                revised.append(WeekResult(week, [], revision))
+    weekly.note_voids(connection, monitor.name, len(voided))
+    return revised
 
 
 def _missed_weeks(connection: sa.Connection, monitor: Monitor, state: MonitorState, day: date) -> list[date]:
@@ -151,20 +212,40 @@ def _estimates(
     return {f"estimated_{name}": rounded(value) for name, value in asdict(estimate).items()}
 
 
-def _alert_on_movement(connection: sa.Connection, monitor: Monitor, state: MonitorState, week: Week) -> None:
-    """Only the latest week that could be judged speaks for the present, and only for active bundles."""
-    day = week.last_day
-    if day != weekly.last_judged(connection, monitor.name):
+def _warn(connection: sa.Connection, monitor: Monitor, state: MonitorState, week: Week) -> None:
+    """Only the latest week that could be judged speaks for the present, and only for active bundles.
+
+    Fields that moved and left the score as it was cost nothing, so only the digest tells of them.
+    """
+    if week.last_day != weekly.last_judged(connection, monitor.name):
         return
     active = [field for field in week.fields if field.bundle_id in state.active.values()]
-    if moved := [field for field in active if field.moved]:
+    costly = {field.bundle_id for field in active if field.is_score and field.moved}
+    worth_telling = [
+        field
+        for field in active
+        if field.moved
+        and (field.broken or field.bundle_id in costly)
         # An alarm has already said which fields moved.
-        if untold := [field for field in moved if DRIFT_ALARM not in state.suspensions[field.bundle_id]]:
-            alert = digest.fields_moved(monitor, day, untold)
-            outbox.raise_alert(connection, monitor, _PSI_TOPIC, untold[0].status, day, alert)
-    elif any(field.status == "stable" for field in active):
-        alert = recovery("Fields match the reference again", f"No field moved in the week to {day}.")
-        outbox.resolve(connection, monitor, _PSI_TOPIC, day, alert)
+        and DRIFT_ALARM not in state.suspensions[field.bundle_id]
+    ]
+    if worth_telling:
+        moved = [Movement(f.bundle_id, f.field, f.psi or 0, f.broken, f.movement) for f in worth_telling]
+        field_warnings.warn(
+            connection, monitor, min(f.first_date for f in worth_telling), week.last_day, moved
+        )
+        return
+    told_on, told = field_warnings.open_warning(connection, monitor.name)
+    # Half of the line, so that a PSI that hovers there is not told again and again. One broken day
+    # can hide in its week, so its warning waits for the next.
+    lingers = any(
+        f.field in told and (f.psi or 0) > max(psi.MODERATE / 2, f.noise_limit or 0) for f in active
+    )
+    if told_on and not (told_on >= week.first_day and told_on != week.last_day) and active and not lingers:
+        said = f"The fields of the last warning were as usual in the week to {week.last_day}."
+        field_warnings.end_warning(
+            connection, monitor, week.last_day, "Fields match the reference again", said
+        )
 
 
 def _after_calibration(connection: sa.Connection, monitor: Monitor, state: MonitorState, day: date) -> bool:

@@ -157,7 +157,7 @@ def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray)
     # A fixed shuffle, so that a reference sorted by amount or by branch still splits at random.
     shuffled = np.random.default_rng(0).permutation(len(scores))
     chosen, others = np.split(shuffled, [min(len(scores) // 4, MAX_ANCHOR_ROWS)])
-    anchor = fit_input_check(inputs.take(chosen))
+    anchor = fit_input_check(inputs.take(chosen), blur=True)
     cuts = [
         (signal, side, cut)
         for signal, values in enumerate((anchor.reference_distances, scores[chosen]))

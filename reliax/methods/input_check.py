@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 MIN_ROWS = 12
 RARE_SHARE = 0.1
 FAR_FACTOR = 2
+# A search costs in proportion to the rows searched, so a larger reference is sampled.
+MAX_ROWS = 50_000
+_GRID = 32
 # Keeps every square finite: raw amounts in float64, and scaled ones in float32.
 _RAW_LIMIT, _SCALED_LIMIT = 1e150, 1e15
 
@@ -99,7 +102,7 @@ class InputCheck:
         return (rows - np.searchsorted(self.reference_distances, distances) + 1) / (rows + 1)
 
 
-def fit_input_check(reference: Inputs) -> InputCheck:
+def fit_input_check(reference: Inputs, blur: bool = False) -> InputCheck:
     """An input's distance is the mean to its 10 nearest reference rows, with each field standardised.
 
     >>> def inputs(amounts):
@@ -108,12 +111,23 @@ def fit_input_check(reference: Inputs) -> InputCheck:
     >>> check.p_values(check.measure(inputs([50, 500])).distance)
     array([1.  , 0.01])
     """
-    scales = np.array([_centre_and_scale(column) for column in reference.amounts.T]).reshape(-1, 2)
-    space = Space(reference, scales[:, 0].copy(), scales[:, 1].copy())
-    distances = space.neighbours.leave_one_out()
+    if len(reference) > MAX_ROWS:
+        reference = reference.take(np.random.default_rng(0).permutation(len(reference))[:MAX_ROWS])
+    centre, scale = np.array([_centre_and_scale(column) for column in reference.amounts.T]).reshape(-1, 2).T
+    space = Space(_blurred(reference, scale) if blur else reference, centre.copy(), scale.copy())
+    # The nearest point to each row is its own, blurred or not.
+    distances = space.neighbours.distances(*space.scaled(reference), skip=1)
     widest = float(distances.max()) or 1.0
     # With itself left out, a row that alone holds a value is as unseen as a new one would be.
     return InputCheck(space, widest, np.sort(distances + widest * (space.rarest(reference) == 1)))
+
+
+def _blurred(rows: Inputs, scale: np.ndarray) -> Inputs:
+    """Points that are nobody's: rounded to a small part of each field's scale, and in order of value."""
+    varies = np.isfinite(scale)
+    amounts, step = rows.amounts.copy(), 2 ** np.floor(np.log2(scale[varies] / _GRID))
+    amounts[:, varies] = np.rint(np.clip(amounts[:, varies], -_RAW_LIMIT, _RAW_LIMIT) / step) * step + 0.0
+    return Inputs(amounts, rows.codes).take(np.lexsort([*amounts.T, *rows.codes.T]))
 
 
 def _centre_and_scale(column: np.ndarray) -> tuple[float, float]:

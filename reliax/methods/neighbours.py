@@ -39,27 +39,19 @@ class Neighbours:
         points = to_points(amounts, codes, self._rotation)
         count = -(-len(points) // BLOCK)
         self._split_axes, self._split_values = np.zeros(count, np.intp), np.zeros(count, np.float32)
-        self._order = self._split(points, np.arange(len(points)), 0)
-        self._amounts, self._codes = amounts[self._order], codes[self._order]
+        order = self._split(points, np.arange(len(points)), 0)
+        self._amounts, self._codes = amounts[order], codes[order]
 
         padding = -len(points) % BLOCK
-        blocks = np.pad(points[self._order], ((0, padding), (0, 0)), "edge").reshape(count, BLOCK, -1)
+        blocks = np.pad(points[order], ((0, padding), (0, 0)), "edge").reshape(count, BLOCK, -1)
         self._boxes = np.stack([blocks.min(axis=1), blocks.max(axis=1)], axis=-1)
         blocks[-1, BLOCK - padding :, 0] = np.inf
         self._blocks = _by_field(blocks)
 
-    def distances(self, amounts: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        return self._search(amounts, codes, skip=0)
-
-    def leave_one_out(self) -> np.ndarray:
-        """Each reference row's distance to the others."""
-        distances = np.empty(len(self._order))
-        distances[self._order] = self._search(self._amounts, self._codes, skip=1)
-        return distances
-
-    def _search(self, amounts: np.ndarray, codes: np.ndarray, skip: int) -> np.ndarray:
+    def distances(self, amounts: np.ndarray, codes: np.ndarray, skip: int = 0) -> np.ndarray:
+        """`skip` leaves out that many of the nearest, as when a reference row is measured."""
         means = np.empty(len(amounts))
-        k = min(NEIGHBOURS + skip, len(self._order))
+        k = min(NEIGHBOURS + skip, len(self._codes))
         cores = os.cpu_count() or 1
         # As many tasks for each core, so that none is left to finish alone.
         tasks = cores * (1 + len(means) // (cores * _MOST_PER_TASK))

@@ -7,7 +7,6 @@ import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, logit
 
-from reliax.bundle.bins import count_bins
 from reliax.columns import audited
 from reliax.config import Policy
 from reliax.methods import advisory, drift
@@ -128,13 +127,13 @@ def corruption_figures(run: Run, corrupted: np.ndarray) -> Figures:
 def stream(run: Run) -> Stream:
     """The test rows as a stream, with each decision a batch."""
     bundle, scores = run.bundle, run.scores
-    inputs, tails = bundle.fields.encode(run.test), bundle.drift.tails
-    state, evidence = drift.start(tails), []
+    inputs, test = bundle.fields.encode(run.test), bundle.drift
+    state, evidence = test.start(), []
     for row in np.arange(len(scores))[:, None]:
-        counts = bundle.drift.count(inputs.take(row), scores[row], np.zeros(1, np.intp))
-        state = drift.advance(tails, state, counts, Policy().drift_tolerance)
-        evidence.append(drift.weigh(tails, state).alarm)
-    counted = zip(bundle.bins, count_bins(bundle.bins, bundle.fields, inputs, scores), strict=True)
+        counts = test.count(inputs.take(row), scores[row], np.zeros(1, np.intp))
+        state = test.advance(state, counts, Policy().drift_tolerance)
+        evidence.append(test.weigh(state).alarm)
+    counted = zip(bundle.bins, bundle.bin_counts(inputs, scores), strict=True)
     return Stream(
         np.array(evidence), {b.name: psi(np.array(b.reference), np.array(now)) for b, now in counted}
     )

@@ -10,17 +10,19 @@ import sqlalchemy as sa
 
 from reliax.alerts import outbox
 from reliax.alerts.content import Alert, Option
+from reliax.bundle.bins import sum_counts
 from reliax.bundle.content import Bundle
-from reliax.bundle.movement import how_it_moved, worst_few
 from reliax.config import Monitor
 from reliax.evidence import drift_steps
 from reliax.formatting import named, rough_percent
 from reliax.governance.state import DRIFT_ALARM, MonitorState
 from reliax.governance.topics import drift_topic
 from reliax.methods.drift import Change
-from reliax.methods.psi import judge_stability
+from reliax.methods.psi import MODERATE, judge_stability
+from reliax.scoring.field_warnings import Movement, warn, worst_few
 
 _SUGGESTED_WAIVER = timedelta(14)
+_LOOKS_A_YEAR = 3_650
 _TAILS = {
     ("distance", 1): "lie far from the reference's applicants",
     ("distance", -1): "lie close to the reference's most typical applicants",
@@ -62,6 +64,7 @@ def tell(
 ) -> None:
     """Call it once a batch that the bundle counted is written."""
     if DRIFT_ALARM not in state.suspensions[bundle.id]:
+        _warn_of_broken_fields(connection, monitor, bundle, day, batch)
         return
     alarmed = state.suspensions[bundle.id][DRIFT_ALARM].event.date
     waiver = state.waived_until(bundle.id)
@@ -90,6 +93,23 @@ def tell(
         waived_until=waived_until,
     )
     outbox.raise_alert(connection, monitor, topic, level, day, drift_alarm(monitor, bundle, story))
+
+
+def _warn_of_broken_fields(
+    connection: sa.Connection, monitor: Monitor, bundle: Bundle, day: date, batch: int
+) -> None:
+    days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [batch])
+    broken = []
+    # A ranker's batch of several days repeats its accounts.
+    for bins, counts in zip(
+        bundle.bins[1:], sum_counts(days[-1:] if bundle.ranker_id else days)[1:], strict=False
+    ):
+        if bins.looks_broken(counts):
+            found = judge_stability(np.array(bins.reference), counts, _LOOKS_A_YEAR * len(bundle.bins))
+            if found.beyond_noise and found.psi >= MODERATE:
+                broken.append(Movement(bundle.id, bins.name, found.psi, True, bins.movement(counts)))
+    if broken:
+        warn(connection, monitor, day, day, sorted(broken, key=lambda movement: -movement.psi))
 
 
 def drift_alarm(monitor: Monitor, bundle: Bundle, story: DriftStory) -> Alert:
@@ -131,7 +151,7 @@ def _fields_that_moved(bundle: Bundle, story: DriftStory) -> tuple[str, ...]:
     for place, (bins, counts) in enumerate(zip(bundle.bins, story.bin_counts, strict=True)):
         stability = judge_stability(np.array(bins.reference), counts, len(bundle.bins))
         if stability.beyond_noise:
-            moved.append((stability.psi, how_it_moved(bins, counts, stability.psi, is_score=place == 0)))
+            moved.append((stability.psi, bins.movement(counts, bundle.scale, place == 0)))
     if moved:
         return tuple(worst_few([line for _, line in sorted(moved, reverse=True)]))
     advice = " Look at the rows of `evidence` with the lowest `input_p_value`." * (

@@ -38,7 +38,9 @@ def test_the_search_equals_brute_force(seed, rows, fields, categories, tied):
 
     neighbours = Neighbours(amounts[:rows], codes[:rows])
     np.testing.assert_allclose(neighbours.distances(amounts, codes), ranked[:, :10].mean(1), rtol=1e-6)
-    np.testing.assert_allclose(neighbours.leave_one_out(), ranked[:rows, 1:11].mean(1), rtol=1e-6)
+    np.testing.assert_allclose(
+        neighbours.distances(amounts[:rows], codes[:rows], 1), ranked[:rows, 1:11].mean(1), rtol=1e-6
+    )
 
 
 def test_distances_and_p_values_equal_scikit_learn_despite_a_large_offset():

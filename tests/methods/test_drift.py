@@ -100,7 +100,8 @@ def test_an_empty_bin_counts_as_half_a_row():
 @given(st.lists(st.sampled_from([0.1, 0.2, 7.5]), min_size=1), st.lists(st.floats(allow_nan=False)))
 def test_tied_edges_merge_and_counts_sum_to_the_rows(reference, current):
     edges = psi.bin_edges(np.array(reference))
-    assert edges.tolist() == sorted(set(reference))
+    counts = psi.bin_counts(np.array(reference), edges)
+    assert counts[counts > 0].tolist() == [reference.count(value) for value in sorted(set(reference))]
     assert psi.bin_counts(np.array(current), edges).sum() == len(current)
 
 
