@@ -40,6 +40,22 @@ def connection_uri(name: str) -> str:
     return uri
 
 
+_databases: list[Callable[[str], "sa.Engine"]] = []
+
+
+def use_databases(lookup: Callable[[str], "sa.Engine"]) -> None:
+    """Only orchestration may import Airflow, so it hands its hooks to the feeds here."""
+    _databases[:] = [lookup]
+
+
+def database_engine(connection: str) -> "sa.Engine":
+    if not _databases:
+        raise ConfigError(
+            f"the connection {connection!r} is Airflow's; use the `reliax` command, a DAG or `url_env`"
+        )
+    return _databases[0](connection)
+
+
 def database_url(text: str, variable: str) -> "sa.URL":
     """The SQLAlchemy URL that `variable` holds. Its host and database are safe to show."""
     import sqlalchemy as sa

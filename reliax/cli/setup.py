@@ -36,14 +36,14 @@ def init(
 
 @commands.command()
 def check(monitor: MonitorFile) -> None:
-    """Try the monitor file, its feeds, the warehouse and Slack. Nothing is written."""
+    """Try the monitor file, its feeds, the warehouse and the alert channels. Nothing is written."""
     from reliax.config import load_monitor
     from reliax.onboarding.check import check_monitor
 
-    findings = check_monitor(load_monitor(monitor))
-    for part, finding in findings.items():
-        console.print(f"{finding.state:<7}{part:<11}{finding.text}")
-    if any(finding.state == "failed" for finding in findings.values()):
+    diagnoses = check_monitor(load_monitor(monitor))
+    for part, diagnosis in diagnoses.items():
+        console.print(f"{diagnosis.state:<7}{part:<11}{diagnosis.text}")
+    if any(diagnosis.state == "failed" for diagnosis in diagnoses.values()):
         raise typer.Exit(1)
 
 

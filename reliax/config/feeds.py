@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from reliax.config.scores import ScoreScale
 from reliax.config.section import Section
 
 MAX_FIELDS = 2_000
@@ -29,19 +30,23 @@ class Feed(Section):
     """A set of files or a SQL table, and how its values are spelled."""
 
     path: str | None = None
-    """Files to read, as a glob relative to the monitor file or as an fsspec URL."""
+    """Files to read, as a glob, a folder or a Delta table, relative to the monitor file or at a URL."""
     table: str | None = None
     """A SQL table or view to read in place of files, as `name` or `schema.name`."""
     url_env: str | None = None
     """The environment variable that holds the table's SQLAlchemy URL."""
     connection: str | None = None
     """The Airflow connection that holds the table's address, in place of `url_env`."""
+    timeout_seconds: int = Field(600, ge=1, le=86_400)
+    """For a `table`: how long to wait for the database's next rows before calling it an outage."""
     date_format: str | None = None
-    """A strptime pattern such as `%d/%m/%Y`, for dates whose order is ambiguous; or `serial`."""
+    """A strptime pattern such as `%d/%m/%Y` or `%b-%y`; or `serial` or `sas`, for counts of days."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, for numbers such as `1,234` that read both ways."""
     missing: tuple[str, ...] = ()
-    """Texts that stand for a missing value, besides an empty cell."""
+    """Texts that stand for a missing value in any column, besides an empty cell."""
+    missing_in: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """For each column, texts that stand for a missing value in it alone, as in `{income: [unknown]}`."""
     encoding: str = "utf-8"
     """The encoding of CSV files, such as `cp1252` or `utf-16`."""
     header: tuple[str, ...] = ()
@@ -50,6 +55,9 @@ class Feed(Section):
     @property
     def sql_table(self) -> SqlTable | None:
         return SqlTable(self.table, self.url_env, self.connection) if self.table else None
+
+    def missing_for(self, column: str) -> tuple[str, ...]:
+        return self.missing + self.missing_in.get(column, ())
 
     @field_validator("encoding")
     @classmethod
@@ -62,14 +70,17 @@ class Feed(Section):
 
     @field_validator("date_format")
     @classmethod
-    def _spells_a_whole_date(cls, pattern: str | None) -> str | None:
-        if pattern is None or pattern == "serial":
+    def _spells_a_date(cls, pattern: str | None) -> str | None:
+        if pattern is None or pattern in ("serial", "sas"):
             return pattern
         sample = datetime(2025, 11, 23, tzinfo=UTC)
+        month = None if "%d" in pattern else sample.date().replace(day=1)
         with suppress(ValueError, re.error):
-            if datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():
+            if datetime.strptime(sample.strftime(pattern), pattern).date() in (sample.date(), month):
                 return pattern
-        raise ValueError(f"{pattern!r} is not a pattern with a day, a month and a year, such as '%d/%m/%Y'")
+        raise ValueError(
+            f"{pattern!r} is not the pattern of a date or a month, such as '%d/%m/%Y' or '%b-%y'"
+        )
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -88,7 +99,12 @@ class Decisions(Feed):
     time: str
     """The column with the time of the decision. A time with no offset is in the monitor's time zone."""
     score: str | None = None
-    """The column with the model's probability of default, from 0 to 1. Set this or `ranker`."""
+    """The column with the model's score: a probability of default, from 0 to 1, unless `scale` is set."""
+    scale: ScoreScale | None = None
+    """The scale of `score`, where that is points or grades."""
+    scorecard: str | None = None
+    """A file with the scorecard's table: characteristic, bin and points. PSI then uses its bins, and gives
+    effects in points."""
     ranker: str | None = None
     """The name or id of a trained work-queue ranker, which scores the accounts in place of `score`."""
     capacity: int | None = Field(None, ge=1, le=MAX_CAPACITY)
@@ -112,10 +128,17 @@ class Decisions(Feed):
     late_days: PositiveInt = 7
     """For a `table`: how many earlier days each run reads again, to find late rows."""
 
+    @property
+    def score_column(self) -> str:
+        """What `score` is called in a table of parsed decisions."""
+        return "score" if not self.scale else "grade" if self.scale.grades else "points"
+
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:
         if bool(self.score) == bool(self.ranker):
             raise ValueError("set either `score`, the column with the model's score, or `ranker`")
+        if self.scale and not self.score:
+            raise ValueError("`scale` describes `score`, so leave it out with `ranker`")
         if bool(self.ranker) != bool(self.capacity):
             raise ValueError("set `ranker` and `capacity`, the size of its daily queue, together")
         if self.ranker and self.model_version:

@@ -55,6 +55,8 @@ def _sections(path: str, block: dict[str, Any], definitions: dict[str, Any]) -> 
             value, meaning = f"[block](#{full_name.replace('.', '')})", inner[full_name]["description"]
         else:
             value = _kind(shape)
+            if reference := shape.get("additionalProperties", {}).get("$ref"):
+                inner[f"{path}.{name}.NAME".lstrip(".")] = definitions[reference.rpartition("/")[2]]
         yield f"| `{name}` | {value} | {default} | {' '.join(meaning.split())} |"
     yield ""
     for full_name, definition in inner.items():
@@ -66,14 +68,21 @@ def _when_set(setting: dict[str, Any]) -> dict[str, Any]:
 
 
 def _kind(shape: dict[str, Any]) -> str:
+    if "anyOf" in shape:
+        return " or ".join(map(_kind, shape["anyOf"]))
+    if "$ref" in shape:
+        return "block"
+    if "const" in shape:
+        return f"`{shape['const']}`"
     if "enum" in shape:
         return " or ".join(f"`{choice}`" for choice in shape["enum"])
     if shape["type"] == "array":
         return f"list of {_kind(shape['items'])}"
     if shape["type"] == "object":
+        values = shape.get("additionalProperties") or next(iter(shape["patternProperties"].values()))
         keys = shape.get("propertyNames", {}).get("enum")
         start = f"map from {_kind({'enum': keys})}" if keys else "map"
-        return f"{start} to {_kind(shape['additionalProperties'])}"
+        return f"{start} to {_kind(values)}"
     bounds = " and ".join(f"{sign} {shape[key]:g}" for key, sign in _BOUNDS.items() if key in shape)
     return f"{'date' if shape.get('format') == 'date' else _KINDS[shape['type']]} {bounds}".strip()
 

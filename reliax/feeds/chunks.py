@@ -1,16 +1,17 @@
 """What every format's reader takes and yields."""
 
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reliax.errors import FeedError
+from reliax.feeds.values import folded
 from reliax.formatting import named
 
 MAX_ROW_BYTES = 1 << 20
@@ -39,6 +40,11 @@ class Request:
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.required, *self.optional]))
 
+    @property
+    def known_names(self) -> set[str]:
+        """Those by which a header row is found."""
+        return {folded(name) for name in (*self.names, *self.landmarks, *self.header)}
+
     def locate(self, header: Sequence[str], origin: str) -> dict[str, int]:
         """Each column's position. An exact name wins over one that differs in case or spaces."""
         places: dict[str, list[int]] = {}
@@ -66,25 +72,31 @@ class Request:
 
 
 @dataclass(frozen=True)
-class BrokenRow:
-    """A row that does not split into the file's columns."""
-
-    problem: str
-    text: str
-
-
-@dataclass(frozen=True)
 class Chunk:
     """Cells as the source holds them, under the requested names."""
 
     cells: Mapping[str, pa.Array]
     row_numbers: np.ndarray
-    broken: Mapping[int, BrokenRow] = field(default_factory=dict)
-    """By position in the chunk."""
+    broken: Mapping[int, str] = field(default_factory=dict)
+    """What is wrong with each row that does not split into the file's columns, by position."""
+    leading: str | None = None
+    """The column that starts each line. In a broken row, any other may hold its neighbour's cell."""
     checksums: np.ndarray | None = None
+    file: str | None = None
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    def only(self, kept: np.ndarray) -> "Chunk":
+        if kept.all():
+            return self
+        places = np.cumsum(kept) - 1
+        return replace(
+            self,
+            cells={name: cells.filter(kept) for name, cells in self.cells.items()},
+            row_numbers=self.row_numbers[kept],
+            broken={int(places[at]): problem for at, problem in self.broken.items() if kept[at]},
+        )
 
 
 def rows_per_read(columns: int) -> int:
@@ -95,16 +107,15 @@ def row_too_long(origin: str) -> FeedError:
     return FeedError(f"{origin} has a row over the limit of 1 MiB")
 
 
-def folded(title: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", title).replace("\ufeff", "").casefold().split())
-
-
 def plain_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array, with a single type for text however the source stores it."""
+    """One array, with a single type for text, and lengths of time in days, however the source stores them."""
     if isinstance(cells, pa.ChunkedArray):
         cells = cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
+    if pa.types.is_duration(cells.type):
+        day = float(np.timedelta64(1, "D") / np.timedelta64(1, cells.type.unit))
+        return pc.divide(cells.cast(pa.int64()).cast(pa.float64(), safe=False), day)
     if isinstance(cells.type, pa.UuidType):
         return _as_texts(cells.to_pylist())
     if cells.type in (pa.large_string(), pa.string_view(), pa.null(), pa.binary(), pa.large_binary()):

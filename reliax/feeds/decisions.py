@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,7 @@ from reliax.feeds.record_ids import accounts_of, record_ids
 from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.sources import Source
 from reliax.feeds.times import INSTANT, business_days
-from reliax.feeds.values import Parsed, parse_categories, parse_free_text, parse_ids
+from reliax.feeds.values import Parsed, canonical, each_distinct, flags, parse_free_text, parse_ids
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,9 +98,10 @@ def read_calibration(monitor: Monitor, source: Source) -> pa.Table:
     problems = pc.coalesce(rows["problem"], first_broken_rule(monitor, rows))
     if count := len(rows) - problems.null_count:
         first = pc.index(problems.is_valid(), True).as_py()
+        file = f" of {rows['source_file'][first]}" if source.parts else ""
         raise FeedError(
             f"{source.name}: {count:,} of {len(rows):,} rows cannot be used. "
-            f"The first is row {rows['source_row'][first]}: {problems[first]}"
+            f"The first is row {rows['source_row'][first]}{file}: {problems[first]}"
         )
     return _without_repeats(monitor, source, rows).drop_columns(list(PROVENANCE))
 
@@ -112,7 +113,8 @@ def feed_columns(monitor: Monitor) -> list[FeedColumn]:
         FeedColumn("decided_at", feed.time, "decisions.time", INSTANT),
     ]
     if feed.score:
-        columns.append(FeedColumn("score", feed.score, "decisions.score", pa.float64()))
+        held = text if feed.score_column == "grade" else pa.float64()
+        columns.append(FeedColumn(feed.score_column, feed.score, "decisions.score", held))
     for name in ("decision", "booked", "model_version", "segment", "reason_codes"):
         if title := getattr(feed, name):
             columns.append(
@@ -141,14 +143,14 @@ def _parse(monitor: Monitor, origin: str, scan: Scan, calibration: bool = False)
         numeric=[column.title for column in columns if column.type == pa.float64()],
     )
     reading = Reading(origin, scan, request, monitor.decisions, "decisions")
-    scale = _ScoreScale(f"{origin}: {monitor.decisions.score!r}")
+    scale = _ProbabilityCheck(f"{origin}: {monitor.decisions.score!r}")
     for chunk in reading:
         parsed = [(column.title, _cells(monitor, reading, chunk, column, calibration)) for column in columns]
         arrays = [cells.values for _, cells in parsed]
         arrays.insert(2, business_days(arrays[1], monitor.timezone))
         if monitor.decisions.ranker:
             arrays[0] = record_ids(arrays[0], arrays[2])
-        else:
+        elif not monitor.decisions.scale:
             scale.add(arrays[3])
         yield pa.Table.from_arrays(arrays + reading.provenance(chunk, parsed), schema=schema)
 
@@ -169,6 +171,8 @@ def _cells(monitor: Monitor, reading: Reading, chunk: Chunk, column: FeedColumn,
             return parsed if calibration else required(parsed)
         case "booked":
             return reading.answers(chunk, title, BOOKED)
+        case "grade" if feed.scale:
+            return _grades(reading.categories(chunk, title).values, feed.scale.grades)
         case "exposure":
             parsed = reading.numbers(chunk, title)
             # An account in credit puts nothing at risk.
@@ -182,10 +186,21 @@ def _cells(monitor: Monitor, reading: Reading, chunk: Chunk, column: FeedColumn,
             return replace(parsed, values=parsed.values.cast(pa.int8()))
     if column.type == pa.float64():
         return reading.numbers(chunk, title)
-    return parse_categories(chunk.cells[title], feed.missing)
+    return reading.categories(chunk, title)
 
 
-class _ScoreScale:
+def _grades(cells: pa.Array, grades: Collection[str]) -> Parsed:
+    """As the master scale spells them."""
+    spelling = {canonical(grade).casefold(): grade for grade in grades}
+
+    def parse(distinct: pa.Array) -> Parsed:
+        found = pa.array([spelling.get(text.casefold()) for text in distinct.to_pylist()], pa.string())
+        return Parsed(found, flags(found.is_null()), "is not a grade of `decisions.scale.grades`")
+
+    return each_distinct(cells, parse)
+
+
+class _ProbabilityCheck:
     """Refuses scores on another scale: of percentages, those under 1 would pass for probabilities."""
 
     def __init__(self, origin: str) -> None:
@@ -201,7 +216,8 @@ class _ScoreScale:
             scale = "percentages, from 0 to 100" if np.median(over) <= 100 else "points, such as 300 to 850"
             raise FeedError(
                 f"{self._origin} is above 1 in {share:.0%} of rows, and looks like {scale}; "
-                "`decisions.score` must name a probability of default, from 0 to 1"
+                "`decisions.score` must name a probability of default, from 0 to 1, unless `decisions.scale` "
+                "is set, as in {points: 600, odds: 10, double_every: 40} or {fitted: true}"
             )
 
 

@@ -1,28 +1,33 @@
-"""Reading a file of any format, and refusing one that is not whole."""
+"""Reading a file of any format, and leaving one that is not whole for a later run."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from types import ModuleType
+from dataclasses import replace
+from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from reliax.errors import FeedError
-from reliax.feeds import delimited, json_lines, parquet
-from reliax.feeds.chunks import Chunk, Request
-from reliax.feeds.line_ends import ends_a_line
+from reliax.feeds.chunks import Chunk, Request, rows_per_read, typed_chunk
+from reliax.feeds.delimited import CsvFile
+from reliax.feeds.json_lines import JsonLinesFile
 from reliax.feeds.sources import (
-    ARRIVING_SECONDS,
     Source,
-    StillWriting,
     age,
+    await_if_fresh,
     codec,
     cut_short,
     file_errors,
     open_bytes,
+    open_seekable,
     refuse_if_changed,
     suffix,
 )
+from reliax.feeds.times import INSTANT
+from reliax.feeds.values import folded
 
 _SETTLING_SECONDS = 1.0
 _FOREIGN = {
@@ -35,28 +40,89 @@ _FOREIGN = {
 }
 
 
+class Format(Protocol):
+    """An opened file. A new format is one such class, and a line in `_opened`."""
+
+    titles: list[str]
+
+    def chunks(self, positions: Mapping[str, int]) -> Iterator[Chunk]:
+        """The columns at these places in `titles`, under these names."""
+
+
+class ParquetFile:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        with self._file() as file:
+            self.titles: list[str] = file.schema_arrow.names
+
+    def chunks(self, positions: Mapping[str, int]) -> Iterator[Chunk]:
+        titles, first_row = {name: self.titles[at] for name, at in positions.items()}, 1
+        with self._file() as file:
+            # Spark and Hive store instants in UTC as INT96, which Arrow reads as having no zone.
+            in_utc = {column.path for column in file.schema if column.physical_type == "INT96"}
+            for batch in file.iter_batches(rows_per_read(len(titles)), columns=list(set(titles.values()))):
+                cells = {n: batch[t].cast(INSTANT) if t in in_utc else batch[t] for n, t in titles.items()}
+                yield typed_chunk(self._source.name, cells, first_row)
+                first_row += len(batch)
+
+    @contextmanager
+    def _file(self) -> Iterator[pq.ParquetFile]:
+        with open_seekable(self._source) as stream:
+            try:
+                file = pq.ParquetFile(stream, pre_buffer=False, coerce_int96_timestamp_unit="us")
+            except pa.ArrowInvalid:
+                raise cut_short(self._source, "it has no Parquet footer") from None
+            yield file
+
+
 def column_names(source: Source, request: Request) -> list[str]:
-    with _reading(source, request):
-        return list(_format(source).column_names(source, request))
+    source = source.parts[0] if source.parts else source
+    with _plain_errors(source, request):
+        return _titles(source, _opened(source, request).titles)
 
 
 def read_chunks(source: Source, request: Request) -> Iterator[Chunk]:
-    with _reading(source, request):
-        reader = _format(source)
-        # One chunk is held back, so that a file of one chunk is known to be whole before it is used.
-        held = None
-        for chunk in filter(len, reader.read_chunks(source, request)):
-            if held:
-                yield held
-            held = chunk
-        if reader is not parquet:
-            _refuse_unfinished_line(source, held)
-        refuse_if_changed(source)
+    for part in source.parts or [source]:
+        with _plain_errors(part, request):
+            yield from _whole_file(part, request)
+
+
+def _whole_file(source: Source, request: Request) -> Iterator[Chunk]:
+    file = _opened(source, request)
+    titles = _titles(source, file.titles)
+    positions = request.locate(titles, source.name)
+    stored = {name: at for name, at in positions.items() if at < len(file.titles)}
+    # One chunk is held back, so that a file of one chunk is known to be whole before it is used.
+    held = None
+    for chunk in filter(len, file.chunks(stored or {"": 0})):
         if held:
             yield held
+        cells = {
+            name: chunk.cells[name]
+            if name in stored
+            else pa.repeat(pa.scalar(source.constants[titles[at]], pa.string()), len(chunk))
+            for name, at in positions.items()
+        }
+        held = replace(chunk, cells=cells, file=source.name)
+        held = held.only(~np.isin(held.row_numbers, source.deleted_rows))
+    if isinstance(file, CsvFile | JsonLinesFile) and _stops_in_a_line(source):
+        if held and len(held) - 1 in held.broken:
+            await_if_fresh(source, "its last line is unfinished")
+        # Many writers end with no newline, so that alone is only a reason to look again.
+        time.sleep(max(_SETTLING_SECONDS - age(source), 0))
+    refuse_if_changed(source)
+    if held:
+        yield held
 
 
-def _format(source: Source) -> ModuleType:
+def _titles(source: Source, stored: Sequence[str]) -> list[str]:
+    """The file's own columns, then those that only its folders or its table's log give."""
+    titles = [source.renamed.get(title, "") for title in stored] if source.renamed else list(stored)
+    own = set(map(folded, titles))
+    return titles + [title for title in source.constants if folded(title) not in own]
+
+
+def _opened(source: Source, request: Request) -> Format:
     with open_bytes(source) as stream:
         start = stream.read(256)
     if not start.strip():
@@ -65,24 +131,22 @@ def _format(source: Source) -> ModuleType:
         if start.startswith(signature):
             raise FeedError(f"{source.name} is {kind}; save it as CSV, Parquet or JSON Lines")
     if start.startswith(b"PAR1") or suffix(source) == ".parquet":
-        return parquet
+        return ParquetFile(source)
     if suffix(source) in (".jsonl", ".ndjson", ".json") or start.startswith(b'{"'):
-        return json_lines
-    return delimited
+        return JsonLinesFile(source, request)
+    return CsvFile(source, request)
 
 
-def _refuse_unfinished_line(source: Source, last: Chunk | None) -> None:
-    """Many writers end with no newline, so that alone is only a reason to look again."""
-    seconds = age(source)
-    if codec(source) or seconds >= ARRIVING_SECONDS or ends_a_line(source):
-        return
-    if last and len(last) - 1 in last.broken:
-        raise StillWriting(f"{source.name} is still being written: its last line is unfinished")
-    time.sleep(max(_SETTLING_SECONDS - seconds, 0))
+def _stops_in_a_line(source: Source) -> bool:
+    if codec(source):
+        return False
+    with open_bytes(source) as stream:
+        stream.seek(max(stream.size() - 4, 0))
+        return not stream.read().rstrip(b"\0").endswith((b"\n", b"\r"))
 
 
 @contextmanager
-def _reading(source: Source, request: Request) -> Iterator[None]:
+def _plain_errors(source: Source, request: Request) -> Iterator[None]:
     with file_errors(source.name, bool(source.store)):
         try:
             yield

@@ -15,7 +15,7 @@ from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.reading import Reading, required, scan_of
 from reliax.feeds.sources import file_source
 from reliax.feeds.times import INSTANT
-from reliax.feeds.values import Parsed, parse_categories, parse_ids
+from reliax.feeds.values import Parsed, parse_ids
 
 
 def column_names(path: str | Path, landmarks: Sequence[str] = (), encoding: str = "utf-8") -> list[str]:
@@ -59,7 +59,7 @@ def read_table(
             return required(reading.times(chunk, name, ZoneInfo("UTC")))
         if name in ids:
             return parse_ids(chunk.cells[name])
-        return parse_categories(chunk.cells[name], missing)
+        return reading.categories(chunk, name)
 
     types = dict.fromkeys(times, INSTANT) | dict.fromkeys(numeric, pa.float64())
     schema = pa.schema({name: types.get(name, pa.string()) for name in request.names})

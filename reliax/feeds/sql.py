@@ -1,58 +1,64 @@
 """A table or view in the lender's own database. It is only ever read."""
 
-import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.config import Feed, SqlTable
-from reliax.errors import ConfigError, FeedError
+from reliax.errors import ConfigError, FeedError, FeedUnavailable
 from reliax.feeds.chunks import Chunk, Request, rows_per_read, typed_chunk
-from reliax.feeds.sources import Source, Window
-from reliax.secrets import connection_uri, database_url
+from reliax.feeds.sources import DayRange
+from reliax.feeds.times import INSTANT
+from reliax.secrets import database_engine, database_url
 
+T = TypeVar("T")
 _FETCH_ROWS = 50_000
+_MYSQL = ("mysql", "mariadb")
 
 
-def column_names(table: SqlTable) -> list[str]:
-    with _connected(table) as connection:
-        return list(_column_types(connection, table))
+def column_names(table: SqlTable, feed: Feed) -> list[str]:
+    return list(_query(table, feed, lambda connection: iter(_column_types(connection, table))))
 
 
-def read_chunks(source: Source, feed: Feed, request: Request) -> Iterator[Chunk]:
-    table = source.table
-    assert table is not None
-    schema, _, name = table.name.rpartition(".")
-    with _connected(table) as connection:
-        types, dialect = _column_types(connection, table), connection.dialect.name
-        header = list(types)
-        positions = request.locate(header, _origin(table))
-        # Untyped columns, so that values arrive as the database holds them and a bad one is only a bad row.
-        query: Any = sa.select(*(sa.column(header[at]) for at in positions.values()))
+def read_chunks(table: SqlTable, window: DayRange | None, feed: Feed, request: Request) -> Iterator[Chunk]:
+    def chunks(connection: sa.Connection) -> Iterator[Chunk]:
+        types, origin = _column_types(connection, table), f"the table {table.name}"
+
+        def titles(wanted: Request) -> dict[str, str]:
+            header = list(types)
+            return {name: header[at] for name, at in wanted.locate(header, origin).items()}
+
+        dialect = connection.dialect.name
+        columns = {name: _exactly(title, types[title], dialect) for name, title in titles(request).items()}
+        schema, _, name = table.name.rpartition(".")
+        query: Any = sa.select(*(column for column, _ in columns.values()))
         query = query.select_from(sa.table(name, schema=schema or None))
-        if source.window:
-            [at] = Request({source.window.column: ""}).locate(header, _origin(table)).values()
-            query = query.where(_near(source.window, header[at], types[header[at]], dialect, feed))
+        if window:
+            [title] = titles(Request({window.column: ""})).values()
+            query = query.where(_near(window, title, types[title], dialect, feed))
         if hashed := request.checksums and _can_hash(connection.dialect):
-            covered = Request({}, optional=request.landmarks).locate(header, _origin(table)).values()
-            row = sa.func.row(*(sa.column(header[at]) for at in covered))
+            row = sa.func.row(*map(sa.column, titles(Request({}, optional=request.landmarks)).values()))
             query = query.add_columns(sa.func.hashtextextended(sa.cast(row, sa.Text), 0))
-        rows = min(_FETCH_ROWS, rows_per_read(5 * len(positions)))
-        first_row = 1
+        rows, first_row = min(_FETCH_ROWS, rows_per_read(5 * len(columns))), 1
         for part in connection.execution_options(yield_per=rows).execute(query).partitions(rows):
-            columns = list(zip(*part, strict=True))
-            checksums = np.array(columns.pop()) if hashed else None
-            chunk = typed_chunk(_origin(table), dict(zip(positions, columns, strict=True)), first_row)
-            yield replace(chunk, checksums=checksums)
+            values = list(zip(*part, strict=True))
+            checksums = np.array(values.pop()) if hashed else None
+            cells = dict(zip(columns, values, strict=True))
+            cells |= {name: pa.array(cells[name], kind) for name, (_, kind) in columns.items() if kind}
+            yield replace(typed_chunk(origin, cells, first_row), checksums=checksums)
             first_row += len(part)
+
+    return _query(table, feed, chunks)
 
 
 def _can_hash(dialect: sa.Dialect) -> bool:
@@ -60,18 +66,30 @@ def _can_hash(dialect: sa.Dialect) -> bool:
     return dialect.name == "postgresql" and (dialect.server_version_info or ()) >= (12,)
 
 
-def _origin(table: SqlTable) -> str:
-    return f"the table {table.name}"
-
-
 def _column_types(connection: sa.Connection, table: SqlTable) -> dict[str, Any]:
     schema, _, name = table.name.rpartition(".")
-    return {
-        column["name"]: column["type"] for column in sa.inspect(connection).get_columns(name, schema or None)
-    }
+    inspector = sa.inspect(connection)
+    if connection.dialect.name in _MYSQL and inspector.has_table(name, schema or None):
+        # SQLAlchemy would ask for a view's definition, which a user who may only select cannot see.
+        quoted = ".".join(map(connection.dialect.identifier_preparer.quote, filter(None, (schema, name))))
+        times = {"timestamp": sa.TIMESTAMP(), "datetime": sa.DateTime(), "date": sa.Date()}
+        described = connection.exec_driver_sql(f"SHOW COLUMNS FROM {quoted}")
+        return {title: times.get(kind.partition("(")[0]) for title, kind, *_ in described}
+    return {column["name"]: column["type"] for column in inspector.get_columns(name, schema or None)}
 
 
-def _near(window: Window, title: str, kind: Any, dialect: str, feed: Feed) -> sa.ColumnElement[bool]:
+def _exactly(title: str, kind: Any, dialect: str) -> tuple[sa.ColumnElement[Any], pa.DataType | None]:
+    """What to select for a column, and its type where the driver's values would mislead."""
+    # Untyped, so that values arrive as the database holds them and a bad one is only a bad row.
+    column: sa.ColumnClause[Any] = sa.column(title)
+    if dialect in _MYSQL and isinstance(kind, sa.TIMESTAMP):
+        # MySQL writes it in the session's zone, and does not say which that is.
+        return sa.cast(sa.func.nullif(sa.func.unix_timestamp(column), 0) * 10**6, sa.BigInteger), INSTANT
+    single = dialect == "duckdb" and isinstance(kind, sa.Float) and not isinstance(kind, sa.Double)
+    return column, pa.float32() if single else None
+
+
+def _near(window: DayRange, title: str, kind: Any, dialect: str, feed: Feed) -> sa.ColumnElement[bool]:
     """Rows that may be in the window. The exact cut is made once times are parsed."""
     time: sa.ColumnClause[Any] = sa.column(title)
     # Wide enough for any time zone.
@@ -91,45 +109,82 @@ def _near(window: Window, title: str, kind: Any, dialect: str, feed: Feed) -> sa
     return sa.or_(within, text.not_like("____-__-__%"), time.is_(None))
 
 
-@contextmanager
-def _connected(table: SqlTable) -> Iterator[sa.Connection]:
-    url, origin = _address(table), _origin(table)
-    if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():
-        raise FeedError(f"{origin} cannot be read: there is no SQLite file at {url.database}")
+def _query(table: SqlTable, feed: Feed, read: Callable[[sa.Connection], Iterator[T]]) -> Iterator[T]:
+    origin, where = f"the table {table.name}", table.url_env or f"the connection {table.connection!r}"
+
+    def answers(engine: sa.Engine) -> Generator[T, None, None]:
+        try:
+            with engine.connect() as connection:
+                if engine.name == "postgresql":
+                    # So that the server gives up too, soon after us.
+                    limit = f"{feed.timeout_seconds + 1}s"
+                    connection.execute(sa.select(sa.func.set_config("statement_timeout", limit, True)))
+                yield from read(connection)
+        finally:
+            engine.dispose()
+
     try:
-        with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
-            yield connection
+        yield from _in_time(answers(_engine(table)), feed.timeout_seconds)
+    except Empty:
+        raise FeedUnavailable(
+            f"{origin} gave no answer in {feed.timeout_seconds:,} seconds. "
+            "It may be locked; if it is only slow, raise the feed's `timeout_seconds`"
+        ) from None
     except sa.exc.NoSuchTableError:
         raise FeedError(f"{origin} does not exist; check `table`") from None
-    except (ImportError, sa.exc.NoSuchModuleError):
-        raise ConfigError(f"{origin} needs a driver for {url.drivername} that is not installed") from None
+    except (ImportError, sa.exc.NoSuchModuleError) as error:
+        raise ConfigError(f"{origin} needs a database driver that is not installed: {error}") from None
     except sa.exc.SQLAlchemyError as error:
         # The driver's own words may quote the address or a cell.
-        kind = type(getattr(error, "orig", error)).__name__
-        where = table.url_env or f"the connection {table.connection!r}"
-        raise FeedError(
-            f"{origin} cannot be read ({kind}); check that the database in {where} is up and lets its user in"
+        failure = f"{origin} cannot be read ({type(getattr(error, 'orig', error)).__name__})"
+        if isinstance(error, sa.exc.DataError):
+            raise FeedError(f"{failure}: the database could not work out one of its values") from None
+        raise FeedUnavailable(
+            f"{failure}; check that the database in {where} is up and lets its user in"
         ) from None
 
 
-def _address(table: SqlTable) -> sa.URL:
-    if table.url_env and not table.url_env.isidentifier():
-        raise ConfigError("`url_env` must be the name of an environment variable, not the URL itself")
-    text = connection_uri(table.connection) if table.connection else os.environ.get(str(table.url_env))
-    if not text:
-        raise ConfigError(f"{table.url_env}, which `url_env` names, is not set")
+def _in_time(steps: Generator[T, None, None], seconds: float) -> Iterator[T]:
+    """Takes each step on a thread, and raises `Empty` if one is late. No two drivers limit time alike."""
+    wanted: SimpleQueue[bool] = SimpleQueue()
+    done: SimpleQueue[T | Exception] = SimpleQueue()
+
+    def work() -> None:
+        with closing(steps):
+            while wanted.get():
+                try:
+                    done.put(next(steps))
+                except Exception as error:
+                    done.put(error)
+
+    worker = threading.Thread(target=work, daemon=True)
+    worker.start()
     try:
-        url = _from_airflow(text) if table.connection else database_url(text, str(table.url_env))
-    except (sa.exc.ArgumentError, ValueError):
-        raise ConfigError(f"{table.connection or table.url_env} does not hold a database URL") from None
-    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+        wanted.put(True)
+        while not isinstance(step := done.get(timeout=seconds), Exception):
+            yield step
+            wanted.put(True)
+        if not isinstance(step, StopIteration):
+            raise step
+    finally:
+        wanted.put(False)
+        worker.join(1)
 
 
-def _from_airflow(uri: str) -> sa.URL:
-    """Airflow quotes the host, keeps a SQLite file's path there, and may pack the options as JSON."""
-    url = sa.make_url(uri)
-    host = unquote(url.host or "")
-    if url.drivername == "sqlite":
-        return sa.URL.create("sqlite", database=host or url.database)
-    options = json.loads(str(url.query["__extra__"])) if "__extra__" in url.query else url.query
-    return url.set(host=host or None, query={name: str(value) for name, value in options.items()})
+def _engine(table: SqlTable) -> sa.Engine:
+    if table.connection:
+        engine = database_engine(table.connection)
+    elif not (variable := str(table.url_env)).isidentifier():
+        raise ConfigError("`url_env` must be the name of an environment variable, not the URL itself")
+    elif not os.environ.get(variable):
+        raise ConfigError(f"{variable}, which `url_env` names, is not set")
+    else:
+        url = database_url(os.environ[variable], variable)
+        # Or DuckDB would lock out the file's other readers.
+        options = {"read_only": True} if url.get_backend_name() == "duckdb" else {}
+        engine = sa.create_engine(url, connect_args=options)
+    if engine.name == "sqlite" and not Path(engine.url.database or "").is_file():
+        raise FeedUnavailable(
+            f"the table {table.name} cannot be read: there is no SQLite file at {engine.url.database}"
+        )
+    return engine

@@ -1,9 +1,9 @@
 """Times as people write them, to instants in UTC and to business days."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reliax.feeds.values import Parsed, filled_text, flags
+from reliax.feeds.values import Parsed, filled_text, flags, matches
 
 INSTANT = pa.timestamp("us", "UTC")
 
@@ -39,25 +39,15 @@ _DATES = (
     r"(?P<day>\d\d?)[- ]?(?P<month>[A-Z]{3,9})[- ]?(?P<year>\d{4})",
     r"(?P<month>[A-Z]{3,9}) (?P<day>\d\d?),? (?P<year>\d{4})",
 )
+# Each form of a month, and its first day in one of the forms above.
+_MONTH_FORMS = {
+    r"^([A-Za-z]{3,9})[-/ ]?(\d{4})$": r"01 \1 \2",
+    r"^((?:19|20)\d\d)[-/M]?(0[1-9]|1[0-2])$": r"\1-\2-01",
+    r"^(?:(0[1-9]|1[0-2])[-/.]?|([1-9])[-/])((?:19|20)\d\d)$": r"\3-\1\2-01",
+}
+# The day that each count starts from, in days before 1970.
+_COUNTS = {"serial": 25_569, "sas": 3_653}
 _USUAL_FORMAT = re.compile(r"(%Y.%m.%d|%d.%m.%Y|%m.%d.%Y)(.%H:%M(:%S(\.%f)?)?(%z)?)?")
-
-
-@dataclass(frozen=True)
-class OrderCounts:
-    """Dates that read only day first, only month first, or as two different days."""
-
-    day_first: int = 0
-    month_first: int = 0
-    both_ways: int = 0
-    cells: int = 0
-
-    def __add__(self, other: "OrderCounts") -> "OrderCounts":
-        return OrderCounts(
-            self.day_first + other.day_first,
-            self.month_first + other.month_first,
-            self.both_ways + other.both_ways,
-            self.cells + other.cells,
-        )
 
 
 class _Readings:
@@ -72,16 +62,17 @@ class _Readings:
         self.micros[where], self.is_utc[where], self.known[where] = micros, is_utc, True
 
 
-def count_orders(cells: pa.Array) -> OrderCounts:
+def count_orders(cells: pa.Array) -> Counter[str]:
+    """Of `all` the cells, the dates that read only `day` first, only `month` first, or `both` ways."""
     if cells.type != pa.string():
-        return OrderCounts()
+        return Counter()
     parts = pc.extract_regex(filled_text(cells), f"^{_YEAR_LAST}").drop_null()
     first, second = _integers(parts, "day"), _integers(parts, "month")
-    return OrderCounts(
-        int(((first > 12) & (first <= 31) & (second <= 12)).sum()),
-        int(((second > 12) & (second <= 31) & (first <= 12)).sum()),
-        int(((first <= 12) & (second <= 12) & (first != second)).sum()),
-        len(cells),
+    return Counter(
+        day=((first > 12) & (first <= 31) & (second <= 12)).sum(),
+        month=((second > 12) & (second <= 31) & (first <= 12)).sum(),
+        both=((first <= 12) & (second <= 12) & (first != second)).sum(),
+        all=len(cells),
     )
 
 
@@ -92,23 +83,21 @@ def parse_times(
     date_format: str | None = None,
     missing: Sequence[str] = (),
     prefix: str = "",
+    month_end: bool = False,
 ) -> Parsed:
     """As instants. `day_first` is asked only if a date has its year last, and may not know.
 
     A time with no offset is in `zone`. In the hour that repeats it is the first of the two, and in the
-    hour that is skipped it is read by the clock from before the change.
+    hour that is skipped it is read by the clock from before the change. A month is its first day, or with
+    `month_end` its last.
     """
-    if (
-        not pa.types.is_temporal(cells.type)
-        or pa.types.is_time(cells.type)
-        or pa.types.is_duration(cells.type)
-    ):
+    if not pa.types.is_timestamp(cells.type) and not pa.types.is_date(cells.type):
         cells = filled_text(cells, missing)
         if date_format is None or date_format.startswith("%Y-%m-%d"):
             cells = _cast_iso(cells)
     present = flags(cells.is_valid())
     if cells.type == pa.string():
-        readings = _read_text(cells, date_format, day_first)
+        readings = _read_text(cells, date_format, day_first, month_end)
     else:
         readings, is_utc = _Readings(len(cells)), bool(getattr(cells.type, "tz", None))
         stamps = cells.cast(INSTANT if is_utc else pa.timestamp("us"), safe=False)
@@ -148,35 +137,52 @@ def _cast_iso(text: pa.Array) -> pa.Array:
     return text
 
 
-def _read_text(text: pa.Array, date_format: str | None, day_first: Callable[[], bool | None]) -> _Readings:
+def _read_text(
+    text: pa.Array, date_format: str | None, day_first: Callable[[], bool | None], month_end: bool
+) -> _Readings:
     encoded = text.fill_null("").dictionary_encode()
     distinct = encoded.dictionary
     readings = _Readings(len(distinct))
-    if date_format == "serial":
-        _read_serials(distinct, readings)
+    if date_format in _COUNTS:
+        _read_counts(distinct, date_format, readings)
     elif date_format and not _USUAL_FORMAT.fullmatch(date_format):
         _read_by_format(distinct, date_format, readings)
-    for form in _DATES:
-        waiting = np.flatnonzero(~readings.known)
-        parts = pc.extract_regex(distinct.take(waiting), f"(?i)^{form}{_CLOCK}")
-        if parts.null_count < len(parts):
-            order = day_first() if form is _YEAR_LAST else True
-            _read_parts(parts.drop_null(), waiting[flags(parts.is_valid())], order, readings)
+    months = readings.known & (date_format not in _COUNTS and not re.search("%[djF]", date_format or ""))
+    _read_dates(distinct, day_first, readings)
     # Unix time, which from 2001 to 2033 starts with a 1 and shows its unit by its length.
-    unix = ~readings.known & flags(pc.match_substring_regex(distinct, r"^1\d{9}(\d{3}|\d{6}|\d{9})?$"))
+    unix = ~readings.known & matches(distinct, r"^1\d{9}(\d{3}|\d{6}|\d{9})?$")
     digits = pc.utf8_slice_codeunits(pc.utf8_rpad(distinct.filter(unix), 16, "0"), 0, 16)
     readings.set(unix, digits.cast(pa.int64()).to_numpy(), True)
+    # Among whole dates, 2025-03 is a date that was cut short.
+    if not date_format and not readings.known.any():
+        for form, first_day in _MONTH_FORMS.items():
+            distinct = pc.replace_substring_regex(distinct, form, first_day)
+        _read_dates(distinct, day_first, readings)
+        months = readings.known
+    if month_end:
+        following = readings.micros[months].astype("datetime64[us]").astype("datetime64[M]") + 1
+        readings.set(months, following.astype("datetime64[us]").astype(np.int64) - _DAY, False)
     rows = encoded.indices.to_numpy()
     readings.micros, readings.is_utc = readings.micros[rows], readings.is_utc[rows]
     readings.known = readings.known[rows]
     return readings
 
 
-def _read_serials(distinct: pa.Array, readings: _Readings) -> None:
-    """A spreadsheet's days since 30 December 1899, to the second."""
-    serial = flags(pc.match_substring_regex(distinct, r"^\d{5}([.,]\d+)?$"))
-    days = pc.replace_substring(distinct.filter(serial), ",", ".").cast(pa.float64()).to_numpy() - 25_569
-    readings.set(serial, np.rint(days * 86_400).astype(np.int64) * _SECOND, False)
+def _read_dates(distinct: pa.Array, day_first: Callable[[], bool | None], readings: _Readings) -> None:
+    for form in _DATES:
+        waiting = np.flatnonzero(~readings.known)
+        parts = pc.extract_regex(distinct.take(waiting), f"(?i)^{form}{_CLOCK}")
+        if parts.null_count < len(parts):
+            order = day_first() if form is _YEAR_LAST else True
+            _read_parts(parts.drop_null(), waiting[flags(parts.is_valid())], order, readings)
+
+
+def _read_counts(distinct: pa.Array, kind: str, readings: _Readings) -> None:
+    """A spreadsheet's days, or SAS's days or seconds, to the second."""
+    counted = matches(distinct, r"^(\d{4,5}|\d{9,10})([.,]\d+)?$" if kind == "sas" else r"^\d{5}([.,]\d+)?$")
+    counts = pc.replace_substring(distinct.filter(counted), ",", ".").cast(pa.float64()).to_numpy()
+    seconds = np.rint(np.where(counts < 1e6, counts * 86_400, counts)).astype(np.int64)
+    readings.set(counted, seconds * _SECOND - _COUNTS[kind] * _DAY, False)
 
 
 def _read_by_format(distinct: pa.Array, date_format: str, readings: _Readings) -> None:

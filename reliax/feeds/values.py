@@ -14,7 +14,9 @@ MAX_ID_CHARACTERS = 200
 MAX_CATEGORY_CHARACTERS = 1_000
 
 _PADDING = " \t\r\n\0\u00a0\u2009\u202f\u200b\u3000\ufeff"
-_NO_TEXT = pa.scalar(None, pa.string())
+# Spaces that look like any other, and marks that cannot be seen.
+_LOOKALIKES = str.maketrans("\u00a0\u2007\u2009\u202f", "    ", "\u00ad\u200b\u2060\ufeff")
+NO_TEXT = pa.scalar(None, pa.string())
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,15 @@ def flags(condition: pa.Array) -> np.ndarray:
     return (condition.fill_null(False) if condition.null_count else condition).to_numpy(zero_copy_only=False)
 
 
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return flags(pc.match_substring_regex(text, pattern))
+
+
+def folded(title: str) -> str:
+    """A column's name, whatever its case and spaces."""
+    return " ".join(unicodedata.normalize("NFKC", title).replace("\ufeff", "").casefold().split())
+
+
 def as_text(cells: pa.Array) -> pa.Array:
     if cells.type == pa.string():
         return cells
@@ -55,7 +66,7 @@ def as_text(cells: pa.Array) -> pa.Array:
         exact = 2.0**24 if cells.type == pa.float32() else 2.0**53
         whole = pc.and_(pc.equal(pc.floor(numbers), numbers), pc.less(pc.abs(numbers), exact))
         digits = pc.if_else(whole, numbers, 0.0).cast(pa.int64()).cast(pa.string())
-        return pc.if_else(pc.is_nan(numbers), _NO_TEXT, pc.if_else(whole, digits, cells.cast(pa.string())))
+        return pc.if_else(pc.is_nan(numbers), NO_TEXT, pc.if_else(whole, digits, cells.cast(pa.string())))
     return cells.cast(pa.string())
 
 
@@ -63,7 +74,7 @@ def filled_text(cells: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
     """Trimmed text, null where the cell is blank or stands for a missing value."""
     text = pc.utf8_trim(as_text(cells), _PADDING)
     blank = pc.is_in(text, pa.array(["", *missing], pa.string()))
-    return pc.if_else(blank, _NO_TEXT, text) if blank.true_count else text
+    return pc.if_else(blank, NO_TEXT, text) if blank.true_count else text
 
 
 def each_distinct(cells: pa.Array, parse: Callable[[pa.Array], Parsed]) -> Parsed:
@@ -78,7 +89,7 @@ def each_distinct(cells: pa.Array, parse: Callable[[pa.Array], Parsed]) -> Parse
 
 def canonical(text: str) -> str:
     """One spelling for what different writers make of the same value: 1.0 and 1, True and true."""
-    text = unicodedata.normalize("NFC", text.strip(_PADDING))
+    text = unicodedata.normalize("NFC", text.strip(_PADDING).translate(_LOOKALIKES))
     if whole := re.fullmatch(r"(-?\d+)\.0+", text):
         return "0" if whole[1] == "-0" else whole[1]
     return text.lower() if text.lower() in ("true", "false") else text
@@ -99,7 +110,7 @@ def parse_categories(cells: pa.Array, missing: Sequence[str] = ()) -> Parsed:
 
 def parse_free_text(cells: pa.Array) -> Parsed:
     """Text that is only carried through. PostgreSQL cannot store a NUL, so that alone is dropped."""
-    text = pc.if_else(filled_text(cells).is_valid(), as_text(cells), _NO_TEXT)
+    text = pc.if_else(filled_text(cells).is_valid(), as_text(cells), NO_TEXT)
     return Parsed(pc.replace_substring(text, "\0", "") if b"\0" in text_bytes(text) else text)
 
 
@@ -113,7 +124,7 @@ def parse_ids(cells: pa.Array) -> Parsed:
         limit = 2.0**24 if cells.type == pa.float32() else 2.0**53
         bad = bad | flags(pc.greater_equal(pc.abs(cells.cast(pa.float64())), limit))
     if b"." in content or b"+" in content or b"\0" in content:
-        bad = bad | flags(pc.match_substring_regex(ids, r"^\d([.,]\d+)?[eE]\+\d+$|\x00"))
+        bad = bad | matches(ids, r"^\d([.,]\d+)?[eE]\+\d+$|\x00")
         ids = pc.replace_substring_regex(ids, r"^(\d+)\.0$", r"\1")
     if not bad.any():
         return Parsed(ids)
@@ -121,4 +132,4 @@ def parse_ids(cells: pa.Array) -> Parsed:
         f"is not an id: it was rounded as a number, holds a NUL or is over {MAX_ID_CHARACTERS} characters; "
         "export ids as text"
     )
-    return Parsed(pc.if_else(pa.array(bad), _NO_TEXT, ids), bad, why)
+    return Parsed(pc.if_else(pa.array(bad), NO_TEXT, ids), bad, why)

@@ -1,4 +1,4 @@
-"""Tries a monitor's feeds, warehouse and Slack. It writes nothing and posts nothing."""
+"""Tries a monitor's feeds, warehouse and alert channels. It writes nothing and posts nothing."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reliax.alerts.deliver import check_slack
+from reliax.alerts.deliver import check_channels
 from reliax.config import Feed, Monitor
 from reliax.errors import ReliaxError
 from reliax.feeds.decisions import read_decisions
@@ -15,67 +15,69 @@ from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.sources import Source, StillWriting, list_sources
 from reliax.governance.conditions import is_calibrated
-from reliax.ranker.calibration import with_named_ranker
+from reliax.scores import source_of
+from reliax.warehouse.database import probe_warehouse, stored_schema
 from reliax.warehouse.migrations import HEAD
-from reliax.warehouse.probe import probe_warehouse, stored_schema
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     state: Literal["ok", "note", "failed"]
     text: str
 
 
-def check_monitor(monitor: Monitor) -> dict[str, Finding]:
-    """A finding for each part. One that fails does not stop the others."""
-    parts: dict[str, Callable[[], Finding]] = {
+def check_monitor(monitor: Monitor) -> dict[str, Diagnosis]:
+    """A diagnosis for each part. One that fails does not stop the others."""
+    parts: dict[str, Callable[[], Diagnosis]] = {
         "monitor": lambda: _settings(monitor),
         "decisions": lambda: _decisions(monitor),
         "outcomes": lambda: _outcomes(monitor),
         "warehouse": lambda: _warehouse(monitor),
-        "slack": lambda: Finding("ok", check_slack(monitor)),
+        "alerts": lambda: Diagnosis("ok", check_channels(monitor)),
     }
     return {part: _tried(attempt) for part, attempt in parts.items()}
 
 
-def _tried(attempt: Callable[[], Finding]) -> Finding:
+def _tried(attempt: Callable[[], Diagnosis]) -> Diagnosis:
     try:
         return attempt()
     except StillWriting as error:
-        return Finding("note", str(error))
+        return Diagnosis("note", str(error))
     except ReliaxError as error:
-        return Finding("failed", str(error))
+        return Diagnosis("failed", str(error))
 
 
-def _settings(monitor: Monitor) -> Finding:
+def _settings(monitor: Monitor) -> Diagnosis:
     ranker, mode = monitor.decisions.ranker, monitor.policy.mode
     model = f"the ranker {ranker}" if ranker else f"{len(monitor.features.names):,} fields"
-    return Finding("ok", f"{monitor.name}: {model}, {mode} mode, days in {monitor.timezone}")
+    return Diagnosis("ok", f"{monitor.name}: {model}, {mode} mode, days in {monitor.timezone}")
 
 
-def _decisions(monitor: Monitor) -> Finding:
+def _decisions(monitor: Monitor) -> Diagnosis:
     if monitor.decisions.ranker and stored_schema() != HEAD:
-        return Finding("failed", "no ranker can be read from the warehouse yet; see `reliax ranker train`")
-    return _feed(with_named_ranker(monitor), monitor.decisions, _checked_decisions)
+        return Diagnosis("failed", "no ranker can be read from the warehouse yet; see `reliax ranker train`")
+    return _feed(source_of(monitor).pinned().monitor, monitor.decisions, _checked_decisions)
 
 
-def _outcomes(monitor: Monitor) -> Finding:
+def _outcomes(monitor: Monitor) -> Diagnosis:
     if monitor.outcomes is None:
-        return Finding("note", "not set, so there will be no guarantee")
-    finding = _feed(monitor, monitor.outcomes, read_outcomes)
-    if finding.state == "ok" and monitor.outcomes.table and not monitor.outcomes.updated_at:
-        return Finding(
-            "note", f"{finding.text}. Every run reads them all, until `outcomes.updated_at` is set"
+        return Diagnosis("note", "not set, so there will be no guarantee")
+    diagnosis = _feed(monitor, monitor.outcomes, read_outcomes)
+    if diagnosis.state == "ok" and monitor.outcomes.table and not monitor.outcomes.updated_at:
+        return Diagnosis(
+            "note", f"{diagnosis.text}. Every run reads them all, until `outcomes.updated_at` is set"
         )
-    return finding
+    return diagnosis
 
 
-def _warehouse(monitor: Monitor) -> Finding:
+def _warehouse(monitor: Monitor) -> Diagnosis:
     found, schema = probe_warehouse(), stored_schema()
     # An older schema cannot be read without upgrading it.
     if schema and (schema != HEAD or is_calibrated(monitor)):
-        return Finding("ok", found)
-    return Finding("note", f"{found}. There is no bundle yet: {monitor.command('calibrate', '--data FILE')}")
+        return Diagnosis("ok", found)
+    return Diagnosis(
+        "note", f"{found}. There is no bundle yet: {monitor.command('calibrate', '--data FILE')}"
+    )
 
 
 def _checked_decisions(monitor: Monitor, source: Source) -> Iterator[pa.Table]:
@@ -84,11 +86,11 @@ def _checked_decisions(monitor: Monitor, source: Source) -> Iterator[pa.Table]:
         yield pa.table({"source_row": rows["source_row"], "problem": problems})
 
 
-def _feed(monitor: Monitor, feed: Feed, read: Callable[[Monitor, Source], Iterator[pa.Table]]) -> Finding:
+def _feed(monitor: Monitor, feed: Feed, read: Callable[[Monitor, Source], Iterator[pa.Table]]) -> Diagnosis:
     """Reads the last file by name, or what today's run would read of a table."""
     sources = list_sources(monitor, feed, monitor.today())
     if not sources:
-        return Finding("note", "no file matches `path` yet; it is relative to the monitor file")
+        return Diagnosis("note", "no file matches `path` yet; it is relative to the monitor file")
     source, count, bad, first = sources[-1], 0, 0, ""
     for rows in read(monitor, source):
         faulty = rows.select(["source_row", "problem"]).filter(rows["problem"].is_valid())
@@ -98,8 +100,8 @@ def _feed(monitor: Monitor, feed: Feed, read: Callable[[Monitor, Source], Iterat
     which = f"{source.name}, the last of {len(sources):,} files," if len(sources) > 1 else source.name
     span = f" since {source.window.first}" if source.window else ""
     if not bad:
-        return Finding("ok" if count else "note", f"{which} has {count:,} sound rows{span}")
+        return Diagnosis("ok" if count else "note", f"{which} has {count:,} sound rows{span}")
     state: Literal["note", "failed"] = "failed" if 2 * bad > count else "note"
-    return Finding(
+    return Diagnosis(
         state, f"{which} has {bad:,} of {count:,} rows{span} that cannot be used. The first is {first}"
     )

@@ -12,8 +12,8 @@ from reliax.config.feeds import MAX_FIELDS
 from reliax.config.ranker import names_a_protected_attribute, words
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.answers import APPROVED, BOOKED, WENT_BAD
-from reliax.feeds.profile import Profile, Sample, profile
 from reliax.formatting import named
+from reliax.onboarding.profile import Profile, Sample, profile
 
 _MAX_CATEGORIES = 200
 _ID = r"\b(id|uuid|key|ref|reference)$|^(application|decision|loan|account) (no|num|number)$"

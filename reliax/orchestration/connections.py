@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from reliax.alerts.channels import Credentials, use_connections
 from reliax.errors import ConfigError
+from reliax.secrets import use_databases
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 def use_airflow_connections() -> None:
     use_connections(read_credentials)
+    use_databases(database_engine)
 
 
 def read_credentials(name: str) -> Credentials:

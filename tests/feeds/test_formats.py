@@ -5,7 +5,7 @@ import io
 import json
 import subprocess
 import sys
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -44,6 +44,8 @@ AS_SAVED = {
     "separator line": "sep=|\n" + CLEAN.replace(",", "|"),
     "title": "Decisions, by id\n\nExported,2025-03-06\n" + CLEAN,
     "group names above": "key,key,model,inputs,inputs\n" + CLEAN,
+    "closing line": CLEAN + "\nTotal funded: 123456\n",
+    "totals and a count": CLEAN + "Total,,0.35,1200.5,\n(2 rows affected),,,,\n",
     "empty rows": f"{HEADER}\n\n{FIRST}\n  \n,,,,\n{SECOND}\n,,\n\n",
     "header case and spaces": CLEAN.replace(HEADER, " ID ,At,PD,Income ,PRODUCT"),
     "spaces": CLEAN.replace(",", ", "),
@@ -154,7 +156,28 @@ def test_every_row_comes_once_under_its_number_however_ragged(lender, small_chun
     assert [(row["source_row"], row["decision_id"], row["problem"] is None) for row in rows] == [
         (number, str(number), kind == "sound") for number, kind in numbered if kind != "empty"
     ]
-    assert all(json.loads(row["raw"])["line"] in lines for row in rows if row["problem"])
+    assert all(row["raw"] == "{}" for row in rows if row["problem"])
+
+
+def test_a_row_with_a_stray_comma_has_no_id_and_keeps_no_cell(lender):
+    text = f"name,{HEADER}\nAda,{FIRST}\nSmith,7,{SECOND}\n"
+    sound, broken = lender.read(text).to_pylist()
+    assert (sound["decision_id"], broken["decision_id"], broken["source_row"]) == ("007", None, 3)
+    assert broken["problem"] == "the row has 7 cells where the header has 6"
+    assert raw_values(lender.monitor(), lender.read(text))[1] == "{}"
+
+
+@pytest.mark.parametrize("last", ["Total Energies,8,2025-03-04,0.1,,", "Total,8,2025-03-04,0.1,,", "Tot"])
+def test_a_last_row_that_only_resembles_a_footer_is_kept(lender, last):
+    assert len(lender.read(f"name,{HEADER}\nAda,{FIRST}\n{last}\n")) == 2
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+def test_a_length_of_time_is_read_in_days_whatever_its_unit(lender, unit):
+    tenure = pa.array([timedelta(3000), timedelta(hours=36), None], pa.duration(unit))
+    table = pa.table({"id": [1, 2, 3], "at": ["2025-03-04"] * 3, "pd": [0.1] * 3, "product": ["a"] * 3})
+    rows = lender.read(parquet(table.append_column("income", tenure)), "a.parquet")
+    assert rows["field:income"].to_pylist() == [3000, 1.5, None]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -113,7 +113,7 @@ def test_a_calibration_row_that_is_sent_twice_counts_once(lender):
         ("3,2025-03-04,,5,card,0", "'pd' is blank"),
         ("3,2025-03-04,-0.1,5,card,0", "outside 0 to 1"),
         ("3,2025-03-04,0.1,inf,card,0", "'income' is infinite"),
-        ("3,2025-03-04,0.1,NA,card,0", "decisions.missing"),
+        ("3,2025-03-04,0.1,unknown,card,0", "decisions.missing"),
         ("3,2025-03-04,0.1,5,card,maybe", "neither bad nor repaid"),
         ("3,2025-03-04", "2 cells"),
         ("1,2025-03-04,0.1,5,card,0", "repeats row 2"),

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from reliax.config import load_monitor
-from reliax.errors import FeedError
+from reliax.errors import FeedError, FeedUnavailable
 from reliax.feeds.days import decision_days
 from reliax.feeds.decisions import read_decisions
 from reliax.feeds.sources import StillWriting, file_source, list_sources
@@ -29,9 +29,17 @@ def names(monitor):
 
 
 def test_no_file_yet_is_no_error_unless_it_was_named(lender):
-    assert names(lender.monitor()) == []
+    (lender.folder / "decisions").mkdir()
+    for path in ("decisions", "decisions/*.csv", "decisions/day=*/*", "decisions/today.csv"):
+        assert names(lender.monitor(path=path)) == []
     with pytest.raises(FeedError, match=r"absent\.csv does not exist"):
         file_source(lender.folder / "absent.csv")
+
+
+@pytest.mark.parametrize("path", ["decisons", "decisons/*.csv", "decisons/a.csv", "memory://decisons/*"])
+def test_a_folder_that_is_not_there_is_an_error(lender, path):
+    with pytest.raises(FeedUnavailable, match=r"there is no folder .*decisons$"):
+        names(lender.monitor(path=path))
 
 
 @pytest.mark.parametrize("path", ["decisions/*", "decisions", "./decisions/**/*"])
@@ -81,7 +89,12 @@ def test_files_in_an_archive_are_read_through_fsspec(lender):
 
 
 @pytest.mark.parametrize(
-    "path", ["nowhere://reader:s3cret@store/*.csv", "nowhere://a:s3/cret@b/c.csv?sig=s3cret"]
+    "path",
+    [
+        "nowhere://reader:s3cret@store/*.csv",
+        "nowhere://a:s3/cret@b/c.csv?sig=s3cret",
+        "nowhere://a:s3@cr/e@cret@b/c",
+    ],
 )
 def test_credentials_in_an_address_reach_no_message(lender, path):
     with pytest.raises(FeedError, match="nowhere://") as refusal:

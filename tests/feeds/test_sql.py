@@ -1,9 +1,12 @@
+import getpass
 import json
 import os
+import subprocess
 import uuid
-from datetime import date
-from urllib.parse import quote, urlencode
+from datetime import UTC, date, datetime
+from urllib.parse import unquote
 
+import duckdb
 import pandas as pd
 import pytest
 import sqlalchemy as sa
@@ -11,13 +14,15 @@ import sqlalchemy as sa
 from reliax.cli.options import file_or_table
 from reliax.columns import PROVENANCE
 from reliax.config import SqlTable
-from reliax.errors import ConfigError, FeedError, ReliaxError
+from reliax.errors import ConfigError, FeedError, FeedUnavailable, ReliaxError
 from reliax.feeds.days import decision_days
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.sources import list_sources
 from reliax.recalibration.propose import recalibrate
 from reliax.recalibration.simulate import Choices, simulate
+from reliax.secrets import database_url, use_databases
 from tests.lender import CALIBRATION_DAY, Lender, run_cli
+from tests.production.servers import free_port, program
 
 TABLE = 'Decisions"; drop table x --'
 QUOTED = '"Decisions""; drop table x --"'
@@ -83,17 +88,95 @@ def test_an_outcomes_view_is_read_whole(lender, database):
     assert rows.select(range(3)).to_pylist() == [{"decision_id": "007", "horizon_days": 30, "label": 1}]
 
 
-def test_an_airflow_connection_gives_the_address(lender, database, monkeypatch):
+def test_a_connection_is_whatever_engine_its_hook_gives(lender, database, monkeypatch):
     fill(database, "date", ["'2025-03-14'"])
-    url = database.url
-    if url.get_backend_name() == "sqlite":
-        uri = f"sqlite://{quote(url.database, safe='')}"
-    else:
-        options = urlencode({"__extra__": json.dumps({"connect_timeout": 10, **url.query})})
-        address = url.set(drivername="postgres", query={}).render_as_string(hide_password=False)
-        uri = f"{address}?{options}"
-    monkeypatch.setenv("AIRFLOW_CONN_LENDER", uri)
+    monkeypatch.setattr("reliax.secrets._databases", [])
+    with pytest.raises(ConfigError, match="'lender' is Airflow's"):
+        read(lender, url_env=None, connection="lender")
+    use_databases({"lender": sa.create_engine(database.url)}.get)
     assert len(read(lender, url_env=None, connection="lender")[0]) == 1
+
+
+def test_a_locked_table_is_an_outage_within_the_time_limit(lender, database):
+    fill(database, "date", ["'2025-03-14'"])
+    lock = "begin exclusive" if database.url.get_backend_name() == "sqlite" else f"lock table {QUOTED}"
+    with sa.create_engine(database.url, poolclass=sa.NullPool).connect() as holder:
+        holder.exec_driver_sql(lock)
+        with pytest.raises(FeedUnavailable, match=r"no answer in 1 seconds.*`timeout_seconds`"):
+            read(lender, timeout_seconds=1)
+    assert len(read(lender)[0]) == 1
+
+
+@pytest.fixture
+def mysql(tmp_path_factory, monkeypatch):
+    """A real server, five hours behind UTC."""
+    folder, port = tmp_path_factory.mktemp("mysql"), free_port()
+    command = [program("mysqld"), "--no-defaults", f"--user={getpass.getuser()}", f"--datadir={folder}/data"]
+    subprocess.run([*command, "--initialize-insecure"], check=True, capture_output=True)
+    command += ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/s", "--mysqlx=OFF"]
+    with subprocess.Popen([*command, "--default-time-zone=-05:00"], stderr=subprocess.PIPE) as server:
+        try:
+            assert any(b"ready for connections" in line for line in server.stderr)
+            engine = sa.create_engine(f"mysql+pymysql://root@127.0.0.1:{port}", isolation_level="AUTOCOMMIT")
+            with engine.connect() as connection:
+                for statement in (
+                    "create database risk",
+                    "create user reader identified by 'p@ss@s3cret'",
+                    "grant select on risk.* to reader",
+                ):
+                    connection.exec_driver_sql(statement)
+                monkeypatch.setenv("LENDER_URL", f"mysql+pymysql://reader:p@ss@s3cret@127.0.0.1:{port}/risk")
+                yield server, connection.exec_driver_sql
+                connection.invalidate()
+        finally:
+            server.kill()
+
+
+def test_mysql_gives_a_timestamps_instant_and_a_datetimes_clock_until_it_goes_down(lender, mysql):
+    server, run = mysql
+    run("create table risk.d (id bigint, at timestamp(6), clock datetime, pd float, income decimal(9, 2))")
+    run("insert into risk.d values (7, '2025-03-13 22:30:00.25', '2025-03-13 22:30', 0.1, 1200.5)")
+    run("create view risk.v as select *, 'card' as product from risk.d")
+    [row] = read(lender, table="v", timezone="Europe/Paris")[0].to_pylist()
+    assert row["decided_at"] == datetime(2025, 3, 14, 3, 30, 0, 250_000, UTC)
+    assert (row["decision_id"], row["score"], row["field:income"]) == ("7", 0.1, 1200.5)
+    [row] = read(lender, table="risk.v", time="clock", timezone="Europe/Paris")[0].to_pylist()
+    assert row["decided_at"] == datetime(2025, 3, 13, 21, 30, tzinfo=UTC)
+
+    with pytest.raises(FeedError, match="absent does not exist"):
+        read(lender, table="absent")
+    run("lock tables risk.d write")
+    with pytest.raises(FeedUnavailable, match="no answer"):
+        read(lender, table="v", timeout_seconds=1)
+    server.kill()
+    server.wait()
+    with pytest.raises(FeedUnavailable, match="LENDER_URL is up") as outage:
+        read(lender, table="v")
+    assert "s3cret" not in str(outage.value)
+
+
+def test_duckdb_is_read_and_never_created(lender, monkeypatch):
+    file = lender.folder / "lender.duckdb"
+    monkeypatch.setenv("LENDER_URL", f"duckdb:///{file}")
+    with pytest.raises(FeedUnavailable):
+        read(lender, table="d")
+    assert not file.exists()
+    with duckdb.connect(file) as connection:
+        connection.execute(
+            """create table d as select 7 as id, written::timestamptz as "at", 0.1::float as pd,
+            1234567.891::double as income, 'card' as product
+            from (values ('2025-03-13 22:30:00-05'), ('2020-01-01 00:00:00Z')) t(written)"""
+        )
+    rows, days = read(lender, table="d", timezone="Europe/Paris")
+    [row] = rows.to_pylist()
+    assert (row["decided_at"], days) == (datetime(2025, 3, 14, 3, 30, tzinfo=UTC), {date(2025, 3, 14): 1})
+    assert (row["decision_id"], row["score"], row["field:income"]) == ("7", 0.1, 1234567.891)
+
+
+@pytest.mark.parametrize("password", ["plain", "p@ss", "a@b/c@d", "p%40ss"])
+def test_a_password_is_read_whole_whatever_it_holds(password):
+    url = database_url(f"postgresql://me@bank:{password}@db.example/loans?application_name=a@b", "URL")
+    assert (url.password, url.host, url.database) == (unquote(password), "db.example", "loans")
 
 
 def test_postgresql_types_are_read_as_their_text(lender, postgres_url, monkeypatch):
@@ -120,7 +203,7 @@ def test_a_missing_table_or_column_is_named(lender, database):
 
 def test_a_missing_sqlite_file_is_not_created(lender, monkeypatch):
     monkeypatch.setenv("LENDER_URL", f"sqlite:///{lender.folder / 'absent.db'}")
-    with pytest.raises(FeedError, match="no SQLite file"):
+    with pytest.raises(FeedUnavailable, match="no SQLite file"):
         read(lender)
     assert not (lender.folder / "absent.db").exists()
 
@@ -130,7 +213,7 @@ def test_a_missing_sqlite_file_is_not_created(lender, monkeypatch):
 )
 def test_an_address_that_fails_is_not_quoted(lender, monkeypatch, url):
     monkeypatch.setenv("LENDER_URL", url.format(folder=lender.folder))
-    with pytest.raises((FeedError, ConfigError), match=r"LENDER_URL|driver") as refusal:
+    with pytest.raises((FeedUnavailable, ConfigError), match=r"LENDER_URL|driver") as refusal:
         read(lender)
     assert "s3cret" not in str(refusal.value)
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.numbers import parse_numbers
+from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.times import business_days, parse_times
 
 NUMBERS = {
@@ -30,6 +31,9 @@ NUMBERS = {
     "99,95 €": 99.95,
     "": None,
     "NaN": None,
+    "NA": None,
+    " NULL ": None,
+    "#N/A": None,
 }
 
 
@@ -41,7 +45,7 @@ def test_a_number_is_read_as_people_write_it(lender, text, number):
 
 
 @pytest.mark.parametrize(
-    "text", ["NA", "#DIV/0!", "about 5", "1,2,3", "1.2.3", "12 5", "0x10", "--5", "5k", "10²"]
+    "text", ["unknown", "#DIV/0!", "about 5", "1,2,3", "1.2.3", "12 5", "0x10", "--5", "5k", "10²"]
 )
 def test_a_cell_that_is_no_number_is_a_problem_that_names_the_setting_but_not_the_value(lender, text):
     bad, good = lender.read_column("income", [text, "1"]).to_pylist()
@@ -51,9 +55,19 @@ def test_a_cell_that_is_no_number_is_a_problem_that_names_the_setting_but_not_th
 
 
 def test_declared_missing_texts_are_null(lender):
-    rows = lender.read_column("income", ["NA", "-999.0", "5"], missing=["NA", "-999"])
+    rows = lender.read_column("income", ["?", "-999.0", "5"], missing=["?", "-999"])
     assert rows["field:income"].to_pylist() == [None, None, 5]
     assert rows["problem"].null_count == 3
+
+
+def test_a_text_for_missing_in_one_column_stays_a_category_in_another(lender):
+    rows = lender.read(
+        lender.header + "1,2025-03-04,0.1,NA,NA\n2,2025-03-04,0.1,None,None\n",
+        missing_in={"income": ["None"]},
+    )
+    assert rows["field:income"].to_pylist() == [None, None]
+    assert rows["field:product"].to_pylist() == ["NA", "None"]
+    assert rows["problem"].null_count == 2
 
 
 @pytest.mark.parametrize(
@@ -124,7 +138,8 @@ def test_offsets_are_honoured_and_other_times_are_in_the_monitors_zone(lender, t
 
 
 @pytest.mark.parametrize(
-    "text", ["", "soon", "2025-02-30", "2025-03-04 25:00", "0001-01-01", "9999-12-31", "03/04/2025"]
+    "text",
+    ["", "soon", "2025-02-30", "2025-03-04 25:00", "0001-01-01", "9999-12-31", "03/04/2025", "2025-03"],
 )
 def test_a_stray_unreadable_time_is_a_problem_with_no_day(lender, text):
     rows = lender.read_column("at", [text, "2025-03-04", "2025-03-04"])
@@ -146,10 +161,45 @@ def test_dates_that_read_two_ways_refuse_the_file(lender, cells):
         ("03-04-25 10h", "%d-%m-%y %Hh", date(2025, 4, 3)),
         ("31/02/25", "%d/%m/%y", None),
         ("45720.5", "serial", date(2025, 3, 4)),
+        ("23804", "sas", date(2025, 3, 4)),
+        ("2056701600", "sas", date(2025, 3, 4)),
+        ("Mar-25", "%b-%y", date(2025, 3, 1)),
     ],
 )
 def test_the_date_format_settles_a_date(lender, text, date_format, day):
     assert lender.read_column("at", [text], date_format=date_format)["day"].to_pylist() == [day]
+
+
+@pytest.mark.parametrize(
+    ("text", "date_format"),
+    [
+        *(
+            (text, None)
+            for text in ("Feb-2024", "FEB2024", "February 2024", "2024-02", "202402", "022024", "2/2024")
+        ),
+        ("Feb-24", "%b-%y"),
+        ("22024", "%m%Y"),
+    ],
+)
+def test_a_month_is_its_first_day_or_on_request_its_last(text, date_format):
+    zone = ZoneInfo("America/New_York")
+    for month_end, day in ((False, 1), (True, 29)):
+        parsed = parse_times(pa.array([text]), zone, lambda: None, date_format, month_end=month_end)
+        assert business_days(parsed.values, zone).to_pylist() == [date(2024, 2, day)]
+
+
+@pytest.mark.parametrize(
+    ("text", "date_format"), [("2024-02-10", None), ("10 2 24", "%d %m %y"), ("23416", "sas")]
+)
+def test_a_whole_date_is_never_moved_to_its_months_end(text, date_format):
+    parsed = parse_times(pa.array([text]), ZoneInfo("UTC"), lambda: None, date_format, month_end=True)
+    assert parsed.values.to_pylist() == [datetime(2024, 2, 10, tzinfo=UTC)]
+
+
+@pytest.mark.parametrize("text", ["1970-01-01", "2142-01-02"])
+def test_an_impossible_date_is_a_problem_with_no_day(lender, text):
+    [row, _] = lender.read_column("at", [text, "2025-03-04"]).to_pylist()
+    assert (row["day"], row["problem"]) == (None, "'at' is before 1980 or in the future")
 
 
 @pytest.mark.parametrize("date_format", ["DD/MM/YYYY", "%d/%M/%Y", "%d/%d/%Y"])
@@ -199,8 +249,19 @@ def test_an_id_that_was_rounded_or_cannot_be_stored_is_a_problem(lender, text):
 
 
 def test_a_category_has_one_spelling_and_stays_text(lender):
-    cells = ["cafe\u0301", " café ", "1.0", "01", "TRUE", "NA", "<!channel>", "=1+1", " "]
-    expected = ["café", "café", "1", "01", "true", "NA", "<!channel>", "=1+1", None]
+    cells = [
+        "cafe\u0301",
+        " café ",
+        "1.0",
+        "01",
+        "TRUE",
+        "NA",
+        "<!channel>",
+        "=1+1",
+        " ",
+        "Old\u00a0To\u200bwn",
+    ]
+    expected = ["café", "café", "1", "01", "true", "NA", "<!channel>", "=1+1", None, "Old Town"]
     assert lender.read_column("product", cells)["field:product"].to_pylist() == expected
 
 
@@ -249,3 +310,14 @@ def test_booked_is_yes_no_blank_or_a_problem(lender):
 def test_scores_on_another_scale_refuse_the_file(lender, scores, cause):
     with pytest.raises(FeedError, match=f"{cause}.*`decisions.score`"):
         lender.read_column("pd", scores)
+
+
+def test_points_and_grades_are_read_in_their_own_unit(lender):
+    scale = {"points": 600, "odds": 10, "double_every": 40}
+    rows = lender.read_column("pd", ["640", "9999", ""], scale=scale)
+    problems = first_broken_rule(lender.monitor(scale=scale), rows).to_pylist()
+    assert rows["points"].to_pylist() == [640, 9999, None]
+    assert problems == [None, "'pd' is not a plausible score on `decisions.scale`", "'pd' is blank"]
+    rows = lender.read_column("pd", [" a ", "2.0", "Z"], scale={"grades": {"A": 0.01, "2": 0.05}})
+    assert rows["grade"].to_pylist() == ["A", "2", None]
+    assert rows["problem"].to_pylist() == [None, None, "'pd' is not a grade of `decisions.scale.grades`"]

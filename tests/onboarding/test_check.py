@@ -58,5 +58,7 @@ def test_bad_rows_are_counted_and_fail_when_they_are_most(lender, sound, state):
     assert f"1 of {sound + 1} rows" in finding.text and "row 2: 'pd' is outside" in finding.text
 
 
-def test_a_feed_with_no_file_yet_is_a_note(lender):
+def test_a_feed_with_no_file_yet_is_a_note_once_its_folder_is_there(lender):
+    assert states(lender.monitor())["decisions"] == "failed"
+    (lender.folder / "decisions").mkdir()
     assert states(lender.monitor())["decisions"] == "note"

@@ -55,7 +55,7 @@ def test_a_sample_with_no_label_is_taken_for_a_day_of_the_feed(lender):
 def test_the_draft_says_what_it_could_not_tell(lender):
     frame = SAMPLE.assign(decided_at="03/04/2025", pd_v2=0.3, target=[1, 2] * 20, null=[-9, *range(39)])
     monitor, doubts, _ = drafted(lender, frame)
-    assert (monitor.decisions.date_format, monitor.outcomes.bad_value) == (None, None)
+    assert (monitor.decisions.date_format, monitor.outcomes.bad_value) == (None, ())
     for doubt in ("decisions.date_format", "could also be 'pd_v2'", "outcomes.bad_value", "features.special"):
         assert doubt in doubts
 

@@ -73,9 +73,7 @@ def _profile(name: str, cells: pa.Array) -> Profile:
     few = parse_categories(text).values.drop_null().unique().to_pylist() if count <= _FEW else []
     words = frozenset(word.casefold() for word in few)
     marks = count_marks(text)
-    numbers = (
-        parse_numbers(text, mark="," if marks.comma > marks.point else ".").values.drop_null().to_numpy()
-    )
+    numbers = parse_numbers(text, mark="," if marks[","] > marks["."] else ".").values.drop_null().to_numpy()
     # A leading zero marks a code.
     is_number = len(numbers) >= 0.9 * len(text) and not pc.match_substring_regex(text, r"^0\d").true_count
     if is_number and not words & {"true", "false"} and not _is_named_as_a_time(name, text):
@@ -85,7 +83,7 @@ def _profile(name: str, cells: pa.Array) -> Profile:
         )
     if _mostly_times(text):
         orders = count_orders(text)
-        unsure = bool(orders.both_ways) and not (orders.day_first or orders.month_first)
+        unsure = bool(orders["both"]) and not (orders["day"] or orders["month"])
         return Profile(name, "time", len(text), count, missing=stand_ins, reads_two_ways=unsure)
     return Profile(name, "text", len(text), count, words)
 

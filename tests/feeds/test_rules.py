@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from reliax.feeds.decisions import parse_frame
-from reliax.feeds.validation import Expected, validate
+from reliax.feeds.rules import Expected, validate
 
 
 def test_invalid_rows_get_a_problem_and_unusual_ones_do_not(lender):
