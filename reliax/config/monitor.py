@@ -79,7 +79,7 @@ class Monitor(Section):
             raise ValueError(
                 "a ranker is not for approvals, so `decisions.ranker` rules out `policy.mode: gate`"
             )
-        if outcomes and bool(outcomes.scored_on) != bool(ranker and not outcomes.days_past_due):
+        if outcomes and bool(outcomes.scored_on) != bool(ranker and not outcomes.is_tape):
             raise ValueError(
                 "`outcomes.scored_on` is only for the labels of a monitor with `decisions.ranker`"
                 if outcomes.scored_on

@@ -5,18 +5,18 @@ from typing import Any
 import sqlalchemy as sa
 
 from reliax.config import Policy
-from reliax.digests import canonical, content_id, digest
+from reliax.digests import content_id, digest
 from reliax.governance import audit_log
 from reliax.governance.events import PolicyStored
 from reliax.governance.tables import bundles, policies
 
 
 def policy_id(policy: Policy) -> str:
-    return content_id(canonical(policy.model_dump()))
+    return content_id(policy.stored_form())
 
 
 def store_policy(connection: sa.Connection, monitor: str, policy: Policy) -> str:
-    name, settings = policy_id(policy), canonical(policy.model_dump())
+    name, settings = policy_id(policy), policy.stored_form()
     if not connection.scalar(sa.select(policies.c.policy_id).filter_by(monitor=monitor, policy_id=name)):
         entry = audit_log.append(connection, monitor, PolicyStored(sha256=digest(settings)), name)
         stored = {

@@ -31,7 +31,10 @@ class Likeness:
 
 
 def likeness(reference: np.ndarray, recent: np.ndarray, categorical: list[int]) -> Likeness:
-    """From a classifier of (m, fields) recent rows against (n, fields) reference ones. No row judges itself."""
+    """From a classifier of (m, fields) recent rows against (n, fields) reference ones.
+
+    No row judges itself.
+    """
     import lightgbm
 
     rows = np.vstack([reference, recent])
@@ -39,7 +42,9 @@ def likeness(reference: np.ndarray, recent: np.ndarray, categorical: list[int]) 
     folds = np.random.default_rng(0).permutation(len(rows)) % _FOLDS
     log_odds = np.empty(len(rows))
     for fold in range(_FOLDS):
-        data = lightgbm.Dataset(rows[folds != fold], is_recent[folds != fold], categorical_feature=categorical)
+        data = lightgbm.Dataset(
+            rows[folds != fold], is_recent[folds != fold], categorical_feature=categorical
+        )
         model = lightgbm.train(_CLASSIFIER, data, _ROUNDS)
         log_odds[folds == fold] = model.predict(rows[folds == fold], raw_score=True)
     ratios = np.exp(log_odds) * len(reference) / len(recent)
@@ -47,7 +52,9 @@ def likeness(reference: np.ndarray, recent: np.ndarray, categorical: list[int]) 
     return Likeness(np.minimum(ratios[~is_recent], MAX_WEIGHT), float(strangers))
 
 
-def score_weights(reference: np.ndarray, recent: np.ndarray, weights: np.ndarray, bins: int = 20) -> np.ndarray:
+def score_weights(
+    reference: np.ndarray, recent: np.ndarray, weights: np.ndarray, bins: int = 20
+) -> np.ndarray:
     """The weights, adjusted so that the reference's (n,) scores are spread as the recent ones are."""
     edges = np.unique(np.quantile(recent, np.arange(1, bins) / bins, method="lower"))
     old, new = np.searchsorted(edges, reference), np.searchsorted(edges, recent)

@@ -21,7 +21,7 @@ _WENT_BAD = replace(WENT_BAD, settings=("bad_value", "good_value"))
 
 
 @dataclass(frozen=True)
-class Book:
+class Accounts:
     """Accounts to queue, one row each."""
 
     accounts: pa.Table
@@ -37,7 +37,7 @@ class Groups:
 
 
 @dataclass(frozen=True)
-class History:
+class TrainingData:
     """Rows with known outcomes. `accounts` holds the inputs alone, so no model can read the rest."""
 
     accounts: pa.Table
@@ -61,15 +61,15 @@ def recipe_for_file(recipe: RankerConfig, path: Path) -> RankerConfig:
     )
 
 
-def read_book(config: RankerConfig, path: Path) -> Book:
+def read_book(config: RankerConfig, path: Path) -> Accounts:
     table = _read(config, path)
     ids = _ids(config, table, path)
     if repeats := len(ids) - pc.count_distinct(ids).as_py():
         raise FeedError(f"{path}: {repeats:,} rows repeat an id in {config.id!r}; a queue needs one row each")
-    return Book(table.select(config.inputs), ids)
+    return Accounts(table.select(config.inputs), ids)
 
 
-def read_history(config: RankerConfig, path: Path) -> History:
+def read_history(config: RankerConfig, path: Path) -> TrainingData:
     columns = config.protected_columns
     banded = [columns[name] for name, attribute in config.protected.items() if attribute.bands]
     coded = [column for column in columns.values() if column not in banded]
@@ -83,7 +83,7 @@ def read_history(config: RankerConfig, path: Path) -> History:
     if not len(rows):
         raise FeedError(f"{path}: no row has an outcome in {config.label!r}")
     labelled = table.take(rows)
-    return History(
+    return TrainingData(
         accounts=labelled.select(config.inputs),
         ids=ids.take(rows),
         labels=labels.take(rows).cast(pa.int8()).to_numpy(),

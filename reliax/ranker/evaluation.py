@@ -11,13 +11,13 @@ from reliax.methods.fairness import PRIORITY_SHARE, Audit, audit
 from reliax.methods.psi import psi
 from reliax.methods.ranking import Interval, auc_interval, highest
 from reliax.methods.splits import Split
-from reliax.ranker.accounts import History
+from reliax.ranker.accounts import TrainingData
 from reliax.ranker.performance import Performance, measure
 from reliax.ranker.scoring import Ranker
 
 
 @dataclass(frozen=True)
-class Part:
+class SplitSummary:
     """The training, calibration or holdout rows."""
 
     rows: int
@@ -42,9 +42,9 @@ class Driver:
 
 @dataclass(frozen=True)
 class Evaluation:
-    training: Part
-    calibration: Part
-    holdout: Part
+    training: SplitSummary
+    calibration: SplitSummary
+    holdout: SplitSummary
     unlabelled_rows: int
     returning_rows: int
     """Holdout rows whose account also has an earlier training or calibration row."""
@@ -59,7 +59,7 @@ class Evaluation:
     fairness: dict[str, Audit]
 
 
-def evaluate(ranker: Ranker, history: History, split: Split) -> Evaluation:
+def evaluate(ranker: Ranker, history: TrainingData, split: Split) -> Evaluation:
     design, held_out = ranker.design, split.holdout
     scores = ranker.score(history.accounts)
     raw, probability, labels = scores.raw[held_out], scores.probability[held_out], history.labels[held_out]
@@ -97,10 +97,10 @@ def evaluate(ranker: Ranker, history: History, split: Split) -> Evaluation:
     )
 
 
-def _part(ranker: Ranker, history: History, raw: np.ndarray, rows: np.ndarray) -> Part:
+def _part(ranker: Ranker, history: TrainingData, raw: np.ndarray, rows: np.ndarray) -> SplitSummary:
     days = None if history.times is None else history.times[rows].astype("datetime64[D]")
     counts = ranker.score_bins.count(raw[rows])
-    return Part(
+    return SplitSummary(
         rows=len(rows),
         defaults=int(history.labels[rows].sum()),
         first_day=None if days is None else days.min().item(),

@@ -20,7 +20,7 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Run:
+class TrainingRun:
     ranker_id: str
     name: str
     trained_at: datetime
@@ -31,7 +31,7 @@ class Run:
     ece: float
 
 
-def add(connection: sa.Connection, run: Run, stored: Content) -> None:
+def add(connection: sa.Connection, run: TrainingRun, stored: Content) -> None:
     """A run that only repeats the last one of its name adds nothing."""
     if _last_run(connection, ranker_runs.c.ranker_id == run.ranker_id) is None:
         connection.execute(rankers.insert(), {"ranker_id": run.ranker_id} | vars(stored))
@@ -44,7 +44,7 @@ def names(connection: sa.Connection) -> list[str]:
     return sorted(connection.scalars(sa.select(ranker_runs.c.name).distinct()))
 
 
-def latest_run(connection: sa.Connection, name_or_id: str) -> Run | None:
+def latest_run(connection: sa.Connection, name_or_id: str) -> TrainingRun | None:
     """An id comes first, so that no name can take its place."""
     by_id = _last_run(connection, ranker_runs.c.ranker_id == name_or_id)
     return by_id or _last_run(connection, ranker_runs.c.name == name_or_id)
@@ -55,7 +55,7 @@ def content(connection: sa.Connection, ranker_id: str) -> Content:
     return Content(*connection.execute(query.where(rankers.c.ranker_id == ranker_id)).one())
 
 
-def _last_run(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> Run | None:
-    query = sa.select(*(ranker_runs.c[field.name] for field in fields(Run))).where(condition)
+def _last_run(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> TrainingRun | None:
+    query = sa.select(*(ranker_runs.c[field.name] for field in fields(TrainingRun))).where(condition)
     row = connection.execute(query.order_by(ranker_runs.c.run_id.desc()).limit(1)).first()
-    return None if row is None else Run(*row)
+    return None if row is None else TrainingRun(*row)

@@ -37,7 +37,7 @@ def save_ranker(ranker: Ranker, evaluation: Evaluation, fitted_rows: FittedRows,
         input_digests=fitted_rows.inputs.astype(_DIGEST).tobytes(),
         id_digests=fitted_rows.ids.astype(_DIGEST).tobytes(),
     )
-    run = rankers.Run(
+    run = rankers.TrainingRun(
         ranker_id=_content_hash(content),
         name=ranker.config.name,
         trained_at=datetime.now(UTC),

@@ -7,7 +7,7 @@ from reliax.config.ranker import RankerConfig
 from reliax.errors import FeedError
 from reliax.methods.ranking import defaults_caught, queue_values
 from reliax.methods.splits import Split, out_of_time_split, stratified_split
-from reliax.ranker.accounts import History
+from reliax.ranker.accounts import TrainingData
 from reliax.ranker.features import Design
 from reliax.ranker.models import Isotonic, Logistic, Trees
 from reliax.ranker.scoring import Ranker, ScoreBins, decile_edges
@@ -15,7 +15,7 @@ from reliax.ranker.scoring import Ranker, ScoreBins, decile_edges
 MIN_OF_EACH_CLASS = 10
 
 
-def split_history(config: RankerConfig, history: History, seed: int) -> Split:
+def split_history(config: RankerConfig, history: TrainingData, seed: int) -> Split:
     if history.times is None:
         accounts = pc.rank(history.ids, tiebreaker="dense").to_numpy().astype(int) - 1
         split = stratified_split(history.labels, accounts, seed)
@@ -34,7 +34,7 @@ def split_history(config: RankerConfig, history: History, seed: int) -> Split:
     return split
 
 
-def fit_ranker(config: RankerConfig, history: History, split: Split, seed: int) -> Ranker:
+def fit_ranker(config: RankerConfig, history: TrainingData, split: Split, seed: int) -> Ranker:
     training = history.accounts.take(split.training)
     design = Design.fit(config, training)
     if empty := [each.name for each in design.encodings if each.missing_share == 1]:
