@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt, PrivateAttr, model_validator
 
 from reliax.config.alerts import Alerts
 from reliax.config.feeds import Decisions, Features
+from reliax.config.health import Thresholds
 from reliax.config.outcomes import Outcomes
 from reliax.config.policy import Policy
 from reliax.config.schedule import Schedule
@@ -34,6 +35,14 @@ class Monitor(Section):
     policy: Policy = Policy()
     alerts: Alerts = Alerts()
     schedule: Schedule = Schedule()
+    thresholds: Thresholds = Field(default_factory=dict)
+    """For each metric, the values at which it turns amber and red, as in `gini: {amber: 0.35, red: 0.25}`.
+    Each has defaults."""
+    cutoff: float | str | None = None
+    """The worst score that the lender approves, in the score's own unit, for the override rate. Unset, each
+    month's is inferred from the decisions."""
+    challenger: str | None = None
+    """The monitor file of a challenger model that scores the same decisions, relative to this file."""
     retention_days: PositiveInt | None = None
     """Stored inputs are removed this many days after the decision. Unset, they are kept."""
 

@@ -73,8 +73,11 @@ def append(
     return Entry(**fields)
 
 
-def head(connection: sa.Connection, monitor: str) -> Entry | None:
+def head(connection: sa.Connection, monitor: str, kind: type[Event] | None = None) -> Entry | None:
+    """The last entry, or the last of that kind."""
     query = audit_log.select().where(audit_log.c.monitor == monitor)
+    if kind:
+        query = query.where(audit_log.c.action == kind.action)
     row = connection.execute(query.order_by(audit_log.c.sequence.desc()).limit(1)).first()
     return Entry(*row) if row else None
 

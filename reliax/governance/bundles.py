@@ -10,13 +10,14 @@ from reliax.bundle.claims import Claims
 from reliax.bundle.content import Bundle
 from reliax.digests import canonical, content_id, digest
 from reliax.errors import WarehouseError
+from reliax.evidence import calibration_rows
 from reliax.governance import audit_log
-from reliax.governance.events import Claim, Fit
+from reliax.governance.events import Claim, Erase, Fit
 from reliax.governance.tables import bundles, claims
 
 _KEPT_IN_MEMORY = 4
-# A bundle's name is its content's hash, so one that was loaded before cannot have gone stale.
-_loaded: dict[str, Bundle] = {}
+# A bundle's name is its content's hash, so only an erasure, by any process, can make a loaded one stale.
+_loaded: dict[tuple[str, str, str | None], Bundle] = {}
 
 
 def store_bundle(connection: sa.Connection, monitor: str, bundle: Bundle) -> None:
@@ -31,7 +32,10 @@ def store_bundle(connection: sa.Connection, monitor: str, bundle: Bundle) -> Non
         "labelled_rows": len(bundle.labelled.labels) if bundle.labelled else 0,
         "summary": bundle.summary(),
     }
-    entry = audit_log.append(connection, monitor, Fit(**described, sha256=digest(bundle.content)), bundle.id)
+    erased = [entry.subject for entry in audit_log.entries(connection, monitor, Erase)]
+    rows_sha256 = calibration_rows.store(connection, monitor, bundle, erased)
+    fit = Fit(**described, sha256=digest(bundle.content), rows_sha256=rows_sha256)
+    entry = audit_log.append(connection, monitor, fit, bundle.id)
     stored = {
         "monitor": monitor,
         "bundle_id": bundle.id,
@@ -42,7 +46,9 @@ def store_bundle(connection: sa.Connection, monitor: str, bundle: Bundle) -> Non
 
 
 def load_bundle(connection: sa.Connection, monitor: str, bundle_id: str) -> Bundle:
-    if bundle_id not in _loaded:
+    erasure = audit_log.head(connection, monitor, Erase)
+    key = monitor, bundle_id, erasure.hash if erasure else None
+    if key not in _loaded:
         content = connection.scalar(
             sa.select(bundles.c.content).filter_by(monitor=monitor, bundle_id=bundle_id)
         )
@@ -52,8 +58,8 @@ def load_bundle(connection: sa.Connection, monitor: str, bundle_id: str) -> Bund
             )
         if len(_loaded) >= _KEPT_IN_MEMORY:
             del _loaded[next(iter(_loaded))]
-        _loaded[bundle_id] = Bundle.from_content(content)
-    return _loaded[bundle_id]
+        _loaded[key] = Bundle.from_content(content, calibration_rows.load(connection, monitor, bundle_id))
+    return _loaded[key]
 
 
 def store_claims(

@@ -48,6 +48,7 @@ class Fit(Event):
     reference_rows: int
     labelled_rows: int
     summary: dict[str, Any]
+    rows_sha256: str | None = None  # of the calibration rows that are stored beside it
 
 
 class Claim(Event):

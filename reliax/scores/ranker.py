@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax import archive
+from reliax.bundle.bins import FieldBins, range_labels
 from reliax.bundle.content import Bundle
 from reliax.columns import feature
 from reliax.errors import FeedError
@@ -99,6 +100,15 @@ class RankerSource(ScoreSource):
     def record_ids(self, connection: sa.Connection, name: str) -> list[str]:
         """An account's id stands for all of its days."""
         return work_queue.ids_of_account(connection, self.monitor.name, name) or [name]
+
+    def development_bins(
+        self, connection: sa.Connection, bundle: Bundle, day: date, batches: Sequence[int]
+    ) -> list[tuple[FieldBins, np.ndarray]]:
+        trained = load_ranker(bundle.ranker_id).ranker.score_bins
+        bins = FieldBins(
+            "raw score against development", range_labels(trained.edges), trained.counts, trained.edges
+        )
+        return [(bins, np.array(work_queue.score_counts(connection, self.monitor.name, day, batches)))]
 
     def explain(self, connection: sa.Connection, record: sa.Row[Any]) -> dict[str, str]:
         row = work_queue.queued(connection, self.monitor.name, record.decision_date, record.decision_id)

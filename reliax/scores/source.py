@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from reliax.bundle.bins import FieldBins
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError
@@ -112,6 +113,12 @@ class ScoreSource:
     def record_ids(self, connection: sa.Connection, name: str) -> list[str]:
         """The records that one of the lender's ids stands for."""
         return [name]
+
+    def development_bins(
+        self, connection: sa.Connection, bundle: Bundle, day: date, batches: Sequence[int]
+    ) -> list[tuple[FieldBins, np.ndarray]]:
+        """Bins from the model's own development, each with its counts in that day's batches, for PSI."""
+        return []
 
     def explain(self, connection: sa.Connection, record: sa.Row[Any]) -> dict[str, str]:
         """Further lines about a current record."""
