@@ -126,7 +126,7 @@ class Bundle:
 
     @cached_property
     def content(self) -> bytes:
-        return archive.dump(self)
+        return archive.dump(self._with_rows(None))
 
     @cached_property
     def id(self) -> str:

@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import sqlalchemy as sa
 
-from reliax.bundle.bins import FieldBins, range_labels, sum_counts
+from reliax.bundle.bins import FieldBins, sum_counts
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.drift import queries as weekly
 from reliax.drift.week import FieldCheck, week_start
 from reliax.governance.bundles import load_bundle
 from reliax.methods import psi
-from reliax.ranker import work_queue
+from reliax.scores import source_of
 
 _NOTABLE_MISSING_CHANGE = 0.01
-_DEVELOPMENT = "raw score against development"
 
 
 def check_fields(
@@ -74,8 +73,6 @@ def _check_accounts(
     connection: sa.Connection, monitor: Monitor, week: Sequence[sa.Row[*tuple[Any, ...]]]
 ) -> list[FieldCheck]:
     """A ranker's accounts recur, and the noise limit needs each once. So one day stands for the week."""
-    from reliax.ranker.store import load_ranker
-
     sizes: Counter[tuple[date, str]] = Counter()
     for row in week:
         sizes[row.decision_date, row.bundle_id] += sum(row.counts[0])
@@ -88,13 +85,12 @@ def _check_accounts(
     bundle = load_bundle(connection, monitor.name, bundle_id)
     comparisons = psi.WEEKS_A_YEAR * (len(bundle.bins) + 1)
 
-    trained = load_ranker(bundle.ranker_id).ranker.score_bins
-    development = FieldBins(_DEVELOPMENT, range_labels(trained.edges), trained.counts, trained.edges)
-    raw_scores = work_queue.score_counts(connection, monitor.name, day, [row.batch for row in rows])
-    return [
-        *_compare(bundle, totals, day, comparisons),
-        *_compare(bundle, [raw_scores], day, comparisons, binned=[development]),
-    ]
+    checks = list(_compare(bundle, totals, day, comparisons))
+    for bins, counts in source_of(monitor).development_bins(
+        connection, bundle, day, [row.batch for row in rows]
+    ):
+        checks += _compare(bundle, [counts], day, comparisons, binned=[bins])
+    return checks
 
 
 def _compare(

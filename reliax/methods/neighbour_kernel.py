@@ -1,1 +1,0 @@
-from reliax.methods.neighbours import nearest_rows as nearest_rows
