@@ -7,13 +7,13 @@ and, where the monitor names them:
 
 decision        "approve" or "decline"  booked          bool
 model_version   string                  segment         string
-reason_codes    string
+reason_codes    string                  exposure        float64
 
 then `feature(name)` for each field (float64 or string; null is missing) and `audited(name)` for
 each audited attribute (string). A calibration table adds `label` (int8; null is unknown).
 
-With a ranker, `decision_id` is the account and the day (`feeds.record_ids`). Readers yield no `score`:
-the jobs add it, and the daily one adds `counted` (bool).
+With `decisions.scale`, readers yield `points` (float64) or `grade` (string) and no `score`, which the source
+of scores adds. So does a ranker, with `counted` (bool); its `decision_id` is the account and the day.
 """
 
 # Where a row came from and what is wrong with it. These are not part of its content.

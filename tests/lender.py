@@ -65,6 +65,8 @@ class Lender:
                 "score_horizon": 90,
             },
         }
+        for feed in ("decisions", "outcomes"):
+            (folder / feed).mkdir(parents=True, exist_ok=True)
         self.configure(**settings)
 
     def configure(self, **settings):

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reliax
+from reliax.api import RECORD
 from reliax.bundle.fitting import fit_bundle
 from reliax.errors import FeedError
 from reliax.feeds.decisions import read_calibration
@@ -19,7 +20,7 @@ from reliax.feeds.one_row import RowParser
 from reliax.feeds.sources import file_source
 from reliax.governance import audit_log
 from reliax.governance.bundles import store_bundle
-from reliax.scoring.frames import RECORD
+from reliax.governance.events import Promote
 from reliax.scoring.interventions import clear_alarm, void
 from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, Lender, day, query, scalar, write_csv
@@ -112,7 +113,7 @@ def test_one_decision_honours_what_happened_since_the_last(each_database, lender
     bundle = fit_bundle(lender.monitor, read_calibration(lender.monitor, file_source(data)), "v1")
     with writing("cards") as connection:
         store_bundle(connection, "cards", bundle)
-        audit_log.append(connection, "cards", "promote", bundle.id, details={"model_version": "v1"})
+        audit_log.append(connection, "cards", Promote(model_version="v1", replaces=None), bundle.id)
     if each_database == "postgresql":
         query(
             "SELECT pg_terminate_backend(pid, 1000) FROM pg_stat_activity "

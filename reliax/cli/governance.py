@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import By, MonitorFile, Reason, parse_date, parse_day
+from reliax.cli.options import By, MonitorFile, Reason, parse_date
 from reliax.cli.terminal import console
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError
@@ -84,17 +84,29 @@ def void(
     batch: Annotated[int | None, typer.Argument(metavar="BATCH", help="The batch's number.")] = None,
     day: Annotated[
         date | None,
-        typer.Option(
-            "--date", parser=parse_day, metavar="YYYY-MM-DD", help="Its day, if that has one batch."
-        ),
+        typer.Option("--date", parser=parse_date, metavar="YYYY-MM-DD", help="The first bad day."),
     ] = None,
+    until: Annotated[
+        date | None, typer.Option(parser=parse_date, metavar="YYYY-MM-DD", help="The last, included.")
+    ] = None,
+    rescore: Annotated[
+        bool, typer.Option("--rescore", help="The rows were sound, so score them again as they are.")
+    ] = False,
 ) -> None:
-    """Take a bad batch out of the evidence, so that its resend can be scored."""
-    from reliax.scoring.interventions import void
+    """Take a bad batch, or bad days, out of the evidence, so that the resend can be scored."""
+    from reliax.drift.weekly import recheck_after_void
+    from reliax.scoring.interventions import DaySpan, void
 
-    if (batch is None) == (day is None):
-        raise ReliaxError("name the batch either by its number or with --date")
-    _decide(void, file, day or batch, by, reason)
+    if day is None and (batch is None or until):
+        raise ReliaxError("name a batch by its number, or days with --date and perhaps --until")
+    if day and until and until < day:
+        raise ReliaxError(f"--until {until} is before --date {day}")
+    days = DaySpan(day, until or day) if day else None
+    monitor, which = load_monitor(file), days if batch is None else batch
+    assert which is not None
+    console.print(void(monitor, which, by, reason, days, rescore))
+    recheck_after_void(monitor)
+    deliver_after_job(monitor)
 
 
 def _decide(job: Callable[..., str], file: Path, *arguments: object) -> None:

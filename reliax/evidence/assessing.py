@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from reliax.bundle.claims import Claims
 from reliax.bundle.content import Bundle
 from reliax.bundle.fields import places_in
-from reliax.bundle.one_row import encode_one
 from reliax.config import Policy
+from reliax.evidence.routing import Assessment
 from reliax.evidence.rules import ANSWERS, UNGUARANTEED, UNSETTLED, Ruling, apply_rule
 from reliax.methods import advisory
 from reliax.methods.conformal import SET_NAMES, errors
@@ -23,7 +23,7 @@ from reliax.methods.input_check import Inputs
 MEASURES = pa.schema(
     [("distance", pa.float64()), ("input_p_value", pa.float64()), ("priority", pa.float64())]
 )
-# What many records share, and all that routing looks at.
+# What many records share: an `Assessment` in each row.
 FINDINGS = pa.schema(
     [
         ("decision_date", pa.date32()),
@@ -42,10 +42,12 @@ FINDINGS = pa.schema(
         ("cell_error", pa.float64()),
         ("cell_pooled", pa.bool_()),
         ("input_check", pa.string()),
-        ("unguaranteed", pa.string()),  # why no guarantee reaches it
-        ("settled", pa.string()),  # the rule's answer
+        ("unguaranteed", pa.string()),
+        ("settled", pa.string()),
+        ("per_segment", pa.bool_()),
     ]
 )
+_MEASURE_NAMES = MEASURES.names
 _ASSESSMENT = pa.unify_schemas([MEASURES, FINDINGS])
 FROM_THE_FEED = {
     "day": "decision_date",
@@ -55,7 +57,7 @@ FROM_THE_FEED = {
     "booked": "booked",
     "counted": "counted",
 }
-_BLANK = dict.fromkeys(_ASSESSMENT.names) | {"retrospective": False}
+_BLANK = dict.fromkeys(FINDINGS.names) | {"retrospective": False}
 _USUAL, _UNSEEN, _FAR = 0, 2, 3
 _NAMES: dict[str, Sequence[str | None]] = {
     "input_check": ("usual", "unusual", "unseen", "far"),
@@ -100,14 +102,14 @@ class Assessor:
             found[name] = _named(_NAMES[name], values) if named else pa.array(values, from_pandas=True)
         return _assessment(rows, found)
 
-    def assess_one(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        """The same for one parsed decision, without a table's overhead."""
+    def assess_one(self, row: Mapping[str, Any]) -> tuple[Assessment, dict[str, float | None]]:
+        """The same for one parsed decision, without a table's overhead. The second item is its `MEASURES`."""
 
         def place_in(names: Sequence[str], column: str) -> np.ndarray:
             return np.array([names.index(row[column]) if row.get(column) in names else -1])
 
-        applicants = self._applicants(encode_one(self.bundle.fields, row), np.array([row["score"]]), place_in)
-        found = unassessed_one(row)
+        applicants = self._applicants(self.bundle.fields.encode_one(row), np.array([row["score"]]), place_in)
+        found = _from_the_feed(row)
         found["bundle_id"], found["retrospective"] = (
             self.bundle.id,
             row["decided_at"] <= self.bundle.period_end,
@@ -115,15 +117,15 @@ class Assessor:
         for name, values in self.measure(applicants).items():
             value = values.item()
             found[name] = _NAMES[name][value] if name in _NAMES else value if value == value else None
-        return found
+        measures = {name: found.pop(name, None) for name in _MEASURE_NAMES}
+        return Assessment(**found), measures
 
     def measure(self, applicants: Applicants) -> dict[str, np.ndarray]:
         """By the names in `MEASURES` and `FINDINGS`, with codes in place of words and NaN for null."""
-        labelled, policy, scores = self.bundle.labelled, self.policy, applicants.scores
+        labelled, policy, scores = self.bundle.labelled, self.policy, self.bundle.snap(applicants.scores)
         measured = self.bundle.inputs.measure(applicants.inputs)
         p_values = self.bundle.inputs.p_values(measured.distance)
-        # A small reference has no p-value under the floor, so distance alone must be able to block.
-        far = (p_values < policy.block_below) | (measured.far & (policy.block_below > 0))
+        far = self.bundle.far(applicants.inputs, measured, p_values, policy.block_below)
         check = np.where(far, _FAR, np.where(measured.unseen, _UNSEEN, p_values < policy.review_below))
         found = {"distance": measured.distance, "input_p_value": p_values, "input_check": check}
         if labelled is None or self.claims is None:
@@ -148,6 +150,7 @@ class Assessor:
             "cell_pooled": labelled.cells.pooled[cell],
             "unguaranteed": ruling.unguaranteed,
             "settled": ruling.settled,
+            "per_segment": np.full(len(scores), self.claims.group_column == "segment"),
         }
 
     def _applicants(
@@ -169,7 +172,7 @@ class Assessor:
     def _priorities(
         self, applicants: Applicants, ruling: Ruling, found: dict[str, np.ndarray], rows: np.ndarray
     ) -> np.ndarray:
-        scores, input_p = applicants.scores[rows], found["input_p_value"][rows]
+        scores, input_p = self.bundle.snap(applicants.scores[rows]), found["input_p_value"][rows]
         if self.policy.queue_order == "distance":
             return advisory.farthest_first(scores, found["distance"][rows], input_p)
         assert self.claims and self.claims.auditor
@@ -185,8 +188,12 @@ class Assessor:
         return np.sort(errors(self.bundle.labelled.scores, self.bundle.labelled.labels))
 
 
-def unassessed_one(row: Mapping[str, Any]) -> dict[str, Any]:
+def unassessed_one(row: Mapping[str, Any]) -> Assessment:
     """As `unassessed`, for one parsed decision."""
+    return Assessment(**_from_the_feed(row))
+
+
+def _from_the_feed(row: Mapping[str, Any]) -> dict[str, Any]:
     return _BLANK | {name: row.get(column) for column, name in FROM_THE_FEED.items()}
 
 

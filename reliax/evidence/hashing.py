@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.digests import canonical, digest
-from reliax.evidence.routing import Verdict
 
 SALT_BYTES, DIGEST_BYTES = 16, 32
 # Neither byte occurs in UTF-8, so no text can pass for a boundary or for a null.
 _BOUNDARY, _NULL_TEXT = b"\xfe", b"\xff"
 # All bits set, which is not the NaN that a database or a library writes.
 _NULL_NUMBER = -1
+# A record's columns that its hash takes in only where they are not null, each after its first letter.
+OPTIONAL = ("exposure", "points", "grade")
 QUARANTINE_FIELDS = ("decision_id", "decision_date", "reason", "source_file", "source_row", "commitment")
 
 
@@ -45,7 +46,7 @@ def salt_rows(inputs: pa.Table) -> np.ndarray:
     return content.reshape(-1, SALT_BYTES)
 
 
-def verdict_digest(verdict: Verdict) -> bytes:
+def verdict_digest(verdict: Mapping[str, object]) -> bytes:
     """Nulls are left out, so that a column added later leaves old digests as they are."""
     present = {
         name: value + 0.0 if isinstance(value, float) else value
@@ -55,7 +56,7 @@ def verdict_digest(verdict: Verdict) -> bytes:
     return sha256(canonical(present).encode()).digest()
 
 
-def verdict_digests(verdicts: Iterable[Verdict]) -> np.ndarray:
+def verdict_digests(verdicts: Iterable[Mapping[str, object]]) -> np.ndarray:
     return digest_rows(b"".join(map(verdict_digest, verdicts)))
 
 
@@ -65,7 +66,9 @@ def record_hashes(records: pa.Table, digests: np.ndarray, row_commitments: bytes
         records[name] for name in ("revision", "decided_us", "score", "distance", "input_p_value", "priority")
     ]
     fixed = [digests, digest_rows(row_commitments), _big_endian(numbers, len(records))]
-    return _hash_rows(fixed, [records["decision_id"], records["reason_codes"]])
+    present = [n for n in OPTIONAL if n in records.column_names and records[n].null_count < len(records)]
+    optional = [_tagged(name, records[name]) for name in present]
+    return _hash_rows(fixed, [records["decision_id"], records["reason_codes"]], optional)
 
 
 def digest_rows(digests: bytes) -> np.ndarray:
@@ -96,11 +99,22 @@ def _big_endian(columns: Sequence[pa.ChunkedArray], rows: int) -> np.ndarray:
     return np.ascontiguousarray(words.T, ">i8").view(np.uint8)
 
 
-def _hash_rows(fixed: Sequence[np.ndarray], texts: Sequence[pa.ChunkedArray]) -> bytes:
+def _tagged(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_floating(column.type):
+        words = fixed_width(_big_endian([column], len(column)), 8, len(column))
+        column = pc.if_else(column.is_valid(), words, None)
+    return pc.binary_join_element_wise(name[:1].encode(), column.cast(pa.binary()), b"")
+
+
+def _hash_rows(
+    fixed: Sequence[np.ndarray], texts: Sequence[pa.ChunkedArray], optional: Sequence[pa.ChunkedArray] = ()
+) -> bytes:
     packed = np.hstack(fixed)
     heads = fixed_width(packed, packed.shape[1], len(packed)).cast(pa.binary())
     parts = [heads, *(text.cast(pa.binary()).fill_null(_NULL_TEXT) for text in texts)]
-    messages = pc.binary_join_element_wise(*parts, pa.scalar(_BOUNDARY)) if texts else heads
+    messages = (
+        pc.binary_join_element_wise(*parts, *optional, _BOUNDARY, null_handling="skip") if texts else heads
+    )
     return b"".join([sha256(message).digest() for message in messages.to_pylist()])
 
 

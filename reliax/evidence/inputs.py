@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import sqlalchemy as sa
 
@@ -22,6 +23,12 @@ def unpack_inputs(content: bytes, columns: Sequence[str] | None = None) -> pa.Ta
     return file.read(
         None if columns is None else [name for name in columns if name in file.schema_arrow.names]
     )
+
+
+def blanked(run: pa.Table, erased: np.ndarray) -> pa.Table:
+    """The same inputs, with the salt and every value of the `erased` rows null."""
+    columns = [pc.if_else(erased, pa.scalar(None, column.type), column) for column in run.columns]
+    return pa.table(columns, schema=run.schema)
 
 
 def inputs_by_run(

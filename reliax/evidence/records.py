@@ -1,6 +1,6 @@
 """Reading stored records."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date
 from typing import Any
 
@@ -17,9 +17,10 @@ _STORED = pa.schema(
     [(name, pa.int64()) for name in ("revision", "batch", "batch_id", "position")]
     + [
         (name, pa.string())
-        for name in ("decision_id", "reason_codes", "model_version", "segment", "decision")
+        for name in ("decision_id", "reason_codes", "model_version", "segment", "decision", "grade")
     ]
-    + [("decided_at", pa.timestamp("us", "UTC")), ("score", pa.float64()), ("booked", pa.bool_())]
+    + [("decided_at", pa.timestamp("us", "UTC")), ("booked", pa.bool_())]
+    + [(name, pa.float64()) for name in ("score", "exposure", "points")]
 )
 _KEYS = {name: pa.field(name, pa.int64()) for name in ("batch_id", "verdict")}
 _STORED_AS = {"decided_at": "decided_us", "decision": "lender_decision"}
@@ -100,8 +101,49 @@ def last_batch(connection: sa.Connection, monitor: str) -> int:
     return connection.scalar(sa.select(sa.func.max(batches.c.batch)).filter_by(monitor=monitor)) or 0
 
 
-def batches_run_on(connection: sa.Connection, monitor: str, day: date) -> list[int]:
-    return sorted(connection.scalars(sa.select(batches.c.batch).filter_by(monitor=monitor, run_date=day)))
+def batches_run_on(
+    connection: sa.Connection, monitor: str, first: date, last: date | None = None
+) -> list[int]:
+    query = sa.select(batches.c.batch).filter_by(monitor=monitor)
+    return sorted(connection.scalars(query.where(batches.c.run_date.between(first, last or first))))
+
+
+def batches_holding(connection: sa.Connection, monitor: str, first: date, last: date) -> list[int]:
+    """Those with records of these days."""
+    query = _by_day(monitor, batches.c.batch).where(route_totals.c.decision_date.between(first, last))
+    return sorted(connection.scalars(query.distinct()))
+
+
+def last_batch_by_day(connection: sa.Connection, monitor: str, days: Collection[date]) -> dict[date, int]:
+    day = route_totals.c.decision_date
+    query = _by_day(monitor, day, sa.func.max(batches.c.batch)).where(day.in_(days)).group_by(day)
+    return dict(connection.execute(query).all())
+
+
+def run_dates(connection: sa.Connection, monitor: str, numbers: Collection[int]) -> dict[int, date]:
+    query = sa.select(batches.c.batch, batches.c.run_date).filter_by(monitor=monitor)
+    return dict(connection.execute(query.where(batches.c.batch.in_(list(numbers)))).all())
+
+
+def not_replaced(
+    connection: sa.Connection, monitor: str, voided: Collection[int], day: date
+) -> Iterator[tuple[int, int]]:
+    """Each voided batch that still holds the last record of some of the day's decisions, and how many."""
+    counts = decisions_by_day(connection, monitor, voided) if voided else {}
+    for batch in sorted(batch for batch, of in counts if of == day):
+        ours = sa.select(batches.c.batch_id).filter_by(monitor=monitor, batch=batch).scalar_subquery()
+        of_day = sa.select(verdicts.c.verdict).filter_by(batch_id=ours, decision_date=day)
+        query = sa.select(records.c.decision_id).filter_by(batch_id=ours).where(records.c.verdict.in_(of_day))
+        ids = fetch_table(connection, query, pa.schema([("decision_id", pa.string())]))["decision_id"]
+        if left := int((latest_revisions(connection, monitor, ids)["batch"].to_numpy() == batch).sum()):
+            yield batch, left
+
+
+def days_in_conflict(connection: sa.Connection, monitor: str, after: int) -> set[date]:
+    """The days of the conflicts that later batches have quarantined."""
+    query = sa.select(quarantine.c.decision_date).filter_by(monitor=monitor).distinct()
+    query = query.where(quarantine.c.batch > after, quarantine.c.reason.startswith("conflict"))
+    return set(connection.scalars(query))
 
 
 def batch_columns(connection: sa.Connection, batch_id: int) -> list[str]:
@@ -113,12 +155,16 @@ def decisions_by_day(
 ) -> dict[tuple[int, date], int]:
     """How many records each of these batches has for each business day."""
     keys = batches.c.batch, route_totals.c.decision_date
-    query = sa.select(*keys, sa.func.sum(route_totals.c.decisions))
-    query = query.join(route_totals, route_totals.c.batch_id == batches.c.batch_id)
-    query = query.where(batches.c.monitor == monitor, batches.c.batch.in_(list(numbers))).group_by(*keys)
+    query = _by_day(monitor, *keys, sa.func.sum(route_totals.c.decisions))
+    query = query.where(batches.c.batch.in_(list(numbers))).group_by(*keys)
     return {(batch, day): int(rows) for batch, day, rows in connection.execute(query)}
 
 
 def quarantined(connection: sa.Connection, monitor: str, decision_id: str) -> Sequence[sa.Row[Any]]:
     query = quarantine.select().filter_by(monitor=monitor, decision_id=decision_id)
     return connection.execute(query.order_by(quarantine.c.batch, quarantine.c.position)).all()
+
+
+def _by_day(monitor: str, *columns: Any) -> sa.Select[Any]:
+    joined = batches.join(route_totals, route_totals.c.batch_id == batches.c.batch_id)
+    return sa.select(*columns).select_from(joined).where(batches.c.monitor == monitor)

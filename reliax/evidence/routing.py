@@ -1,16 +1,61 @@
-"""From a finding to a verdict. The first rule that fires decides the route."""
+"""From an assessment to a verdict. The first rule that fires decides the route."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import date
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from reliax.config import Policy
 
-Finding = Mapping[str, Any]  # a row of `assessing.FINDINGS`
-Verdict = dict[str, Any]  # a row of the `verdicts` table, without its keys and its count
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 DRIFT_LEVELS = ("OK", "WATCH", "ALARM")  # mildest first
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """What many records share. The `verdicts` table describes each field."""
+
+    decision_date: date
+    bundle_id: str | None
+    model_version: str | None
+    segment: str | None
+    lender_decision: str | None
+    booked: bool | None
+    retrospective: bool
+    counted: bool | None
+    prediction_set: str | None
+    calibration_rows: int | None
+    bracket_low: float | None
+    bracket_high: float | None
+    cell_rows: int | None
+    cell_error: float | None
+    cell_pooled: bool | None
+    input_check: str | None
+
+
+@dataclass(frozen=True)
+class Assessment(_Findings):
+    """All that routing looks at in a decision."""
+
+    unguaranteed: str | None  # why no guarantee reaches it
+    settled: str | None  # the rule's answer
+    per_segment: bool | None  # its threshold is its segment's own
+
+
+@dataclass(frozen=True)
+class Verdict(_Findings):
+    drift: str | None
+    guarantee: str
+    waived: bool
+    route: str
+    answer: str | None
+    reason: str
+
+
+_findings_of = attrgetter(*(field.name for field in fields(_Findings)))
 
 
 @dataclass(frozen=True)
@@ -18,9 +63,11 @@ class Conditions:
     """How a bundle stands once the drift test has seen the batch."""
 
     drift: str
-    suspension: str | None  # `drift_alarm` or `outcome_breach`
+    suspension: str | None  # its cause
     last_valid_day: date | None
     waived_until: date | None
+    segments: tuple[str, ...] = ()  # if any, a drift alarm suspends these alone
+    provisional: bool = False
 
     def suspension_on(self, day: date) -> str | None:
         expired = self.last_valid_day is not None and day > self.last_valid_day
@@ -34,7 +81,11 @@ class Conditions:
             return "none"
         if self.suspension_on(day):
             return "suspended"
-        return "none" if unguaranteed else "active"
+        return "none" if unguaranteed else "provisional" if self.provisional else "active"
+
+    def of_the_rest(self) -> "Conditions":
+        """For the segments that an alarm has spared."""
+        return Conditions("WATCH", None, self.last_valid_day, self.waived_until, (), self.provisional)
 
 
 @dataclass(frozen=True)
@@ -43,38 +94,48 @@ class Router:
     conditions: Mapping[str, Conditions]  # by bundle
     lender_decides: bool  # the feed has a column for the lender's own decision
 
-    def verdict(self, finding: Finding) -> Verdict:
-        day, conditions = finding["decision_date"], self.conditions.get(finding["bundle_id"])
+    def verdicts(self, findings: "pa.Table") -> list[Verdict]:
+        """For each row of a table of `assessing.FINDINGS`."""
+        return [self.route(Assessment(**row)) for row in findings.to_pylist()]
+
+    def route(self, found: Assessment) -> Verdict:
+        day, conditions = found.decision_date, self.conditions.get(found.bundle_id or "")
         drift, waived = None, False
         suspension: str | None
         if conditions is None:
             guarantee, suspension = "suspended", "no_bundle"
-        elif finding["retrospective"]:
+        elif found.retrospective:
             guarantee, suspension = "none", None
         else:
+            unguaranteed = found.unguaranteed is not None
+            if conditions.segments and found.segment not in conditions.segments:
+                # A threshold for the whole book promises nothing about the part of it that is left.
+                conditions, unguaranteed = conditions.of_the_rest(), unguaranteed or not found.per_segment
             drift, waived = conditions.drift, conditions.waived_on(day)
-            guarantee = conditions.guarantee_on(day, finding["unguaranteed"] is not None)
+            guarantee = conditions.guarantee_on(day, unguaranteed)
             suspension = None if waived else conditions.suspension_on(day)
-        route, reason = self._route(finding, suspension, drift)
-        verdict = dict(finding, drift=drift, guarantee=guarantee, waived=waived, route=route, reason=reason)
-        del verdict["unguaranteed"], verdict["settled"]
-        return verdict | {"answer": finding["settled"] if route == "ALLOW" else None}
+        route, reason = self._first_rule(found, suspension, drift)
+        answer = found.settled if route == "ALLOW" else None
+        return Verdict(*_findings_of(found), drift, guarantee, waived, route, answer, reason)  # type: ignore[call-arg]
 
-    def _route(self, finding: Finding, suspension: str | None, drift: str | None) -> tuple[str, str]:
+    def verdict(self, finding: Mapping[str, Any]) -> dict[str, Any]:
+        return vars(self.route(Assessment(**finding)))
+
+    def _first_rule(self, found: Assessment, suspension: str | None, drift: str | None) -> tuple[str, str]:
         if suspension:
             return "BLOCK", suspension
-        if finding["input_check"] == "far":
+        if found.input_check == "far":
             return "BLOCK", "input_far"
-        if finding["input_check"] != "usual":
-            return "REVIEW", f"input_{finding['input_check']}"
-        if finding["retrospective"]:
+        if found.input_check != "usual":
+            return "REVIEW", f"input_{found.input_check}"
+        if found.retrospective:
             return "REVIEW", "retrospective"
-        if finding["unguaranteed"]:
-            return "REVIEW", finding["unguaranteed"]
-        if finding["settled"] is None:
+        if found.unguaranteed:
+            return "REVIEW", found.unguaranteed
+        if found.settled is None:
             return "REVIEW", "unsettled"
-        if self.lender_decides and finding["lender_decision"] != finding["settled"]:
-            return "REVIEW", "against_lender" if finding["lender_decision"] else "lender_undecided"
+        if self.lender_decides and found.lender_decision != found.settled:
+            return "REVIEW", "against_lender" if found.lender_decision else "lender_undecided"
         if self.policy.review_on_watch and drift != "OK":
             return "REVIEW", "drift_watch"
         return "ALLOW", "settled"

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from reliax.warehouse.schema import Id, Instant, Json, Serial, column, monitor_column, table
+from reliax.warehouse.schema import Erasure, Id, Instant, Json, Serial, column, monitor_column, table
 
 batches = table(
     "batches",
@@ -49,7 +49,7 @@ verdicts = table(
     column("cell_pooled", sa.Boolean, "The cell stands for the band over all segments.", null=True),
     column("input_check", sa.Text, "`usual`, `unusual`, `unseen` or `far`.", null=True),
     column("drift", sa.Text, "`OK`, `WATCH` or `ALARM`, with this batch counted.", null=True),
-    column("guarantee", sa.Text, "`active`, `suspended` or `none`."),
+    column("guarantee", sa.Text, "`active`, `provisional`, `suspended` or `none`."),
     column("waived", sa.Boolean, "A waiver was in force, so no guarantee is claimed."),
     column("route", sa.Text, "`ALLOW`, `REVIEW` or `BLOCK`."),
     column("answer", sa.Text, "`approve` or `decline`, on an ALLOW.", null=True),
@@ -82,11 +82,14 @@ records = table(
     column("decision_id", Id, "The lender's id for the decision; with a ranker, `ACCOUNT@DATE`."),
     column("revision", sa.Integer, "1, and one more for each resend after a void."),
     column("decided_us", sa.BigInteger, "The decision's time, in microseconds since 1970 UTC."),
-    column("score", sa.Double, "The model's probability of default, unchanged."),
+    column("score", sa.Double, "The model's probability of default, or that of its points or grade."),
     column("distance", sa.Double, "The mean distance to the 10 nearest reference rows.", null=True),
     column("input_p_value", sa.Double, "The share of reference rows that lie at least as far.", null=True),
     column("priority", sa.Double, "The policy's advisory signal; null where that is confidence.", null=True),
     column("reason_codes", sa.Text, "The lender's own reason codes, untouched.", null=True),
+    column("exposure", sa.Double, "The amount at risk, from `decisions.exposure`.", null=True),
+    column("points", sa.Double, "The lender's own score, if that is in points.", null=True),
+    column("grade", sa.Text, "The lender's own score, if that is a grade.", null=True),
     sa.Index(None, "decision_id"),
     append_only=True,
     sqlite_with_rowid=False,
@@ -108,6 +111,7 @@ inputs = table(
     column("batch_id", sa.BigInteger, "The batch.", key=True),
     column("first_position", sa.Integer, "The position of the first record.", key=True),
     column("content", sa.LargeBinary, "Parquet: each record's salt and inputs, all null once erased."),
+    erasure=Erasure(("content",), "NEW.content IS NULL"),
 )
 
 quarantine = table(
@@ -126,6 +130,17 @@ quarantine = table(
     column("commitment", sa.Text, "SHA-256 over the salt and the raw values."),
     sa.Index(None, "monitor", "decision_date"),
     sa.Index(None, "decision_id"),
+    erasure=Erasure(("raw_values", "salt"), "NEW.raw_values IS NOT NULL OR NEW.salt IS NOT NULL"),
+)
+
+bookings = table(
+    "bookings",
+    "Decisions that were stored unbooked, and sent again as booked.",
+    monitor_column(key=True),
+    column("decision_date", sa.Date, "The business day of the decision.", key=True),
+    column("decision_id", Id, "The decision.", key=True),
+    column("run_date", sa.Date, "The day of the run that saw it booked."),
+    append_only=True,
 )
 
 drift_steps = table(

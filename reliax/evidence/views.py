@@ -42,6 +42,6 @@ def _records(sql: Dialect, batches: str, last_columns: str) -> str:
     return f"""
         SELECT b.monitor, r.decision_id, r.revision, {sql.time_of("r.decided_us")} AS decided_at, r.score,
             r.distance, r.input_p_value, {shared}, r.priority, r.reason_codes,
-            b.policy_id, b.mode, b.batch, r.position, {last_columns}
+            b.policy_id, b.mode, b.batch, r.position, {last_columns}, r.exposure, r.points, r.grade
         FROM {batches} b JOIN records r ON r.batch_id = b.batch_id
         {sql.look_up("verdicts", "v", "v.batch_id = r.batch_id AND v.verdict = r.verdict")}"""

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 REASONS = {
     "drift_alarm": "the drift test had alarmed, so the guarantee was suspended",
     "outcome_breach": "outcomes had shown a breach, so the guarantee was suspended",
+    "model_failure": "outcomes had shown that the model no longer ranks risk, so the guarantee was suspended",
     "bundle_expired": "the bundle had expired, so the guarantee was suspended",
     "no_bundle": "its model version had no bundle",
     "input_far": "the input lies far from the reference applicants",
@@ -26,6 +27,8 @@ REASONS = {
     "drift_watch": "drift was at WATCH, which the policy sends to a person",
     "settled": "the policy's rule settles it",
 }
+# The reasons that are only reached by a decision that calibration covers.
+_WITHIN_REACH = ("unsettled", "against_lender", "lender_undecided", "drift_watch", "settled")
 _ROUTES = {
     "ALLOW": "The answer may be acted on.",
     "REVIEW": "A person decides, with the model's answer in view. This is not a decline.",
@@ -51,7 +54,7 @@ def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | No
     words = {
         "Route": f"{record['route']}{answer}, because {REASONS[record['reason']]}. "
         f"{_ROUTES[record['route']]}",
-        "Score": f"The model gave {record['score']:.4g}.",
+        "Score": _score(record),
     }
     if record["prediction_set"]:
         words["Set"] = _SETS[record["prediction_set"]]
@@ -80,17 +83,33 @@ def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | No
     return words
 
 
+def _score(record: Mapping[str, Any]) -> str:
+    score, points, grade = record["score"], record.get("points"), record.get("grade")
+    if points is None and grade is None:
+        return f"The model gave {score:.4g}."
+    own = f"grade {grade}" if points is None else f"{points:g} points"
+    return f"The model gave {own}, which stands for a probability of default of {score:.4g}."
+
+
 def _guarantee(record: Mapping[str, Any], policy: Policy) -> str:
     if record["waived"]:
         return "None is claimed: a waiver was in force."
     if record["guarantee"] == "suspended":
         return "Suspended. Nothing is claimed for this decision."
+    if record["guarantee"] == "none" and record["reason"] in _WITHIN_REACH:
+        return (
+            "None is claimed: another segment was suspended, and the guarantee is about the whole book. "
+            "The rest of the book had not changed, so it was routed as usual."
+        )
     if record["guarantee"] == "none":
         return "None is claimed for this decision."
     rows = f"in its group by {policy.per_group}" if policy.per_group else "over all segments"
     each = ", for defaulters and repayers alike" if policy.per_class else ""
+    state = "Active."
+    if record["guarantee"] == "provisional":
+        state = "Provisional: it rests on an assumption that outcomes have yet to test."
     return (
-        f"Active. Over many decisions, the procedure's sets hold the true outcome "
+        f"{state} Over many decisions, the procedure's sets hold the true outcome "
         f"{policy.coverage * 100:g}% of the time{each}. "
         f"It rests on {record['calibration_rows']:,} calibration decisions {rows}. "
         "This is not a probability for this case."

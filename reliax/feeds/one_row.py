@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.config import Monitor
+from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.feeds.chunks import from_objects
 from reliax.feeds.decisions import feed_columns, parse_frame
 from reliax.feeds.numbers import parse_numbers
@@ -35,9 +36,9 @@ class RowParser:
         # What the table parser made of each column's values so far.
         self._remembered: dict[tuple[str, type, Any], Any] = {}
         # The table parser decides whether such a number stands for a missing value.
-        self._doubtful = set(
-            parse_numbers(pa.array(monitor.decisions.missing, pa.string())).values.to_pylist()
-        )
+        feed = monitor.decisions
+        missing = [*feed.missing, *(text for texts in feed.missing_in.values() for text in texts)]
+        self._doubtful = set(parse_numbers(pa.array(missing, pa.string())).values.to_pylist())
 
     def parse(self, values: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -53,7 +54,7 @@ class RowParser:
             time = datetime.fromisoformat(time)
         if not (type(name) in (str, int) and _PLAIN_ID.fullmatch(str(name))):
             raise ValueError
-        if not (isinstance(time, datetime) and 1902 <= time.year < 2199):
+        if not (isinstance(time, datetime) and FIRST_PLAUSIBLE_DAY.year < time.year < 2199):
             raise ValueError
         clock = datetime.combine(time.date(), time.timetz() if time.tzinfo else time.time().replace(fold=0))
         instant = (clock if clock.tzinfo else clock.replace(tzinfo=zone)).astimezone(UTC)
@@ -62,6 +63,8 @@ class RowParser:
             "decided_at": instant,
             "day": instant.astimezone(zone).date(),
         }
+        if row["day"] >= last_plausible_day():
+            raise ValueError
         for column, title in self._numbers:
             value = values[title]
             if value is not None and (
@@ -69,7 +72,11 @@ class RowParser:
             ):
                 raise ValueError
             row[column] = None if value is None or value != value else float(value) + 0.0
-        if not 0 <= row["score"] <= 1:
+        if (
+            not 0 <= row.get("score", 0) <= 1
+            or row.get("points", 0) is None
+            or (row.get("exposure") or 0) < 0
+        ):
             raise ValueError
         for column, title in self._texts:
             row[column] = self._remembered[_key(column, values[title])]

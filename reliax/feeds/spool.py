@@ -31,20 +31,15 @@ class _Page:
 class Spool:
     """Keeps each file that it has read, so that scoring a range of days reads a file once."""
 
-    def __init__(self, monitor: Monitor, scratch: Scratch) -> None:
+    def __init__(self, scratch: Scratch) -> None:
         self._scratch, self._schema = scratch, pa.schema([])
         self._pages: dict[Source, dict[date | None, list[_Page]]] = {}
-        self.read_as(monitor)
 
-    def read_as(self, monitor: Monitor) -> None:
-        """Another ranker may need other columns, and the files are then read again."""
-        schema = decisions_schema(monitor)
-        if schema != self._schema:
+    def add(self, monitor: Monitor, source: Source) -> None:
+        """A source that raises is not kept. If the monitor needs other columns, all are read again."""
+        if (schema := decisions_schema(monitor)) != self._schema:
             self._pages.clear()
         self._monitor, self._schema, self._chunk_rows = monitor, schema, chunk_rows(schema)
-
-    def add(self, source: Source) -> None:
-        """A source that raises is not kept."""
         if source in self._pages and source.version is not None:
             return
         pages: dict[date | None, list[_Page]] = defaultdict(list)
@@ -60,6 +55,8 @@ class Spool:
 
     def in_order(self, wanted: Collection[tuple[Source, date | None]]) -> Iterator[pa.Table]:
         """Those days' rows of those sources, in chunks that never part two rows with the same id."""
+        if not wanted:
+            return iter(())
         pages = (page for source, day in wanted for page in self._pages[source][day])
         pieces = self._merged(sorted(pages, key=lambda page: page.first_id))
         return whole_ids(pieces, by_account=bool(self._monitor.decisions.ranker))

@@ -1,70 +1,142 @@
-"""Validates and measures one chunk of a batch. This writes nothing, so it can run anywhere."""
+"""Validates and measures a batch, chunk by chunk. This writes nothing, so it can run anywhere."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reliax.bundle.bins import count_bins
+from reliax import archive
 from reliax.bundle.content import Bundle
-from reliax.bundle.fields import places_in
 from reliax.config import Monitor
 from reliax.evidence import hashing
 from reliax.evidence.assessing import MEASURES, Assessor, distinct_findings, unassessed
 from reliax.evidence.inputs import pack_inputs
 from reliax.feeds.decisions import raw_values
-from reliax.feeds.validation import Expected, validate
+from reliax.feeds.rules import Expected, validate
 from reliax.methods.input_check import Inputs
+from reliax.progress import progress
 from reliax.scoring.context import ScoringContext
-from reliax.scoring.parts import BinCount, Measured, Part, RowCount, Tally
-from reliax.scoring.screening import VoidedDay, screen
+from reliax.scoring.screening import NewRows, Screened, VoidDay, screen
+from reliax.scratch import Scratch
+
+# One chunk's hashing, which holds the interpreter, then overlaps another's distances, which do not.
+_CHUNKS_AT_ONCE = 2
 
 
-def measure_chunk(
-    monitor: Monitor, context: ScoringContext, chunk: pa.Table, not_resent: Collection[VoidedDay] = ()
-) -> tuple[Tally, Part]:
-    """`chunk` is in order of id, and holds every row of the batch with those ids."""
-    newest = list(context.assessors.values())[-1].bundle
-    validation = validate(monitor, chunk, _expected(newest))
-    rows, sound = validation.rows, validation.rows["problem"].is_null()
-    valid = rows if rows["problem"].null_count == len(rows) else rows.filter(sound)
-    screened = screen(monitor.name, valid, context.voided, not_resent)
-
-    notices = validation.notices + (context.ranking.notices if context.ranking else ())
-    tally = Tally(_count_rows(rows), notices, {}, [])
-    measured = _measure(context, screened.new, screened.revisions, tally) if len(screened.new) else None
-    rejected = pa.concat_tables([rows.filter(pc.invert(sound)), screened.conflicts])
-    return tally, Part(measured, _for_quarantine(monitor, rejected))
+@dataclass(frozen=True)
+class RowCount:
+    source_file: str
+    day: date | None
+    problem: str | None
+    rows: int
 
 
-def _measure(context: ScoringContext, rows: pa.Table, revisions: np.ndarray, tally: Tally) -> Measured:
-    ranked = None
-    if context.ranking:
-        scored = context.ranking.score(rows)
-        rows, ranked = scored.rows, scored.ranked
-    assessment = assess_rows(context.assessors, rows, tally)
-    findings, places = distinct_findings(assessment)
-    records = {
-        "decision_id": rows["decision_id"],
-        "revision": revisions,
-        "decided_us": rows["decided_at"].cast(pa.int64()),
-        "score": rows["score"],
-        **{name: assessment[name] for name in MEASURES.names},
-        "reason_codes": rows["reason_codes"]
-        if "reason_codes" in rows.column_names
-        else pa.nulls(len(rows), pa.string()),
-    }
-    inputs = hashing.salted(rows)
-    return Measured(
-        pa.table(records), findings, places, hashing.commitments(inputs), pack_inputs(inputs), ranked
+@dataclass(frozen=True)
+class BinCount:
+    bundle_id: str
+    day: date
+    counts: list[list[int]]
+
+
+@dataclass(frozen=True)
+class DriftCounts:
+    tails: dict[str, np.ndarray] = field(default_factory=dict)  # by bundle
+    bins: list[BinCount] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ChunkSummary:
+    """All that must be known of a chunk before any row of its batch is routed."""
+
+    rows: list[RowCount]
+    new: list[NewRows]
+    notices: tuple[str, ...]
+    drift: DriftCounts
+
+
+@dataclass(frozen=True)
+class UnroutedRecords:
+    records: pa.Table
+    findings: pa.Table
+    places: np.ndarray  # each record's index into `findings`
+    commitments: bytes
+    packed_inputs: bytes
+    extra: bytes  # the source of scores' own
+
+
+@dataclass(frozen=True)
+class MeasuredChunk:
+    new: UnroutedRecords | None
+    quarantine: pa.Table
+    booked: pa.Table
+
+
+@dataclass(frozen=True)
+class MeasuredBatch:
+    """The chunks are kept out of memory, and may be read more than once."""
+
+    sequence: int  # the audit log's last entry when measuring began
+    summaries: list[ChunkSummary]
+    chunks: Callable[[], Iterator[MeasuredChunk]]
+    still_void: Collection[VoidDay] = ()
+    by_workers: bool = False
+
+    @property
+    def rows(self) -> list[RowCount]:
+        return [count for summary in self.summaries for count in summary.rows]
+
+    @property
+    def new(self) -> list[NewRows]:
+        return [count for summary in self.summaries for count in summary.new]
+
+
+def measure_batch(
+    context: ScoringContext,
+    chunks: Iterable[pa.Table],
+    rows: int,
+    scratch: Scratch,
+    still_void: Collection[VoidDay] = (),
+) -> MeasuredBatch:
+    summaries, slots = [], []
+    with progress("Measuring", rows) as advance:
+        for summary, chunk in measure_chunks(context, chunks, still_void):
+            summaries.append(summary)
+            slots.append(scratch.put(archive.dump(chunk)))
+            advance(sum(count.rows for count in summary.rows))
+    return MeasuredBatch(
+        context.sequence,
+        summaries,
+        lambda: (archive.load(MeasuredChunk, scratch.get(slot)) for slot in slots),
+        still_void,
     )
 
 
-def assess_rows(assessors: Mapping[str | None, Assessor], rows: pa.Table, tally: Tally) -> pa.Table:
-    """Each row goes to its model version's bundle, whose counts are added to `tally`."""
-    pieces, order = [], []
+def measure_chunks(
+    context: ScoringContext, chunks: Iterable[pa.Table], still_void: Collection[VoidDay] = ()
+) -> Iterator[tuple[ChunkSummary, MeasuredChunk]]:
+    """Each chunk is in order of id, and holds every row of the batch with those ids."""
+    running: deque[Future[tuple[ChunkSummary, MeasuredChunk]]] = deque()
+    with ThreadPoolExecutor(_CHUNKS_AT_ONCE) as threads:
+        for number, chunk in enumerate(chunks):
+            if number == 0:
+                # The first goes alone, so that no two threads import the same library at once.
+                yield _measure_chunk(context, chunk, still_void)
+                continue
+            running.append(threads.submit(_measure_chunk, context, chunk, still_void))
+            if len(running) > _CHUNKS_AT_ONCE:
+                yield running.popleft().result()
+        yield from (measured.result() for measured in running)
+
+
+def measure_rows(assessors: Mapping[str | None, Assessor], rows: pa.Table) -> tuple[pa.Table, DriftCounts]:
+    """Each row is assessed, and counted, by its model version's bundle."""
+    pieces, order, counts = [], [], DriftCounts()
     for version, places in _groups(rows, "model_version"):
         of_version = rows if len(places) == len(rows) else rows.take(places)
         order.append(places)
@@ -74,25 +146,60 @@ def assess_rows(assessors: Mapping[str | None, Assessor], rows: pa.Table, tally:
         assessor = assessors[version]
         inputs = assessor.bundle.fields.encode(of_version)
         pieces.append(assessor.assess(of_version, inputs))
-        _count_for_drift(assessor.bundle, of_version, inputs, ~pieces[-1]["retrospective"].to_numpy(), tally)
-    return pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces).take(np.argsort(np.concatenate(order)))
+        _count_for_drift(assessor, of_version, inputs, ~pieces[-1]["retrospective"].to_numpy(), counts)
+    if len(pieces) == 1:
+        return pieces[0], counts
+    return pa.concat_tables(pieces).take(np.argsort(np.concatenate(order))), counts
 
 
-def _count_for_drift(bundle: Bundle, rows: pa.Table, inputs: Inputs, live: np.ndarray, tally: Tally) -> None:
-    if not live.any():
-        return
-    if not live.all():
-        rows, inputs = rows.filter(live), inputs.take(live)
-    scores = rows["score"].to_numpy()
-    streams = 1 + places_in(bundle.drift_segments, rows, "segment")
-    if "counted" not in rows.column_names:
-        tally.drift_counts[bundle.id] = bundle.drift.count(inputs, scores, streams)
-    elif (fresh := rows["counted"].to_numpy()).any():
-        tally.drift_counts[bundle.id] = bundle.drift.count(inputs.take(fresh), scores[fresh], streams[fresh])
-    for day, places in _groups(rows, "day"):
+def _measure_chunk(
+    context: ScoringContext, chunk: pa.Table, still_void: Collection[VoidDay]
+) -> tuple[ChunkSummary, MeasuredChunk]:
+    monitor, newest = context.monitor, list(context.assessors.values())[-1].bundle
+    validation = validate(monitor, chunk, _expected(newest))
+    rows, sound = validation.rows, validation.rows["problem"].is_null()
+    valid = rows if rows["problem"].null_count == len(rows) else rows.filter(sound)
+    screened = screen(monitor.name, valid, context.voids.batches, still_void)
+    new, drift = _measure_new(context, screened) if len(screened.new) else (None, DriftCounts())
+    rejected = pa.concat_tables([rows.filter(pc.invert(sound)), screened.conflicts])
+    summary = ChunkSummary(_count_rows(rows), screened.counts, validation.notices, drift)
+    return summary, MeasuredChunk(new, _for_quarantine(monitor, rejected), screened.booked)
+
+
+def _measure_new(context: ScoringContext, screened: Screened) -> tuple[UnroutedRecords, DriftCounts]:
+    rows, extra = context.source.score(screened.new)
+    assessment, drift = measure_rows(context.assessors, rows)
+    findings, places = distinct_findings(assessment)
+    records = {
+        "decision_id": rows["decision_id"],
+        "revision": screened.revisions,
+        "decided_us": rows["decided_at"].cast(pa.int64()),
+        "score": rows["score"],
+        **{name: assessment[name] for name in MEASURES.names},
+        "reason_codes": pa.nulls(len(rows), pa.string()),
+    }
+    records |= {name: rows[name] for name in ("reason_codes", *hashing.OPTIONAL) if name in rows.column_names}
+    inputs = hashing.salted(rows)
+    commitments, packed = hashing.commitments(inputs), pack_inputs(inputs)
+    return UnroutedRecords(pa.table(records), findings, places, commitments, packed, extra), drift
+
+
+def _count_for_drift(
+    assessor: Assessor, rows: pa.Table, inputs: Inputs, live: np.ndarray, counts: DriftCounts
+) -> None:
+    bundle = assessor.bundle
+
+    def only(wanted: np.ndarray) -> tuple[pa.Table, Inputs]:
+        return (rows, inputs) if wanted.all() else (rows.filter(wanted), inputs.take(wanted))
+
+    tested = live & rows["counted"].to_numpy() if "counted" in rows.column_names else live
+    if tested.any():
+        counts.tails[bundle.id] = bundle.drift_counts(*only(tested), assessor.claims)
+    rows, inputs = only(live)
+    for day, places in _groups(rows, "day") if len(rows) else ():
         of_day = inputs if len(places) == len(rows) else inputs.take(places)
-        tally.bin_counts.append(
-            BinCount(bundle.id, day, count_bins(bundle.bins, bundle.fields, of_day, scores[places]))
+        counts.bins.append(
+            BinCount(bundle.id, day, bundle.bin_counts(of_day, rows["score"].to_numpy()[places]))
         )
 
 
@@ -112,10 +219,9 @@ def _expected(bundle: Bundle) -> Expected:
 
 
 def _count_rows(rows: pa.Table) -> list[RowCount]:
-    counts = rows.group_by(["source_file", "day", "problem"], use_threads=False).aggregate(
-        [([], "count_all")]
-    )
-    return [RowCount(**count) for count in counts.rename_columns({"count_all": "rows"}).to_pylist()]
+    groups = rows.group_by(["source_file", "day", "problem"], use_threads=False)
+    counts = groups.aggregate([([], "count_all")]).rename_columns({"count_all": "rows"})
+    return [RowCount(**count) for count in counts.to_pylist()]
 
 
 def _for_quarantine(monitor: Monitor, rows: pa.Table) -> pa.Table:
@@ -123,3 +229,10 @@ def _for_quarantine(monitor: Monitor, rows: pa.Table) -> pa.Table:
     kept = rows.select(["decision_id", "day", "problem", "source_file", "source_row"])
     kept = kept.rename_columns({"day": "decision_date", "problem": "reason"})
     return kept.append_column("raw_values", pa.array(raw_values(monitor, rows), pa.string()))
+
+
+def assess_rows(assessors: Any, rows: pa.Table, tally: Any) -> pa.Table:
+    assessment, counts = measure_rows(assessors, rows)
+    tally.drift_counts.update(counts.tails)
+    tally.bin_counts.extend(counts.bins)
+    return assessment

@@ -1,92 +1,98 @@
 """A large day, measured by several workers that share only the warehouse and the feed.
 
-Each reads the day and stages its share of the chunks. The day's run then seals what they left, or,
-if a part is missing or anything has changed, measures the day itself. The evidence is the same.
+Each reads the day and stages its share of the chunks. The day's run then commits what they left, or,
+if a chunk is missing or anything has changed, measures the day itself. The evidence is the same.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from datetime import date
-from itertools import pairwise
+from datetime import UTC, date, datetime, timedelta
+from itertools import count, islice, pairwise
+
+import sqlalchemy as sa
 
 from reliax import archive
 from reliax.config import Monitor
 from reliax.digests import canonical, digest
 from reliax.feeds.sources import StillWriting
-from reliax.feeds.spool import Spool
-from reliax.scoring import staging
-from reliax.scoring.context import ScoringContext, Stale, load_context
-from reliax.scoring.gathering import measure_plan
-from reliax.scoring.parts import Part, Tally
-from reliax.scoring.planning import Plan, plan_day
-from reliax.scoring.refusing import Broken
+from reliax.scoring.context import ContextChanged, ScoringContext, load_context
+from reliax.scoring.intake import BatchPlan, DayRefused, DecisionFeed
+from reliax.scoring.measuring import ChunkSummary, MeasuredBatch, MeasuredChunk, measure_chunks
+from reliax.scoring.tables import staged_parts
 from reliax.scratch import Scratch
 from reliax.warehouse.database import reading, writing
 
-
-@dataclass(frozen=True)
-class SharedStage:
-    monitor: str
-    plan: str
-    context: ScoringContext  # as of when the first worker began
-    tallies: list[Tally]
-
-    def parts(self) -> Iterator[Part]:
-        for part in range(len(self.tallies)):
-            with reading() as connection:
-                content = staging.content(connection, self.monitor, self.plan, part)
-            if content is None:
-                raise Stale
-            yield archive.load(Part, content)
+_ABANDONED_AFTER = timedelta(days=1)
 
 
 def count_shards(monitor: Monitor, day: date, rows_per_shard: int, at_most: int) -> int:
     """0 for a day that one process should measure."""
-    shards = min(-(-plan_day(monitor, load_context(monitor), day).rows // rows_per_shard), at_most)
+    with Scratch() as scratch:
+        rows = DecisionFeed(monitor, scratch).plan(load_context(monitor), day).rows
+    shards = min(-(-rows // rows_per_shard), at_most)
     return shards if shards > 1 else 0
 
 
 def stage_shard(monitor: Monitor, day: date, shard: int, shards: int) -> int:
-    """Returns the parts staged. A faulty file is left for the day's run to report."""
+    """Returns how many chunks it staged. A faulty file is left for the day's run to report."""
     context, staged = load_context(monitor), 0
-    plan = plan_day(monitor, context, day)
-    key = _key(monitor, context, plan)
-    with Scratch() as scratch, suppress(Broken, StillWriting):
-        for number, tally, part in measure_plan(
-            monitor, context, plan, Spool(monitor, scratch), shard, shards
-        ):
-            packed = {"tally": archive.dump(tally), "content": archive.dump(part)}
-            if part.measured:
-                ids = part.measured.records["decision_id"]
-                packed |= {"first_id": ids[0].as_py(), "last_id": ids[-1].as_py()}
+    with Scratch() as scratch, suppress(DayRefused, StillWriting):
+        plan = DecisionFeed(monitor, scratch).plan(context, day)
+        measured = measure_chunks(context, islice(plan.read(), shard, None, shards))
+        for number, (summary, chunk) in zip(count(shard, shards), measured):
+            key = {"monitor": monitor.name, "plan": _key(context, plan), "part": number}
+            row = {"run_date": day, "sequence": context.sequence, "staged_at": datetime.now(UTC)}
+            row |= {"tally": archive.dump(summary), "content": archive.dump(chunk)}
+            if chunk.new:
+                ids = chunk.new.records["decision_id"]
+                row |= {"first_id": ids[0].as_py(), "last_id": ids[-1].as_py()}
             with writing(monitor.name) as connection:
-                staging.put(
-                    connection, monitor.name, key, number, run_date=day, sequence=context.sequence, **packed
-                )
+                connection.execute(staged_parts.delete().filter_by(**key))
+                connection.execute(staged_parts.insert(), key | row)
             staged += 1
     return staged
 
 
-def find_staged(monitor: Monitor, context: ScoringContext, plan: Plan) -> SharedStage | None:
-    """The workers' parts, if together they hold every row of the plan."""
-    key = _key(monitor, context, plan)
+def find_staged(context: ScoringContext, plan: BatchPlan) -> MeasuredBatch | None:
+    """The workers' chunks, if together they hold every row of the plan."""
+    if plan.listing is None or not plan.taking:
+        return None
+    key = {"monitor": context.monitor.name, "plan": _key(context, plan)}
+    outline = sa.select(*staged_parts.c["part", "sequence", "first_id", "last_id", "tally"]).filter_by(**key)
     with reading() as connection:
-        parts = staging.outline(connection, monitor.name, key)
-    tallies = [archive.load(Tally, part.tally) for part in parts]
-    rows = sum(count.rows for tally in tallies for count in tally.rows)
+        parts = connection.execute(outline.order_by(staged_parts.c.part)).all()
     # A table can change between two workers' reads, and they would then cut it differently.
     overlap = any(a.last_id >= b.first_id for a, b in pairwise(part for part in parts if part.first_id))
-    if not parts or overlap or rows != plan.rows or parts[-1].part != len(parts) - 1:
+    if not parts or overlap or parts[-1].part != len(parts) - 1:
         return None
-    return SharedStage(
-        monitor.name, key, replace(context, sequence=min(part.sequence for part in parts)), tallies
-    )
+
+    def chunks() -> Iterator[MeasuredChunk]:
+        for part in parts:
+            with reading() as connection:
+                content = connection.scalar(
+                    sa.select(staged_parts.c.content).filter_by(**key, part=part.part)
+                )
+            if content is None:
+                raise ContextChanged
+            yield archive.load(MeasuredChunk, content)
+
+    summaries = [archive.load(ChunkSummary, part.tally) for part in parts]
+    measured = MeasuredBatch(min(part.sequence for part in parts), summaries, chunks, by_workers=True)
+    return measured if sum(each.rows for each in measured.rows) == plan.rows else None
 
 
-def _key(monitor: Monitor, context: ScoringContext, plan: Plan) -> str:
+def clear(connection: sa.Connection, monitor: str, day: date | None = None) -> None:
+    """That day's chunks and any that were abandoned, or else all. They hold applicants' inputs."""
+    ours = staged_parts.delete().filter_by(monitor=monitor)
+    abandoned = staged_parts.c.staged_at < datetime.now(UTC) - _ABANDONED_AFTER
+    connection.execute(ours.where((staged_parts.c.run_date == day) | abandoned) if day else ours)
+
+
+def _key(context: ScoringContext, plan: BatchPlan) -> str:
+    assert plan.listing
     rows = [
-        (d.source_file, plan.survey.sources[d.source_file].version, d.delivery_id, d.day, d.row_count)
+        (d.source_file, plan.listing.sources[d.source_file].version, d.delivery_id, d.day, d.row_count)
         for d in plan.taking
     ]
-    return digest(canonical([monitor.model_dump_json(), context.bundle_ids, sorted(context.voided), rows]))
+    settings = context.monitor.model_dump_json(), context.bundle_ids, sorted(context.voids.batches)
+    return digest(canonical([settings, rows]))

@@ -24,12 +24,19 @@ deliveries = table(
     column("state", sa.Text, "`waiting`, `taken`, `refused`, or `held` beside a refused one."),
     column("batch", sa.Integer, "The batch that took it, if anything in it was new.", null=True),
     column("fault", sa.Text, "Why it was refused.", null=True),
+    column("read_with", sa.Text, "A digest of the settings that it was last taken under.", null=True),
+    column(
+        "open_end",
+        sa.Text,
+        "If the file's last line is of this day and has no newline: its size, and a checksum of its end.",
+        null=True,
+    ),
     sa.Index(None, "monitor", "version"),
 )
 
 staged_parts = table(
     "staged_parts",
-    "A measured part of a batch that is not sealed yet. Sealing removes it.",
+    "A measured chunk of a batch that is not stored yet. Storing the batch removes it.",
     monitor_column(key=True),
     column(
         "plan", sa.Text, "A digest of the files, bundles and settings that it was measured from.", key=True

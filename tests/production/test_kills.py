@@ -8,7 +8,7 @@ import pytest
 from reliax.feeds import spool
 from reliax.outcomes.loading import load_outcomes
 from reliax.recalibration import promotion
-from reliax.scoring.planning import survey_files
+from reliax.scoring.intake import list_files
 from reliax.scoring.shards import stage_shard
 from tests.lender import day, scalar, write_csv
 from tests.production.faults import assert_intact, count_steps, killed_at, state
@@ -51,7 +51,7 @@ def survives_kills(lender, elsewhere):
 
 
 def test_killed_while_scoring(lender, both, survives_kills):
-    both(partial(survey_files, lender.monitor))
+    both(partial(list_files, lender.monitor))
     survives_kills(partial(lender.score, day(0)), kills=3)
     survives_kills(partial(lender.score, day(2)), kills=6)
     assert lender.status().drift == "ALARM"

@@ -100,12 +100,12 @@ def test_a_growing_file_gives_only_its_new_rows(lender):
 
 def test_a_days_run_does_not_open_the_files_that_it_has_read(lender, monkeypatch):
     from reliax.feeds import spool
-    from reliax.scoring import planning
+    from reliax.scoring import intake
 
     lender.calibrate()
     lender.live(day(0), 10)
     opened = set()
-    for module, name in ((spool, "read_decisions"), (planning, "decision_days")):
+    for module, name in ((spool, "read_decisions"), (intake, "decision_days")):
         reader = getattr(module, name)
         monkeypatch.setattr(
             module, name, lambda m, source, real=reader: opened.add(source.name) or real(m, source)

@@ -33,7 +33,7 @@ def test_workers_parts_give_the_evidence_of_one_process(twins, monkeypatch):
     assert [count_shards(shared.monitor, day(0), rows, 8) for rows in (100, 241)] == [3, 0]
     assert [stage_shard(shared.monitor, day(0), shard, 3) for shard in (2, 0, 1, 0)] == [1, 2, 2, 2]
 
-    monkeypatch.setattr(daily, "measure_plan", None)
+    monkeypatch.setattr(daily, "measure_batch", None)
     assert shared.score(day(0)).sealed.quarantined == 3
     assert len(evidence("alone")) == 238
     assert evidence("shared") == evidence("alone")

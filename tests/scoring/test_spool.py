@@ -23,11 +23,11 @@ def test_a_days_rows_come_back_once_each_in_order_of_id(tmp_path_factory, files)
     with Scratch() as scratch, pytest.MonkeyPatch.context() as patch:
         patch.setattr(spool, "chunk_rows", lambda schema: 32)
         spooled, sources = (
-            spool.Spool(lender.monitor, scratch),
+            spool.Spool(scratch),
             list_sources(lender.monitor, lender.monitor.decisions),
         )
         for source in sources:
-            spooled.add(source)
+            spooled.add(lender.monitor, source)
         chunks = [
             chunk["decision_id"].to_pylist() for chunk in spooled.in_order([(s, day(0)) for s in sources])
         ]
