@@ -23,9 +23,10 @@ from reliax.evidence.routing import Verdict
 from reliax.evidence.tables import inputs, route_totals, seals, verdicts
 from reliax.governance.audit_log import Entry
 from reliax.governance.events import Score
+from reliax.warehouse.bulk import arrow_type
 
 PIECE_ROWS = 50_000
-VERDICT_SCHEMA = pa.schema((column.name, inspection.arrow_type(column)) for column in list(verdicts.c)[3:])
+VERDICT_SCHEMA = pa.schema((column.name, arrow_type(column)) for column in list(verdicts.c)[3:])
 
 
 class BatchVerdicts:

@@ -26,6 +26,7 @@ class Removals:
     # Positions, by batch.
     records: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     quarantined: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    calibration: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # by bundle
     # Each `retention` entry's number and last day.
     _retentions: list[tuple[int, date]] = field(default_factory=list)
 
@@ -35,6 +36,8 @@ class Removals:
                 self.records[batch].add(position)
             for batch, position in event.quarantined:
                 self.quarantined[batch].add(position)
+            for bundle_id, position in event.calibration:
+                self.calibration[bundle_id].add(position)
         elif isinstance(event, Retention):
             # One that reaches no further than this one says nothing more.
             while self._retentions and self._retentions[-1][1] <= event.through:
@@ -132,6 +135,7 @@ class LogSummary:
     removals: Removals = field(default_factory=Removals)
     batches: set[int] = field(default_factory=set)
     voided: set[int] = field(default_factory=set)
+    alerts: int = 0  # how many the monitor had when it last scored
 
 
 def read_log(rows: Iterable[Row], head: Head | None, report: Verification) -> LogSummary:
@@ -142,6 +146,7 @@ def read_log(rows: Iterable[Row], head: Head | None, report: Verification) -> Lo
                 log.announced[entry.action].append(ANNOUNCED_TABLES[entry.action].announced(entry))
             elif entry.action == Score.action:
                 log.batches.add(int(entry.subject))
+                log.alerts = entry.event.alerts or log.alerts
             elif entry.action == Void.action:
                 log.voided.add(int(entry.subject))
             log.removals.apply(entry)

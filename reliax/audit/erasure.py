@@ -15,12 +15,15 @@ import sqlalchemy as sa
 from reliax.audit.chain import Removals
 from reliax.config import Monitor
 from reliax.errors import ReliaxError, WarehouseError
+from reliax.evidence import calibration_rows
 from reliax.evidence.inputs import pack_inputs, unpack_inputs
 from reliax.evidence.records import with_ids
 from reliax.evidence.tables import batches, inputs, quarantine, records, verdicts
+from reliax.feeds.record_ids import accounts_of
 from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
-from reliax.governance.events import Erase, Retention, Score
+from reliax.governance.bundles import load_bundle
+from reliax.governance.events import Erase, Fit, Retention, Score
 from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
 from reliax.ranker.work_queue import blank_reasons
 from reliax.scores import source_of
@@ -34,10 +37,13 @@ _BETWEEN_CELLS = re.compile(r"[,;|\t:{}]")
 
 @dataclass(frozen=True)
 class Removed:
-    """How many records lost their inputs, and how many quarantined rows their raw values."""
+    """How many rows lost their values."""
 
     records: int = 0
     quarantined: int = 0
+    calibration_rows: int = 0
+    # Those of format 1 that were fitted on these people. They hold their rows themselves, and cannot change.
+    older_bundles: tuple[str, ...] = ()
 
 
 def erase(monitor: Monitor, ids: Sequence[str], by: str, reason: str) -> Removed:
@@ -48,7 +54,7 @@ def erase(monitor: Monitor, ids: Sequence[str], by: str, reason: str) -> Removed
     with writing(monitor.name) as connection:
         source = source_of(monitor)
         decisions = {name: source.record_ids(connection, name) for name in ids}
-        removed = _erase(connection, monitor.name, decisions, by, reason)
+        removed = _erase(connection, monitor.name, decisions, by, reason, bool(monitor.decisions.ranker))
         # A batch that is not sealed yet may hold them too. Its run measures it again.
         staging.clear(connection, monitor.name)
     with reading() as connection:
@@ -117,11 +123,18 @@ def _expire(connection: sa.Connection, score: Entry[Score], done: date, through:
 
 
 def _erase(
-    connection: sa.Connection, monitor: str, decisions: Mapping[str, list[str]], by: str, reason: str
+    connection: sa.Connection,
+    monitor: str,
+    decisions: Mapping[str, list[str]],
+    by: str,
+    reason: str,
+    accounts: bool = False,
 ) -> Removed:
     """`decisions` has the ids of the records that each requested id stands for."""
     ids = [name for names in decisions.values() for name in names]
-    found = {name: Erase(records=[], quarantined=[]) for name in ids}
+    # An account is logged beside its days: its snapshots, and later calibration files, know it by that id.
+    every_name = list(dict.fromkeys([*ids, *decisions]))
+    found = {name: Erase(records=[], quarantined=[], calibration=[]) for name in every_name}
     positions: dict[int, list[int]] = defaultdict(list)
     query = with_ids(connection, monitor, ids, ("decision_id", "batch", "position"))
     for name, batch, position in connection.execute(query.order_by(batches.c.batch)):
@@ -130,20 +143,26 @@ def _erase(
     for name, batch, position in _quarantined_rows(connection, monitor, decisions):
         found[name].quarantined.append((batch, position))
 
-    # A ranker's snapshots are known by the account alone.
-    every_name = list({*decisions, *ids})
     logged = {entry.subject: entry.event for entry in audit_log.entries(connection, monitor, Erase)}
-    known = {name for name, places in found.items() if places.records or places.quarantined} | logged.keys()
+    fitted = calibration_rows.erase(connection, monitor, every_name, accounts)
+    for name, places in found.items():
+        places.calibration.extend(
+            [*(logged[name].calibration if name in logged else ()), *fitted.get(name, ())]
+        )
+    older = _older_bundles(connection, monitor, every_name, accounts)
+
+    known = {name for name, places in found.items() if places.records or places.quarantined}
+    known.update(logged, fitted, *older.values())
     for table in (outcomes, rejected_outcomes):
         named = sa.select(table.c.decision_id).where(one_of(connection, table.c.decision_id, every_name))
         known.update(connection.scalars(named.where(table.c.monitor + "" == monitor)))
-    if unknown := [name for name in found if name not in known]:
+    if unknown := [name for name, names in decisions.items() if known.isdisjoint([name, *names])]:
         others = f" or of {len(unknown) - 1} more of those ids" if len(unknown) > 1 else ""
         raise ReliaxError(f"{monitor} has no record of a decision {unknown[0]!r}{others}; nothing was erased")
 
     quarantined = 0
     for name, places in found.items():
-        if logged.get(name) != places:
+        if name not in logged or dict(logged[name]) != dict(places):
             audit_log.append(connection, monitor, places, name, actor=by, reason=reason)
         for batch, position in places.quarantined:
             row = (quarantine.c.batch == batch) & (quarantine.c.position == position)
@@ -152,7 +171,24 @@ def _erase(
         connection, monitor, one_of(connection, rejected_outcomes.c.decision_id, every_name)
     )
     blanked = (_blank_inputs(connection, monitor, batch, np.array(at)) for batch, at in positions.items())
-    return Removed(sum(blanked), quarantined)
+    return Removed(sum(blanked), quarantined, sum(map(len, fitted.values())), tuple(older))
+
+
+def _older_bundles(
+    connection: sa.Connection, monitor: str, ids: Sequence[str], accounts: bool
+) -> dict[str, set[str]]:
+    """Each bundle of format 1 that names some of these ids, and which."""
+    found = {}
+    for entry in audit_log.entries(connection, monitor, Fit):
+        if (
+            not entry.event.rows_sha256
+            and (bundle := load_bundle(connection, monitor, entry.subject)).labelled
+        ):
+            held = pa.array(bundle.labelled.decision_ids, pa.string())
+            names = {*held.to_pylist(), *(accounts_of(held).to_pylist() if accounts else ())}
+            if named := names.intersection(ids):
+                found[bundle.id] = named
+    return found
 
 
 def _quarantined_rows(

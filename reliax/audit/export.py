@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from reliax.audit import inspection, pack, verify
 from reliax.audit.batches import IntactRecords, checked_quarantine
 from reliax.audit.chain import ANNOUNCED_TABLES, LogSummary
+from reliax.audit.destinations import is_remote, shown, store_errors
 from reliax.audit.findings import Verification
 from reliax.audit.inspection import Row
 from reliax.audit.pack import batch_columns, records_due
@@ -37,7 +38,7 @@ def export(
     monitor: Monitor,
     first: date,
     last: date,
-    out: Path,
+    out: Path | str,
     kind: pack.Format = "parquet",
     with_inputs: bool = False,
 ) -> pack.Manifest:
@@ -45,7 +46,8 @@ def export(
     if last < first:
         raise ReliaxError(f"--until {last} is before --date {first}")
     report = Verification(monitor.name)
-    with _new_folder(out) as folder, inspection.inspecting() as connection:
+    destination = _new_remote_folder(str(out)) if is_remote(str(out)) else _new_folder(Path(out))
+    with destination as folder, inspection.inspecting() as connection:
         log = verify.check_log(connection, None, report)
         verify.check_announced_tables(connection, log, report)
         verify.require_something_stored(report)
@@ -91,6 +93,23 @@ def _new_folder(out: Path) -> Iterator[Path]:
             yield folder
             # This fails, rather than overwrite, if something has been put there since.
             folder.rename(out)
+
+
+@contextmanager
+def _new_remote_folder(address: str) -> Iterator[Path]:
+    """A store cannot rename a folder. The manifest goes last, and without it the files are no pack."""
+    import fsspec
+
+    with store_errors(address):
+        store, path = fsspec.url_to_fs(address)
+        store.invalidate_cache()
+        if store.find(path):
+            raise ReliaxError(f"{shown(address)} already exists; name a new or empty folder")
+    with writing_to(Path(gettempdir())), TemporaryDirectory() as folder:
+        yield Path(folder)
+        with store_errors(address):
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == pack.MANIFEST):
+                store.put_file(str(file), f"{path.rstrip('/')}/{file.name}")
 
 
 @dataclass

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import date, datetime
 from functools import cache
 from typing import Any
 
@@ -12,23 +11,15 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.evidence.tables import batches, drift_steps, inputs, records, route_totals, seals, verdicts
-from reliax.warehouse.bulk import fetch_tuples
+from reliax.warehouse.bulk import arrow_type, fetch_tuples
 from reliax.warehouse.database import reading
 from reliax.warehouse.dialects import Dialect, dialect_of
-from reliax.warehouse.schema import Instant
+from reliax.warehouse.schema import python_type
 
 Row = dict[str, Any]
 
 # Stands for a value that Reliax could not have written. It equals none that it could, and hashes as none.
 DAMAGED = ("damaged",)
-_ARROW = {
-    int: pa.int64(),
-    float: pa.float64(),
-    str: pa.string(),
-    bool: pa.bool_(),
-    date: pa.date32(),
-    datetime: pa.timestamp("us", "UTC"),
-}
 
 
 @contextmanager
@@ -38,18 +29,14 @@ def inspecting() -> Iterator[sa.Connection]:
         yield connection
 
 
-def arrow_type(column: sa.Column[Any]) -> pa.DataType:
-    return _ARROW[_kind(column)]
-
-
 def rows(connection: sa.Connection, table: sa.Table, *names: str, **equal: Any) -> Iterator[Row]:
     """These columns, or all, of the rows that match (a tuple is any of its values), in order of key."""
     columns = [table.c[name] for name in names] or list(table.c)
-    readers = {column.name: _reader(_kind(column), dialect_of(connection)) for column in columns}
+    readers = {column.name: _reader(python_type(column), dialect_of(connection)) for column in columns}
     query = _untyped(columns).order_by(*table.primary_key)
     for name, value in equal.items():
         query = query.where(table.c[name].in_(value) if isinstance(value, tuple) else table.c[name] == value)
-    page = 1 if any(_kind(column) is bytes for column in columns) else 1_000
+    page = 1 if any(python_type(column) is bytes for column in columns) else 1_000
     with connection.execute(query, execution_options={"yield_per": page}) as result:
         for row in result:
             yield {
@@ -67,7 +54,7 @@ def records_between(connection: sa.Connection, batch_id: int, start: int, stop: 
     found = fetch_tuples(connection, query.order_by(records.c.position).limit(2 * (stop - start)))
     damaged, arrays = np.zeros(len(found), bool), {}
     for column, values in zip(columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True):
-        allowed = {_kind(column), type(None)} if column.nullable else {_kind(column)}
+        allowed = {python_type(column), type(None)} if column.nullable else {python_type(column)}
         if not set(map(type, values)) <= allowed:
             damaged |= [type(value) not in allowed for value in values]
             values = tuple(value if type(value) in allowed else None for value in values)
@@ -106,12 +93,6 @@ def drift_step_after(
 
 def _untyped(columns: list[sa.Column[Any]]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(sa.type_coerce(column, sa.types.NullType()) for column in columns))
-
-
-def _kind(column: sa.Column[Any]) -> type:
-    if isinstance(column.type, sa.JSON):
-        return object
-    return datetime if isinstance(column.type, Instant) else column.type.python_type
 
 
 @cache

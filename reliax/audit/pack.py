@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime
 from hashlib import sha256
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 import numpy as np
@@ -20,8 +21,9 @@ from pydantic import BaseModel, ValidationError
 
 from reliax.audit.batches import VERDICT_SCHEMA, check_inputs, checked_quarantine, name_records
 from reliax.audit.chain import ANNOUNCED_TABLES, Head, LogSummary, check_announced, read_log
+from reliax.audit.destinations import is_remote, shown, store_errors
 from reliax.audit.findings import Verification, record_place
-from reliax.audit.inspection import Row, arrow_type
+from reliax.audit.inspection import Row
 from reliax.errors import ReliaxError
 from reliax.evidence import hashing
 from reliax.evidence.tables import quarantine, records, verdicts
@@ -30,6 +32,7 @@ from reliax.governance.audit_log import Entry
 from reliax.governance.events import Fit, Score
 from reliax.governance.tables import audit_log
 from reliax.spreadsheet import csv_writer, original_text
+from reliax.warehouse.bulk import arrow_type
 
 Format = Literal["parquet", "csv"]
 AddRows = Callable[[pa.Table], None]
@@ -153,7 +156,24 @@ def records_due(score: Entry[Score], first: date, last: date) -> dict[date, int]
     return due if due or first <= score.event.run_date <= last else None
 
 
-def verify_pack(folder: Path, head: Head | None = None) -> Verification:
+def verify_pack(address: Path | str, head: Head | None = None) -> Verification:
+    """Each record leads, by its batch's seals, to the chain's head."""
+    if not is_remote(address := str(address)):
+        return _verify_folder(Path(address), head)
+    import fsspec
+
+    with TemporaryDirectory() as folder:
+        with store_errors(address):
+            store, path = fsspec.url_to_fs(address)
+            store.invalidate_cache()
+            if not store.exists(f"{path.rstrip('/')}/{MANIFEST}"):
+                raise ReliaxError(f"{shown(address)} is not an evidence pack: it has no {MANIFEST}")
+            for file in store.find(path, maxdepth=1):
+                store.get_file(file, str(Path(folder, PurePosixPath(file).name)))
+        return _verify_folder(Path(folder), head)
+
+
+def _verify_folder(folder: Path, head: Head | None) -> Verification:
     manifest = _read_manifest(folder)
     report, log = Verification(manifest.monitor), LogSummary()
     report.notes.append(f"The pack is of the decisions from {manifest.first_day} to {manifest.last_day}.")

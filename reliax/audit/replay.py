@@ -16,6 +16,7 @@ from reliax import archive
 from reliax.audit import inspection
 from reliax.audit.batches import IntactRecords, name_records
 from reliax.audit.findings import Verification, record_place
+from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.evidence import hashing
 from reliax.evidence.assessing import FROM_THE_FEED, Assessor, distinct_findings
@@ -44,15 +45,14 @@ class DriftReplay:
 
     connection: sa.Connection
     report: Verification
-    bundle_id: str
-    tails: drift.Tails
+    bundle: Bundle
     level: str = "OK"
     # Each batch's counts and tolerance, since the last restart.
     _counted: dict[int, tuple[np.ndarray, float]] = field(default_factory=dict)
     _last_step: int = 0
 
     def __post_init__(self) -> None:
-        self._state = drift.start(self.tails)
+        self._state = self.bundle.drift.start()
 
     def count(self, batch: int, tolerance: float) -> np.ndarray | None:
         """Takes the batch's step, if it has one, and returns the counts that the step gives."""
@@ -67,50 +67,49 @@ class DriftReplay:
             self.pass_over(uncaused)
         counts = np.array(step.counts)
         self._counted[batch] = counts, tolerance
-        self._state = drift.advance(self.tails, self._state, counts, tolerance)
+        self._state = self.bundle.drift.advance(self._state, counts, tolerance)
         self._compare(step, step.tolerance == tolerance)
         return counts
 
     def clear(self) -> None:
         """A person's clearing restarts the test. The one that follows a void does not."""
         if (step := self.next_step()) and step.kind == "restart":
-            self._state, self._counted = drift.start(self.tails), {}
+            self._state, self._counted = self.bundle.drift.start(), {}
             self._compare(step)
 
     def void(self, batch: int, in_use: Collection[str]) -> None:
-        if self._counted.pop(batch, None) is None or self.bundle_id not in in_use:
+        if self._counted.pop(batch, None) is None or self.bundle.id not in in_use:
             return
-        self._state = drift.start(self.tails)
+        self._state = self.bundle.drift.start()
         for counts, tolerance in self._counted.values():
-            self._state = drift.advance(self.tails, self._state, counts, tolerance)
+            self._state = self.bundle.drift.advance(self._state, counts, tolerance)
         if (step := self.next_step()) and step.kind == "replay":
             self._compare(step)
         else:
             self.report.add(
-                f"the drift test of bundle {self.bundle_id}", f"has no step for the void of batch {batch}"
+                f"the drift test of bundle {self.bundle.id}", f"has no step for the void of batch {batch}"
             )
 
     def next_step(self) -> sa.Row[*tuple[Any, ...]] | None:
         return self._step_after(self._last_step)
 
     def _step_after(self, step_id: int) -> sa.Row[*tuple[Any, ...]] | None:
-        return inspection.drift_step_after(self.connection, self.report.monitor, self.bundle_id, step_id)
+        return inspection.drift_step_after(self.connection, self.report.monitor, self.bundle.id, step_id)
 
     def pass_over(self, step: sa.Row[*tuple[Any, ...]]) -> None:
         self._last_step = step.step_id
         self.report.add(f"drift step {step.step_id}", "has no cause on the audit log")
 
     def _compare(self, step: sa.Row[*tuple[Any, ...]], same_tolerance: bool = True) -> None:
-        evidence = drift.weigh(self.tails, self._state)
+        evidence = self.bundle.drift.weigh(self._state)
         self._last_step, self.level = step.step_id, evidence.level
         self.report.checked["drift steps replayed"] += 1
         place = f"drift step {step.step_id}" + (f", of batch {step.batch}" if step.batch else "")
         with self.report.examining(place):
             stored = archive.load(drift.DriftState, step.state)
-            pairs = [(value, vars(self._state)[name]) for name, value in vars(stored).items()]
-            pairs += [(step.watch_evidence, evidence.watch), (step.alarm_evidence, evidence.alarm)]
-            pairs.append((step.decisions, self._state.decisions[0]))
-            close = all(np.allclose(*pair, _TOLERANCE, _TOLERANCE) for pair in pairs)
+            logged = step.watch_evidence, step.alarm_evidence, step.decisions
+            due = evidence.watch, evidence.alarm, self._state.decisions[0]
+            close = self._state.close_to(stored) and np.allclose(logged, due, _TOLERANCE, _TOLERANCE)
             if not (close and same_tolerance and step.level == evidence.level):
                 self.report.add(place, "does not follow from the steps before it and its counts")
 
@@ -164,8 +163,8 @@ class Replay:
 
     def _test(self, bundle_id: str) -> DriftReplay:
         if bundle_id not in self._tests:
-            tails = load_bundle(self._connection, self._monitor, bundle_id).drift.tails
-            self._tests[bundle_id] = DriftReplay(self._connection, self._report, bundle_id, tails)
+            bundle = load_bundle(self._connection, self._monitor, bundle_id)
+            self._tests[bundle_id] = DriftReplay(self._connection, self._report, bundle)
         return self._tests[bundle_id]
 
     def _as_scored(self, score: Entry[Score]) -> _ReplayedBatch:

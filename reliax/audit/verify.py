@@ -1,5 +1,6 @@
 """Verifies all that the warehouse holds for a monitor, within one snapshot."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import sqlalchemy as sa
@@ -20,9 +21,10 @@ from reliax.audit.findings import Verification
 from reliax.audit.replay import Replay
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
+from reliax.evidence import calibration_rows
 from reliax.evidence.tables import batches, quarantine
 from reliax.governance.audit_log import Entry
-from reliax.governance.events import Clear, Event, Score, Suspend, Void
+from reliax.governance.events import Clear, Event, Fit, Score, Suspend, Void
 from reliax.governance.tables import audit_log
 from reliax.governance.topics import suspension_topic
 from reliax.progress import progress
@@ -37,9 +39,10 @@ def verify(monitor: Monitor, head: Head | None = None, replay: bool = False) -> 
     with inspection.inspecting() as connection:
         log = check_log(connection, head, report)
         check_announced_tables(connection, log, report)
+        _check_calibration_rows(connection, log, report)
         _check_batches(connection, log, report, Replay(connection, monitor, report) if replay else None)
         _check_reviews(connection, report)
-        _check_alerts(connection, report)
+        _check_alerts(connection, log, report)
         _check_for_strays(connection, log, report)
         _check_views_and_guards(connection, report)
     require_something_stored(report)
@@ -88,6 +91,18 @@ def checked_pieces(
     yield from RecordCheck(connection, score, batch_id, log.removals, report).pieces()
 
 
+def _check_calibration_rows(connection: sa.Connection, log: LogSummary, report: Verification) -> None:
+    for fit in log.announced[Fit.action]:
+        with report.examining(place := f"the calibration rows of bundle {fit['bundle_id']}", connection):
+            sha256, altered, blank = calibration_rows.check(connection, report.monitor, fit["bundle_id"])
+            if sha256 != fit["rows_sha256"]:
+                report.add(place, "are missing, or do not match the audit log")
+            elif altered:
+                report.add(place, f"were edited, the first at position {altered[0]}")
+            elif not log.removals.calibration[fit["bundle_id"]].issubset(blank):
+                report.add(place, "were erased, and have been put back")
+
+
 def _check_batches(
     connection: sa.Connection, log: LogSummary, report: Verification, replay: Replay | None
 ) -> None:
@@ -120,16 +135,17 @@ def _check_reviews(connection: sa.Connection, report: Verification) -> None:
             report.add(f"the reviews of audit entry {sequence}", "were edited, removed or inserted")
 
 
-def _check_alerts(connection: sa.Connection, report: Verification) -> None:
+def _check_alerts(connection: sa.Connection, log: LogSummary, report: Verification) -> None:
     """Alerts are never removed, and each suspension is written with one."""
     with report.examining("the table alerts", connection):
-        topics = [
-            row["topic"] for row in inspection.rows(connection, alerts, "topic", monitor=report.monitor)
-        ]
+        rows = inspection.rows(connection, alerts, "topic", monitor=report.monitor)
+        topics = Counter(row["topic"] for row in rows)
         for entry in stored_entries(connection, report.monitor, Suspend):
             topic = suspension_topic(entry.event.cause, entry.subject)
             if not any(topic in said for said in topics):
                 report.add(entry_place(entry), "suspended the guarantee, and its alert is gone")
+        if topics.total() < log.alerts:
+            report.add("the table alerts", f"has {topics.total():,} rows, and once had {log.alerts:,}")
 
 
 def _check_for_strays(connection: sa.Connection, log: LogSummary, report: Verification) -> None:

@@ -19,7 +19,7 @@ commands = typer.Typer()
 def verify(
     file: Annotated[Path | None, typer.Argument(metavar="MONITOR.yaml", help="The monitor file.")] = None,
     pack: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Check an exported pack instead, with no warehouse.")
+        str | None, typer.Option(metavar="DIR", help="Check an exported pack instead, with no warehouse.")
     ] = None,
     head: Annotated[
         str | None,
@@ -56,24 +56,31 @@ def erase(
     by: By,
     reason: Reason,
 ) -> None:
-    """Remove decisions' stored inputs for good, in every revision and in quarantine."""
+    """Remove decisions' stored inputs for good, in every revision, in quarantine and beside bundles."""
     from reliax.audit.erasure import erase
 
-    removed = erase(load_monitor(file), decision_ids, by, reason)
-    if removed.records or removed.quarantined:
+    monitor = load_monitor(file)
+    removed = erase(monitor, decision_ids, by, reason)
+    if removed.records or removed.quarantined or removed.calibration_rows:
         console.print(
             f"Inputs erased. Records: {removed.records:,}. Quarantined rows: {removed.quarantined:,}."
+            + f" Calibration rows: {removed.calibration_rows:,}." * bool(removed.calibration_rows)
         )
     else:
-        console.print("Those inputs were already removed.")
-    console.print("The records stay, with their ids, scores and routes, and so do outcomes and bundles.")
+        console.print("No inputs were left to remove.")
+    console.print("The records stay, with their ids, scores and routes, and so do outcomes.")
+    if removed.older_bundles:
+        console.print(
+            "These bundles were fitted by an earlier release, and still hold the id, fields and audited "
+            f"groups: {', '.join(removed.older_bundles)}. The chain holds their hashes, so they stay."
+        )
 
 
 @commands.command()
 def export(
     file: MonitorFile,
     day: Day,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder, which may be in a bucket.")],
     until: Until = None,
     kind: Annotated[
         Literal["parquet", "csv"], typer.Option("--format", help="The tables' format.")
@@ -83,14 +90,16 @@ def export(
     """Write a period's evidence as a pack that can be verified away from the warehouse."""
     from shlex import quote
 
+    from reliax.audit.destinations import is_remote, shown
     from reliax.audit.export import export
 
     manifest = export(load_monitor(file), day, until or day, out, kind, with_inputs)
+    out = shown(out) if is_remote(out) else str(Path(out).absolute())
     inputs = "with applicants' inputs" if with_inputs else "without inputs"
     console.print(
         f"Wrote {manifest.records:,} records from {day} to {manifest.last_day}, {inputs}, to {out}."
     )
-    console.print(f"Check it with: reliax verify --pack {quote(str(out))} --head {manifest.head}")
+    console.print(f"Check it with: reliax verify --pack {quote(out)} --head {manifest.head}")
 
 
 @commands.command()
@@ -104,6 +113,14 @@ def upgrade() -> None:
         "was created with" if found is None else "already has" if found == HEAD else f"went from {found} to"
     )
     console.print(f"The warehouse {warehouse_name()} {done} schema {HEAD}.")
+
+
+@commands.command()
+def partition() -> None:
+    """On PostgreSQL, have later batches' records go to a new partition."""
+    from reliax.audit.partitions import start_partition
+
+    console.print(f"From now on, records go to the partition {start_partition()}.")
 
 
 def _print_report(report: "Verification") -> None:

@@ -1,9 +1,9 @@
 """Writing, reading and matching many rows at once."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +11,26 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.warehouse.dialects import dialect_of
+from reliax.warehouse.schema import python_type
 
 IDS_PER_QUERY = 100_000
+_ROWS_PER_PIECE = 20_000
+_ARROW = {
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bool: pa.bool_(),
+    date: pa.date32(),
+    datetime: pa.timestamp("us", "UTC"),
+}
 # How a database holds the types that it lacks.
 _STAND_INS = {bool: (pa.bool_(), pa.int8()), date: (pa.date32(), pa.string())}
 # SQLite gives up the interpreter at every row, so two threads that fetch at once spend their time on that.
 _one_fetch_at_a_time = threading.Lock()
+
+
+def arrow_type(column: sa.Column[Any]) -> pa.DataType:
+    return _ARROW[python_type(column)]
 
 
 def insert_table(connection: sa.Connection, table: sa.Table, rows: pa.Table, **shared: int) -> None:
@@ -74,6 +88,20 @@ def fetch_table(connection: sa.Connection, query: sa.Select[Any], schema: pa.Sch
     held_as = dict(pair for kind, pair in _STAND_INS.items() if kind in dialect_of(connection).decoders)
     stored = pa.struct([field.with_type(held_as.get(field.type, field.type)) for field in schema])
     return pa.Table.from_struct_array(pa.array(fetch_tuples(connection, query), stored)).cast(schema)
+
+
+def fetch_pieces(
+    connection: sa.Connection, query: sa.TextClause, schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    """The same for any number of rows, a piece at a time."""
+    with connection.execute(query, execution_options={"stream_results": True}) as result:
+        for rows in result.partitions(_ROWS_PER_PIECE):
+            columns = [pa.array(values) for values in zip(*rows, strict=True)]
+            for index, kind in enumerate(schema.types):
+                if pa.types.is_timestamp(kind):
+                    # A time that is held as text has no zone, and is in UTC.
+                    columns[index] = columns[index].cast(pa.timestamp(kind.unit))
+            yield pa.record_batch(columns, names=schema.names).cast(schema)
 
 
 def fetch_tuples(connection: sa.Connection, query: sa.Select[Any]) -> list[tuple[Any, ...]]:

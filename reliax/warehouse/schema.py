@@ -69,6 +69,13 @@ def monitor_column(key: bool = False) -> sa.Column[Any]:
     return column("monitor", sa.Text, "The monitor's name.", key=key)
 
 
+def python_type(column: sa.Column[Any]) -> type:
+    """`object` stands for JSON."""
+    if isinstance(column.type, sa.JSON):
+        return object
+    return datetime if isinstance(column.type, Instant) else column.type.python_type
+
+
 def full_schema() -> sa.MetaData:
     """With every table. Each package declares its own, in `tables.py`."""
     import_from_each_package("tables")

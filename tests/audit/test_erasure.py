@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from datetime import timedelta
 from pathlib import Path
@@ -8,10 +9,12 @@ from reliax.audit.erasure import Removed, apply_retention, erase
 from reliax.audit.verify import verify
 from reliax.errors import ReliaxError, WarehouseError
 from reliax.evidence.inputs import unpack_inputs
+from reliax.evidence.tables import quarantine
 from reliax.feeds import spool
 from reliax.outcomes.loading import load_outcomes
 from reliax.scoring import interventions
 from reliax.scoring.shards import stage_shard
+from reliax.warehouse import guards
 from reliax.warehouse.database import warehouse_url, writing
 from tests.audit.history import found
 from tests.lender import day, query, run_cli, scalar, write_csv
@@ -106,6 +109,43 @@ def test_erasure_reaches_rejected_outcomes_and_staged_parts(lender):
         [(None,)],
         [],
     )
+
+
+def test_an_id_that_is_only_in_a_bundle_is_erased_there(lender, each_database):
+    lender.calibrate(100)
+    person = lender.calibration[7]
+
+    def is_held():
+        rows = unpack_inputs(scalar("SELECT content FROM calibration_rows"))
+        return person["id"] in rows["decision_id"].to_pylist()
+
+    assert is_held()
+    assert (forget(lender, person), forget(lender, person)) == (Removed(calibration_rows=1), Removed())
+    assert (is_held(), entries("erase"), found(verify(lender.monitor))) == (False, 1, "")
+
+
+def test_erasure_reaches_a_whole_line_that_was_filed_under_another_id(lender, rows):
+    """As release 0.2.0 stored a line with a stray comma."""
+    line = json.dumps({"line": f"Smith, John,{rows[3]['id']},0.2,diabetic"})
+    with writing() as connection:
+        guards.drop_guards(connection)
+        connection.execute(quarantine.update().values(decision_id="John", raw_values=line))
+        guards.create_guards(connection)
+    assert forget(lender, rows[4]) == Removed(1, 0)
+    assert forget(lender, rows[3]) == Removed(1, 1)
+    assert scalar("SELECT raw_values FROM quarantine") is None
+
+
+def test_retention_reaches_rejected_outcomes(lender):
+    lender.configure(retention_days=30)
+    lender.calibrate(100)
+    labels = [{"id": row["id"], "days": 30, "bad": at % 2} for at, row in enumerate(lender.live(day(0), 5))]
+    write_csv(lender.folder / "outcomes" / "all.csv", [*labels, {"id": "", "days": 30, "bad": 1}])
+    load_outcomes(lender.monitor, day(40))
+    apply_retention(lender.monitor, day(69))
+    assert scalar("SELECT raw_values FROM rejected_outcomes")
+    apply_retention(lender.monitor, day(70))
+    assert scalar("SELECT raw_values FROM rejected_outcomes") is None
 
 
 def test_damaged_inputs_stop_an_erasure_with_a_message(lender):

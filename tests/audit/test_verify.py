@@ -139,6 +139,11 @@ TAMPERING = [
     ),
     ("UPDATE reviews SET answer = 'approve'", "the reviews of audit entry"),
     ("DELETE FROM reviews WHERE position = 1", "the reviews of audit entry"),
+    ("DELETE FROM calibration_rows", "the calibration rows of bundle"),
+    (
+        "UPDATE calibration_rows SET content = (SELECT content FROM inputs LIMIT 1)",
+        "the calibration rows of bundle",
+    ),
     ("DELETE FROM alerts", "suspended the guarantee, and its alert is gone"),
     ("DROP VIEW evidence_history", "the view evidence_history"),
     ("DROP TABLE seals", "batch 1: is damaged"),
@@ -287,6 +292,31 @@ def test_dropped_guards_alone_are_a_note(history, unguarded):
     report = verify(history.monitor)
     assert report.intact
     assert "Guards against change were dropped" in report.notes[-1]
+
+
+def test_a_guard_that_does_nothing_is_a_finding(history, unguarded):
+    guards.create_guards(unguarded)
+    assert verify(history.monitor).intact
+    if history.kind == "sqlite":
+        tamper(unguarded, "DROP TRIGGER reliax_guard_records_delete")
+        idle = "CREATE TRIGGER reliax_guard_records_delete BEFORE DELETE ON records BEGIN SELECT 1; END"
+    else:
+        idle = """CREATE OR REPLACE FUNCTION reliax_guard() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN RETURN NEW; END'"""
+    unguarded.exec_driver_sql(idle)
+    assert "the table records: has a guard that was redefined" in found(verify(history.monitor))
+
+
+@pytest.mark.parametrize("history", ["postgresql"], indirect=True)
+def test_a_standby_which_can_make_no_view_still_checks_the_views(history, unguarded):
+    with unguarded.begin_nested() as standby:
+        tamper(unguarded, "SET LOCAL transaction_read_only = on")
+        assert verify(history.monitor).intact
+        standby.rollback()
+    query = views.definitions(dialect_of(unguarded))["evidence"]
+    unguarded.execute(sa.text(f"CREATE OR REPLACE VIEW evidence AS {query} WHERE v.route <> 'BLOCK'"))
+    tamper(unguarded, "SET LOCAL transaction_read_only = on")
+    assert "the view evidence: was dropped or redefined" in found(verify(history.monitor))
 
 
 def test_only_a_kept_head_shows_a_chain_rewritten_whole(history, unguarded):

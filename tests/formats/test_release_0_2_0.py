@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from reliax.audit.chain import Head
+from reliax.audit.erasure import Removed, erase
 from reliax.audit.explain import explain
 from reliax.audit.verify import verify
 from reliax.errors import WarehouseError
@@ -31,6 +32,7 @@ CACHES = {"cohort_days", "cohort_tallies", "outcome_cohorts", "deliveries", "sta
 @pytest.fixture
 def cards(tmp_path):
     columns = {"decision": "decision", "model_version": "version", "segment": "region"}
+    (tmp_path / "cards" / "outcomes").mkdir(parents=True)
     return Book(tmp_path / "cards", seed=1, decisions=columns, audit=["booked"], policy={"mode": "gate"})
 
 
@@ -60,6 +62,13 @@ def test_it_verifies_replays_and_goes_on(plain, cards, tmp_path, each_database):
     assert cards.verdicts(99)[1:] == ["breach", "breach"]
     assert scalar("SELECT count(*) FROM policies WHERE monitor = 'cards'") == 1
     assert verify(cards.monitor, head, replay=True).findings == []
+
+
+def test_erasure_names_the_bundles_that_still_hold_a_person(plain, cards):
+    fitted = plain.scalar(sa.text("SELECT bundle_id FROM bundles WHERE model_version = 'v1'"))
+    assert erase(cards.monitor, ["20250101-00003"], "privacy-officer", "asked").older_bundles == (fitted,)
+    assert erase(cards.monitor, ["20250601-00050"], "privacy-officer", "asked") == Removed(records=1)
+    assert verify(cards.monitor).findings == []
 
 
 def test_an_upgrade_keeps_grants_and_the_views_that_users_have_built(plain, each_database):

@@ -73,6 +73,9 @@ class Dialect(Protocol):
     def purge(self, connection: sa.Connection) -> bool:
         """Overwrites the old bytes of erased values, as far as we can. False if a reader held that back."""
 
+    def start_partition(self, connection: sa.Connection, table: str, key: str, start: int) -> str | None:
+        """Sends rows whose key is `start` or more to a new partition, and names it. None if it has none."""
+
     # Guards
 
     def guards(self, table: sa.Table) -> dict[str, str]:

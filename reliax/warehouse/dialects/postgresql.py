@@ -1,6 +1,7 @@
 """PostgreSQL. Every setting is local to a transaction, so that it works behind pgbouncer."""
 
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
@@ -33,6 +34,16 @@ _REFUSAL = """ BEGIN
         RAISE EXCEPTION USING ERRCODE = 'restrict_violation',
             MESSAGE = TG_TABLE_NAME || ' is append-only: ' || TG_OP || ' is refused';
     END """
+_MAY_MAKE_TEMPORARY = """SELECT has_database_privilege(current_database(), 'TEMPORARY')
+    AND current_setting('transaction_read_only') = 'off'"""
+_PARTITIONS = """SELECT CAST(inhrelid AS regclass), pg_get_expr(relpartbound, inhrelid)
+    FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = to_regclass('{}')"""
+_GRANTS = """SELECT privilege_type, COALESCE(CAST(CAST(NULLIF(grantee, 0) AS regrole) AS text), 'PUBLIC')
+    FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass('{}')"""
+_VIEWS_OF = """SELECT DISTINCT CAST(v.oid AS regclass),
+        COALESCE('WITH (' || array_to_string(v.reloptions, ', ') || ')', ''), pg_get_viewdef(v.oid)
+    FROM pg_depend d JOIN pg_rewrite r ON r.oid = d.objid JOIN pg_class v ON v.oid = r.ev_class
+    WHERE d.refobjid = to_regclass('{}')"""
 
 
 class PostgreSQL:
@@ -149,6 +160,31 @@ class PostgreSQL:
     def purge(self, connection: sa.Connection) -> bool:
         return True
 
+    def start_partition(self, connection: sa.Connection, table: str, key: str, start: int) -> str:
+        """The last partition has no end, so no row ever lacks one. None is copied."""
+        if not (bounds := dict(_run(connection, _PARTITIONS.format(table)).all())):
+            _make_partitioned(connection, table, key, first := f"{table}_0")
+            open_ended = {first: "MINVALUE"}
+        else:
+            open_ended = {}
+            for name, bound in bounds.items():
+                if not (end := re.search(r"TO \('?(\d+)", bound)) or int(end[1]) > start:
+                    _run(connection, f"ALTER TABLE {table} DETACH PARTITION {name}")
+                    open_ended[name] = _run(connection, f"SELECT min({key}) FROM {name}").scalar()
+        stop = start
+        for name, first_key in sorted(open_ended.items(), key=lambda pair: pair[1] or 0, reverse=True):
+            if first_key is None:
+                _run(connection, f"DROP TABLE {name}")
+                continue
+            _run(
+                connection,
+                f"ALTER TABLE {table} ATTACH PARTITION {name} FOR VALUES FROM ({first_key}) TO ({stop})",
+            )
+            stop = first_key
+        name = f"{table}_from_{start}"
+        _run(connection, f"CREATE TABLE {name} PARTITION OF {table} FOR VALUES FROM ({start}) TO (MAXVALUE)")
+        return name
+
     def guards(self, table: sa.Table) -> dict[str, str]:
         """As `pg_get_triggerdef` words them. An upsert or a MERGE fires these too."""
         events, update = {}, "UPDATE"
@@ -213,8 +249,16 @@ class PostgreSQL:
         return f"CROSS JOIN LATERAL (SELECT * FROM {table} {alias} WHERE {condition} OFFSET 0) {alias}"
 
 
-_MAY_MAKE_TEMPORARY = """SELECT has_database_privilege(current_database(), 'TEMPORARY')
-    AND current_setting('transaction_read_only') = 'off'"""
+def _make_partitioned(connection: sa.Connection, table: str, key: str, first: str) -> None:
+    """Leaves its rows in `first`. Grants and views would follow them there, so both are made again."""
+    grants = _run(connection, _GRANTS.format(table)).all()
+    readers = _run(connection, _VIEWS_OF.format(table)).all()
+    _run(connection, f"ALTER TABLE {table} RENAME TO {first}")
+    _run(connection, f"CREATE TABLE {table} (LIKE {first} INCLUDING ALL) PARTITION BY RANGE ({key})")
+    for privilege, role in grants:
+        _run(connection, f"GRANT {privilege} ON {table} TO {role}")
+    for view, options, query in readers:
+        _run(connection, f"CREATE OR REPLACE VIEW {view} {options} AS {query}")
 
 
 def _reworded(connection: sa.Connection, query: str) -> str:

@@ -137,6 +137,9 @@ class SQLite:
         connection.exec_driver_sql(f"PRAGMA busy_timeout = {_READER_WAIT_MILLISECONDS}")
         return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
 
+    def start_partition(self, connection: sa.Connection, table: str, key: str, start: int) -> None:
+        return None
+
     def guards(self, table: sa.Table) -> dict[str, str]:
         rowid = ["rowid"] if table.dialect_options["sqlite"]["with_rowid"] else []
         not_erasure = "1"
