@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import median_low
 from typing import Any, Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -161,7 +161,7 @@ class _Drawing:
         self.sideways = chart.x_unit == "text"
         self.places = {x: n if self.sideways else _number(x) for n, x in enumerate(chart.xs)}
         gaps = [after - before for before, after in pairwise(self.places.values())]
-        self.step = median(gaps) if gaps else 30 if chart.x_unit == "month" else 1
+        self.step = median_low(gaps) if gaps else 30 if chart.x_unit == "month" else 1
         self.bars = [series for series in chart.series if series.mark == "bars"]
         self.x, self.y = self._x_axis(), self._y_axis()
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from datetime import date
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 UNKNOWN = "–"
-Unit = Literal["text", "count", "amount", "percent", "decimal", "fine", "day", "month"]
+Unit = str  # one of those that `write` knows
 
 
 def count(value: float | None) -> str:
@@ -50,6 +50,10 @@ def compact(value: float) -> str:
 def day(value: date | None) -> str:
     """With spaces that do not break."""
     return UNKNOWN if value is None else f"{value.day}\xa0{value:%b}\xa0{value.year}"
+
+
+def span(first: date, last: date) -> str:
+    return day(last) if first == last else f"{day(first)} to {day(last)}"
 
 
 def named(names: Sequence[str], shown: int = 8) -> str:

@@ -17,8 +17,9 @@ from reliax.orchestration.discovery import (
     dag_id,
     find_monitors,
 )
-from reliax.reports.dashboard.build import render_monitors, render_report
-from reliax.reports.dashboard.page import content_security_policy, render
+from reliax.reports.build import build_list, build_report
+from reliax.reports.document import Chapter, Report, Section
+from reliax.reports.html import security_policy, to_html
 
 app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
 
@@ -44,7 +45,7 @@ def monitor_list(monitors: Readable) -> Response:
         )
     if not monitors:
         return _notice("No monitors", "A monitor is listed once Airflow has its DAGs, if you may read them.")
-    return _page(render_monitors(monitors.values()))
+    return _page(build_list(list(monitors.values()), {}))
 
 
 @app.get("/{name}")
@@ -52,7 +53,7 @@ def dashboard(name: str, monitors: Readable) -> Response:
     if name not in monitors:
         # The same answer as for a hidden monitor, so that names cannot be found by trying.
         return _notice("No such monitor", "Either there is none, or you may not read its DAGs.", 404)
-    return _page(render_report(monitors[name], listed=True))
+    return _page(build_report([monitors[name]]))
 
 
 @app.exception_handler(status.HTTP_401_UNAUTHORIZED)
@@ -68,13 +69,13 @@ def unavailable(request: Request, error: ReliaxError) -> Response:
 
 
 def _notice(title: str, text: str, status_code: int = 200) -> Response:
-    return _page(render("notice.html", title=title, text=text), status_code)
+    return _page(Report(title, (), [Chapter("", [Section("notice", "", [text])])]), status_code)
 
 
-def _page(html: str, status_code: int = 200) -> Response:
+def _page(report: Report, status_code: int = 200) -> Response:
     headers = {
-        "Content-Security-Policy": f"{content_security_policy()}; frame-ancestors 'self'",
+        "Content-Security-Policy": f"{security_policy(served=True)}; frame-ancestors 'self'",
         "Cache-Control": "no-store",
         "X-Content-Type-Options": "nosniff",
     }
-    return HTMLResponse(html, status_code, headers)
+    return HTMLResponse(to_html(report, served=True), status_code, headers)

@@ -14,9 +14,23 @@ async def _pages(*request: Any) -> None:
     await pages.app(*request)
 
 
+class _AddSlash:
+    """Airflow's own pages would answer for `/reliax`, since only `/reliax/` is mounted."""
+
+    def __init__(self, app: Any) -> None:
+        self.app = app
+
+    async def __call__(self, scope: dict[str, Any], *channels: Any) -> None:
+        from starlette.responses import RedirectResponse
+
+        bare = scope["type"] == "http" and scope["path"].removeprefix(scope.get("root_path", "")) == "/reliax"
+        await (RedirectResponse("reliax/") if bare else self.app)(scope, *channels)
+
+
 class ReliaxPlugin(AirflowPlugin):
     name = "reliax"
     fastapi_apps = [{"name": "Reliax", "url_prefix": "/reliax", "app": _pages}]  # noqa: RUF012
+    fastapi_root_middlewares = [{"name": "Reliax", "middleware": _AddSlash}]  # noqa: RUF012
     # The address is relative, so it holds where Airflow is served under a path.
     external_views = [  # noqa: RUF012
         {

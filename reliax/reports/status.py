@@ -1,4 +1,4 @@
-"""How a monitor stands, and what to do about it."""
+"""A monitor's state, and what to do about it. It loads no numerical library, so `status` starts fast."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -7,15 +7,37 @@ import sqlalchemy as sa
 
 from reliax.alerts import outbox
 from reliax.config import Monitor
-from reliax.evidence.drift_steps import latest_step
+from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.evidence.routing import DRIFT_LEVELS
+from reliax.evidence.tables import batches, drift_steps, route_totals
 from reliax.formatting import exact_percent
-from reliax.governance.conditions import bundle_conditions, staleness
+from reliax.governance.conditions import conditions_at, staleness
 from reliax.governance.registry import describe_bundle, policy_id
-from reliax.governance.state import DRIFT_ALARM, OUTCOME_BREACH, MonitorState, load_state
+from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH, MonitorState, load_state
+from reliax.health.results import Colour, read_health
+from reliax.outcomes.tables import outcome_checks
+from reliax.reports.timeline import Cutoff
 from reliax.scoring import latest
+from reliax.scoring.tables import scored_days
 
-_GUARANTEE_ORDER = ("active", "none", "suspended")
+_BEST_FIRST = ("active", "provisional", "none", "suspended")
+_URGENCY = {
+    "red": 0,
+    "suspended": 0,
+    "amber": 1,
+    "provisional": 1,
+    "none": 1,
+    "unknown": 2,
+    "green": 3,
+    "active": 3,
+}
+_CAUSES = {
+    DRIFT_ALARM: "the drift test alarmed",
+    OUTCOME_BREACH: "outcomes proved a breach",
+    MODEL_FAILURE: "the model was proved to have lost half of its Gini",
+}
+# The check is daily. One that has fallen further behind the scoring vouches for nothing.
+_STALE_DAYS = 7
 
 
 @dataclass(frozen=True)
@@ -35,81 +57,138 @@ class Status:
     """With several model versions, `bundle` is the newest, and `drift` and `guarantee` the worst."""
 
     monitor: str
+    model: Colour
     mode: str
     policy: str
     bundle: str | None
     pending_bundle: str | None
     drift: str
     guarantee: str
-    data: str  # the last day's state: `scored`, `no_data` or `refused`
+    data: str  # the last day's state: `scored`, `no_data`, `refused` or `void`
     last_day: date | None
+    voided_days: list[date]  # the latest days, if they were voided and have not been scored again
+    last_outcome_check: date | None
+    outcome_check_late: bool
     without_bundle: int  # the last batch's decisions whose model version had none
     pending_alerts: int
     next_step: str | None
     bundles: list[BundleStatus]
 
 
-def read_status(connection: sa.Connection, monitor: Monitor) -> Status:
+def urgency(status: Status) -> tuple[list[int], str]:
+    """Sorts the worst first."""
+    return sorted((_URGENCY[status.model], _URGENCY[status.guarantee])), status.monitor
+
+
+def state_at(connection: sa.Connection, monitor: str, cutoff: Cutoff | None) -> MonitorState:
+    return load_state(connection, monitor, cutoff.sequence + 1 if cutoff else None)
+
+
+def read_status(connection: sa.Connection, monitor: Monitor, cutoff: Cutoff | None = None) -> Status:
     """As of the last day that was asked for, since that is the day that the evidence speaks of."""
-    state = load_state(connection, monitor.name)
-    asked = latest.last_day_asked(connection, monitor.name)
+    state = state_at(connection, monitor.name, cutoff)
+    span = FIRST_PLAUSIBLE_DAY, cutoff.day if cutoff else last_plausible_day()
+    days = scored_days.select().filter_by(monitor=monitor.name).where(scored_days.c.day.between(*span))
+    asked = connection.execute(days.order_by(scored_days.c.day.desc()).limit(1)).first()
     last_day = asked.day if asked else None
-    bundles = [_of_bundle(connection, monitor, state, name, last_day) for name in state.active.values()]
-    guarantee = max((bundle.guarantee for bundle in bundles), key=_GUARANTEE_ORDER.index, default="none")
+    checks = sa.select(sa.func.max(outcome_checks.c.check_date)).filter_by(monitor=monitor.name)
+    checked = connection.scalar(checks.where(outcome_checks.c.check_date.between(*span)))
+    late = False
+    if monitor.outcomes and last_day:
+        since = checked or connection.execute(days.order_by(scored_days.c.day).limit(1)).one().day
+        late = (last_day - since).days > _STALE_DAYS + (0 if checked else min(monitor.outcomes.horizons))
+
+    bundles = [
+        _of_bundle(connection, monitor, state, name, last_day, cutoff) for name in state.active.values()
+    ]
+    guarantee = max((bundle.guarantee for bundle in bundles), key=_BEST_FIRST.index, default="none")
+    voided = _voided_days(connection, monitor.name, state, cutoff)
     return Status(
         monitor=monitor.name,
+        model=read_health(connection, monitor.name, span[1]).colour,
         mode=monitor.policy.mode,
         policy=policy_id(monitor.policy),
         bundle=bundles[-1].bundle if bundles else None,
         pending_bundle=state.pending.subject if state.pending else None,
         drift=max((bundle.drift for bundle in bundles), key=DRIFT_LEVELS.index, default="OK"),
         guarantee=guarantee,
-        data=asked.state if asked else "no_data",
+        data="void" if last_day in voided else asked.state if asked else "no_data",
         last_day=last_day,
+        voided_days=voided,
+        last_outcome_check=checked,
+        outcome_check_late=late,
         without_bundle=latest.last_batch_without_bundle(connection, monitor.name),
         pending_alerts=outbox.pending_count(connection, monitor.name),
-        next_step=_next_step(monitor, state, guarantee, last_day),
+        next_step=_next_step(monitor, state, guarantee, last_day, voided, late),
         bundles=bundles,
     )
 
 
 def _of_bundle(
-    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle_id: str, last_day: date | None
+    connection: sa.Connection,
+    monitor: Monitor,
+    state: MonitorState,
+    bundle_id: str,
+    last_day: date | None,
+    cutoff: Cutoff | None,
 ) -> BundleStatus:
-    described = describe_bundle(connection, monitor.name, bundle_id)
-    conditions = bundle_conditions(connection, monitor, state, bundle_id)
-    day, coverage = last_day or monitor.day_of(described.period_end), monitor.policy.coverage
-    # Too few rows for the threshold's rank to exist.
-    thin = described.labelled_rows * (1 - coverage) < coverage - 1e-9
-    target = exact_percent(coverage)
-    since = {cause: entry.figures["date"] for cause, entry in state.suspensions[bundle_id].items()}
-    suspensions = {
-        DRIFT_ALARM: f"the drift test alarmed on {since.get(DRIFT_ALARM)}",
-        OUTCOME_BREACH: f"outcomes proved a breach on {since.get(OUTCOME_BREACH)}",
-        "bundle_expired": f"the bundle expired after {conditions.last_valid_day}",
-    }
+    described, steps = describe_bundle(connection, monitor.name, bundle_id), drift_steps.c
+    query = sa.select(steps.level, steps.decisions).filter_by(monitor=monitor.name, bundle_id=bundle_id)
+    query = query.where(steps.step_id <= cutoff.step) if cutoff else query
+    level, tested = connection.execute(query.order_by(steps.step_id.desc()).limit(1)).first() or ("OK", 0)
+    conditions = conditions_at(
+        monitor.policy, monitor.timezone, state, bundle_id, level, described.period_end
+    )
+    day = last_day or monitor.day_of(described.period_end)
+    lacking = latest.why_no_guarantee(connection, monitor, bundle_id)
     if conditions.waived_on(day):
         why = f"{state.waivers[bundle_id].actor} waived it until {conditions.waived_until}"
-    elif cause := conditions.suspension_on(day):
-        why = suspensions[cause]
-    elif thin:
-        why = f"{described.labelled_rows} calibration outcomes are too few for {target} coverage"
+    elif suspension := state.suspensions[bundle_id].get(conditions.suspension_on(day) or ""):
+        why = f"{_CAUSES[suspension.event.cause]} on {suspension.event.date}"
+    elif conditions.suspension_on(day):
+        why = f"the bundle expired after {conditions.last_valid_day}"
     else:
-        why = f"over many decisions, {target} of sets hold the outcome"
-    step = latest_step(connection, monitor.name, bundle_id)
+        why = (
+            lacking
+            or f"over many decisions, {exact_percent(monitor.policy.coverage)} of sets hold the outcome"
+        )
     return BundleStatus(
         bundle=bundle_id,
         model_version=described.model_version,
         labelled_rows=described.labelled_rows,
         drift=conditions.drift,
-        decisions_tested=step.decisions if step else 0,
-        guarantee=conditions.guarantee_on(day, unguaranteed=thin),
+        decisions_tested=tested,
+        guarantee=conditions.guarantee_on(day, unguaranteed=lacking is not None),
         why=why,
         waived_until=conditions.waived_until if conditions.waived_on(day) else None,
     )
 
 
-def _next_step(monitor: Monitor, state: MonitorState, guarantee: str, last_day: date | None) -> str | None:
+def _voided_days(
+    connection: sa.Connection, monitor: str, state: MonitorState, cutoff: Cutoff | None
+) -> list[date]:
+    if not state.voided:
+        return []
+    day, void = route_totals.c.decision_date, batches.c.batch.in_(state.voided)
+    days = (
+        sa.select(day)
+        .distinct()
+        .join_from(batches, route_totals, batches.c.batch_id == route_totals.c.batch_id)
+    )
+    days = days.where(batches.c.monitor == monitor, day <= last_plausible_day())
+    days = days.where(batches.c.batch <= cutoff.batch) if cutoff else days
+    current = connection.scalar(days.where(~void).order_by(day.desc()).limit(1))
+    return list(connection.scalars(days.where(void, day > (current or date.min)).order_by(day)))
+
+
+def _next_step(
+    monitor: Monitor,
+    state: MonitorState,
+    guarantee: str,
+    last_day: date | None,
+    voided: list[date],
+    late: bool,
+) -> str | None:
     if not state.active:
         return monitor.command("calibrate", "--data FILE")
     stale = state.pending and staleness(monitor, state, state.pending)
@@ -117,4 +196,8 @@ def _next_step(monitor: Monitor, state: MonitorState, guarantee: str, last_day: 
         return monitor.command("approve", f"{state.pending.subject} --by NAME")
     if last_day is None:
         return monitor.command("score", "--date YYYY-MM-DD")
-    return monitor.command("recalibrate", f"--date {last_day}") if stale or guarantee == "suspended" else None
+    if stale or guarantee == "suspended":
+        return monitor.command("recalibrate", f"--date {last_day}")
+    if voided:
+        return monitor.command("score", f"--date {voided[0]} --until {voided[-1]}")
+    return monitor.command("outcomes", f"--date {last_day}") if late else None

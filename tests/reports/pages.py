@@ -8,7 +8,9 @@ from html.parser import HTMLParser
 
 from reliax.drift.weekly import check_week
 from reliax.outcomes.check import check_outcomes
-from reliax.reports.dashboard.build import render_report
+from reliax.reports.build import build_report
+from reliax.reports.html import to_html
+from reliax.reports.queries import Selection
 from tests.lender import Lender, day, write_csv
 
 SCRIPT, FORMULA, SQL = "<script>alert(1)</script>", "=1+1", "'; drop table records; --"
@@ -65,8 +67,8 @@ class Page(HTMLParser):
         self.feed(html)
 
     @classmethod
-    def of(cls, lender):
-        return cls(render_report(lender.monitor))
+    def of(cls, lender, **selection):
+        return cls(to_html(build_report([lender.monitor], Selection(**selection))))
 
     def handle_starttag(self, tag, attributes):
         attributes = dict(attributes)

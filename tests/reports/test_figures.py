@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from reliax import formatting
+from reliax.charts import day_axis, round_axis
 from reliax.drift.weekly import check_week
 from reliax.errors import ReliaxError
 from reliax.methods.intervals import wilson_interval
-from reliax.reports.dashboard.build import write_report
-from reliax.reports.dashboard.plot import day_axis, round_axis
+from reliax.reports.build import write_report
 from tests.lender import Lender, day, query, run_cli
 from tests.reports.pages import FIELD, FORMULA, LAST_DAY, SCRIPT, SQL, AwkwardLender, Page
 
@@ -42,17 +42,18 @@ def test_the_figures_equal_those_counted_from_the_evidence(each_database, tmp_pa
         return [
             f"{len(held):,}",
             f"{sum(held) / len(held):.1%}",
-            f"{interval.low:.1%} to {interval.high:.1%}",
+            f"{interval.low:.1%}",
+            f"{interval.high:.1%}",
         ]
 
-    outcomes, share, interval = coverage(evidence)
-    assert page.row("All")[2:5] == [outcomes, share, interval]
-    assert page.row("Segment", SQL)[2:5] == coverage([row for row in evidence if row.segment == SQL])
+    outcomes, share, *interval = coverage(evidence)
+    assert page.row("All")[2:6] == [outcomes, share, *interval]
+    assert page.row("Segment", SQL)[2:6] == coverage([row for row in evidence if row.segment == SQL])
     assert share in page["tile#coverage"]
     assert f"{outcomes} booked loans" in page["tile#coverage"]
-    assert f"90 days: {outcomes} of {outcomes}" in page["arrival"]
+    assert f"90 days {outcomes} {outcomes}" in page["arrival"]
     assert page.row("Jun 2025") == ["Jun 2025", "0.0%", "0.0%", f"{sum(bad.values()) / len(bad):.1%}"]
-    assert page.row("Sep 2025") == ["Sep 2025", "", "", ""]
+    assert page.row("Sep 2025") == ["Sep 2025", "–", "–", "–"]
     assert page.row("Drift ALARM")[1] == "8 Jun 2025"
 
 
@@ -61,7 +62,7 @@ def test_a_field_opens_to_its_bins_before_and_after(eventful):
     edge = sorted(row["debt"] for row in eventful.calibration)[1_799]
     last_week = (eventful.folder / "decisions" / f"{LAST_DAY}.csv").read_text().splitlines()[1:]
     above = sum(float(line.split(",")[4]) > edge for line in last_week) / len(last_week)
-    assert page.row(f"over {edge:,.0f}")[1:3] == ["10.0%", f"{above:.1%}"]
+    assert page.row(f"above {edge:,.0f}")[1:3] == ["10.0%", f"{above:.1%}"]
     assert "In the week to 9 Sep 2025, most of all: debt" in page["tile#drift"]
 
 
@@ -70,9 +71,8 @@ def test_estimates_and_booked_loans_are_labelled(eventful):
     assert "Estimated default rate" in page["estimates"]
     assert "Estimated coverage" in page["estimates"]
     for heading in (
-        "Coverage against its target",
+        "The guarantee",
         "Arrival of outcomes",
-        "Reliability of the score",
         "Vintages",
     ):
         assert f"{heading}, booked loans" in page.html
@@ -91,7 +91,7 @@ def test_names_stay_text_in_the_page_and_in_its_downloads(eventful):
     page = Page.of(eventful)
     assert not page.tags & {"script", "img"}
     assert FIELD in page["fields"]
-    assert all(name in page["fields"] and name in page["coverage"] for name in (SCRIPT, FORMULA, SQL))
+    assert all(name in page["fields"] and name in page["groups"] for name in (SCRIPT, FORMULA, SQL))
     cells = {cell for rows in page.downloads.values() for row in rows for cell in row.values()}
     assert {f"'{FORMULA}", "'@True", SCRIPT, f"'{SQL}", FIELD} <= cells
     assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
@@ -132,8 +132,8 @@ def test_of_many_fields_those_that_moved_are_drawn_and_all_are_listed(tmp_path):
     check_week(lender.monitor, day(0))
     page = Page.of(lender)
     assert "1 of 52 fields" in page["fields"]
-    assert re.findall(r"<bdi>(\w+)</bdi>", page.html)[:2] == ["pd", "x49"]
-    assert page.html.count('<details class="field">') == 30
+    assert re.findall(r"Bins of (\w+)", page.html)[:2] == ["pd", "x49"]
+    assert page.html.count("Bins of ") == 30
     assert all(name in page["fields"] for name in names)
     assert {row["field"] for row in page.downloads["cards-psi.csv"]} == {*names, "pd", "product"}
 
@@ -148,7 +148,8 @@ def test_the_command_writes_the_file_without_the_slow_libraries(eventful, tmp_pa
     assert not imported & {"airflow", "great_expectations", "matplotlib", "numba", "pandas", "scipy"}
 
 
-def test_a_wrong_destination_is_refused_and_nothing_is_overwritten(lender):
+def test_a_wrong_destination_is_refused_and_nothing_is_overwritten(eventful):
+    lender = eventful
     settings = lender.file.read_text()
     with pytest.raises(ReliaxError, match=r"must end in \.html"):
         write_report(lender.monitor, lender.file)
@@ -174,7 +175,7 @@ def test_an_axis_holds_its_values_with_a_few_ticks(low, span, unit):
 @given(st.dates(date(2000, 1, 1), date(2040, 1, 1)), st.integers(0, 4_000), st.sampled_from([4, 6, 10]))
 def test_a_calendar_of_any_length_has_a_readable_number_of_ticks(first, days, most):
     axis = day_axis(first, first + timedelta(days), most)
-    assert axis.low <= first.toordinal() < first.toordinal() + days + 1 == axis.high
+    assert axis.low < first.toordinal() <= first.toordinal() + days == axis.high - 0.5
     assert 1 <= len(axis.ticks) <= most
 
 

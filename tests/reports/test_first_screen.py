@@ -1,8 +1,10 @@
 import pytest
 
 from reliax.recalibration.propose import recalibrate
-from reliax.reports.dashboard.build import render_monitors
+from reliax.reports.build import build_list
+from reliax.reports.html import to_html
 from reliax.scoring import interventions
+from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, Lender, day, write_csv
 from tests.reports.pages import Page
 
@@ -16,6 +18,8 @@ def running(lender, morning_after):
 
 
 def test_an_empty_warehouse_claims_nothing_and_says_how_to_start(each_database, lender):
+    with writing("cards"):
+        pass
     page = Page.of(lender)
     assert "There is no guarantee yet" in page["guarantee"]
     assert f"reliax calibrate {lender.file} --data FILE" in page["guarantee"]
@@ -72,9 +76,12 @@ def test_an_alarm_a_waiver_and_a_void_each_say_why_and_what_to_do(running):
     interventions.waive(running.monitor, None, day(-1), "risk-lead", "it is over")
     interventions.void(running.monitor, 2, "risk-lead", "a broken export")
     page = Page.of(running)
-    assert page["guarantee"].startswith("The guarantee is in force")
+    assert page["guarantee"].startswith("The guarantee stands, but there is no recent data")
+    assert "The decisions of 2 Jun 2025 were voided" in page["guarantee"]
+    assert f"reliax score {running.file} --date 2025-06-02 --until 2025-06-02" in page["guarantee"]
+    assert (running.status().data, running.status().guarantee) == ("void", "active")
     assert "Routes over time 200 decisions" in page["routes"]
-    assert page.row("Voided")[1:4] == ["2 Jun 2025", "Batch 2 was voided. a broken export", "risk-lead"]
+    assert page.row("Voided")[1:5] == ["2 Jun 2025", "Batch 2 was voided.", "a broken export", "risk-lead"]
 
 
 def test_a_model_version_with_no_bundle_is_not_hidden_by_one_that_has(tmp_path, morning_after):
@@ -118,8 +125,8 @@ def test_the_list_puts_the_monitor_that_needs_attention_first(running, tmp_path)
     alarmed, fresh = Lender(tmp_path / "z", name="z-loans"), Lender(tmp_path / "m", name="mortgages")
     alarmed.calibrate()
     alarmed.live(day(0), shift=3)
-    page = Page(render_monitors([running.monitor, fresh.monitor, alarmed.monitor]))
-    assert [(row[0], row[1].split()[0], row[2]) for row in page.rows[1:]] == [
+    page = Page(to_html(build_list([running.monitor, fresh.monitor, alarmed.monitor], {})))
+    assert [(row[0], row[3].split()[0], row[4]) for row in page.rows[1:]] == [
         ("z-loans", "Suspended", "ALARM"),
         ("mortgages", "Not", "No data"),
         ("cards", "In", "OK"),

@@ -1,6 +1,6 @@
 import pytest
 
-from reliax.reports.dashboard.build import write_report
+from reliax.reports.build import write_report
 from tests.reports.pages import FIELD, FORMULA, SCRIPT
 
 
@@ -20,7 +20,7 @@ def opened(browser, eventful, tmp_path):
 
 def test_the_file_needs_nothing_else_and_its_first_screen_gives_the_answer(opened):
     assert opened.noticed == [opened.url]
-    tiles = opened.locator(".tiles").bounding_box()
+    tiles = opened.locator(".tiles").first.bounding_box()
     assert tiles["y"] + tiles["height"] < 700
     assert opened.locator("#guarantee h2").inner_text() == "The guarantee is suspended"
     # The security policy admits the style sheet.
@@ -28,7 +28,7 @@ def test_the_file_needs_nothing_else_and_its_first_screen_gives_the_answer(opene
 
 
 def test_a_field_opens_with_a_click_and_its_names_are_text(opened):
-    field = opened.locator("details.field", has_text=FIELD)
+    field = opened.locator("details", has_text=f"Bins of {FIELD}").first
     name = field.get_by_text(SCRIPT, exact=True).first
     assert not name.is_visible()
     field.locator("summary").click()

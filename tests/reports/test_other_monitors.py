@@ -19,7 +19,7 @@ def test_outcomes_that_never_came_are_overdue_and_give_no_coverage(lender):
     page = Page.of(lender)
     assert "8.3% Some are overdue at 30, 60, 90 days" in page["tile#arrival"]
     assert "Not yet" in page["tile#coverage"]
-    assert "30 days: 50 of 200 1 day overdue" in page["arrival"]
+    assert "30 days 200 50 Overdue" in page["arrival"]
     assert "Open alerts" in page["guarantee"]
 
 
@@ -43,7 +43,7 @@ def test_a_score_of_another_horizon_gets_no_reliability_diagram(tmp_path):
     lender.calibrate()
     send_outcomes(lender, lender.live(day(0)), 90)
     check_outcomes(lender.monitor, day(91))
-    assert "The score speaks of 365 days, and no complete cohort" in Page.of(lender)["validation"]
+    assert "The score speaks of 365 days, and no outcomes come" in Page.of(lender)["calibration"]
 
 
 def test_an_empty_field_and_an_empty_week_are_not_called_stable(lender):
@@ -91,4 +91,4 @@ def test_gate_mode_shows_its_zones_and_how_often_reviewers_override(tmp_path):
     page = Page.of(lender)
     assert ["REVIEW", "4", "3", "25.0%"] in [row[:3] + row[-1:] for row in page.rows]
     assert page.row("Zone")[1].startswith("approve")
-    assert "each group by region" in page["coverage"]
+    assert "each group by region" in page["groups"]

@@ -1,0 +1,286 @@
+"""Puts the sections together. The dashboard and the committee pack share them, and their order."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from pathlib import Path
+from urllib.parse import quote
+
+from reliax import formatting
+from reliax.config import Monitor
+from reliax.dates import check_days
+from reliax.errors import ReliaxError, writing_to
+from reliax.health.messages import thresholds_in_words
+from reliax.methods.metrics import METRICS
+from reliax.reports import history, periods
+from reliax.reports.document import (
+    Block,
+    Cell,
+    Chapter,
+    Detail,
+    Link,
+    Rating,
+    Report,
+    Section,
+    Table,
+    worst_first,
+)
+from reliax.reports.html import to_html
+from reliax.reports.model import ModelFindings
+from reliax.reports.outcomes import OutcomeCheck
+from reliax.reports.queries import Facts, Selection
+from reliax.reports.stability import FieldStability, drift_section
+from reliax.reports.summary import Summary
+from reliax.warehouse.database import reading
+
+_SUFFIXES = (".html", ".htm", ".xlsx", ".pdf")
+_NOW = Selection()
+_ORDER = "Those that need attention come first."
+
+
+def write_report(monitor: Monitor, out: Path, as_of: date | None = None) -> None:
+    write_reports([monitor], out, Selection(as_of=as_of), {})
+
+
+def write_reports(
+    monitors: Sequence[Monitor], out: Path, selection: Selection, broken: Mapping[Path, str]
+) -> None:
+    # Also keeps a slip of the shell's completion from overwriting the warehouse or the monitor file.
+    if out.suffix.lower() not in _SUFFIXES:
+        raise ReliaxError(f"--out must end in .html, .xlsx or .pdf, unlike {out}")
+    content = to_bytes(build_report(monitors, selection, broken), out.suffix.lower())
+    with writing_to(out):
+        out.write_bytes(content)
+
+
+def to_bytes(report: Report, suffix: str) -> bytes:
+    if suffix == ".pdf":
+        from reliax.reports.pdf import to_pdf
+
+        return to_pdf(report)
+    if suffix == ".xlsx":
+        from reliax.reports.workbook import to_workbook
+
+        return to_workbook(report)
+    return to_html(report).encode()
+
+
+def build_report(
+    monitors: Sequence[Monitor], selection: Selection = _NOW, broken: Mapping[Path, str] | None = None
+) -> Report:
+    """With several monitors, the portfolio comes first, and then a chapter for each."""
+    _check(selection)
+    with reading() as connection:
+        pages = sorted(
+            (_Page(Facts(connection, monitor, selection)) for monitor in monitors), key=_Page.urgency
+        )
+        chapters = [Chapter(page.facts.name, list(filter(None, page.sections()))) for page in pages]
+        if len(pages) == 1 and not broken:
+            report = pages[0].report(chapters)
+        else:
+            portfolio = _portfolio(pages, broken or {}, lambda name: f"#{name}.")
+            as_of = f"As of {formatting.day(max(page.facts.day for page in pages))}"
+            report = Report("Monitors", [as_of, _ORDER], [portfolio, *chapters])
+    if selection.period:
+        title = f"{report.title}: committee pack for {periods.in_words(selection.period)}"
+        return replace(report, title=title, unfolded=True)
+    return report
+
+
+def build_list(monitors: Sequence[Monitor], broken: Mapping[Path, str]) -> Report:
+    """The portfolio alone, with a link to each monitor's page."""
+    if not monitors:
+        return Report("Monitors", [_ORDER], [_portfolio([], broken, quote)])
+    with reading() as connection:
+        pages = sorted((_Page(Facts(connection, monitor, _NOW)) for monitor in monitors), key=_Page.urgency)
+        return Report("Monitors", [_ORDER], [_portfolio(pages, broken, quote)])
+
+
+def _check(selection: Selection) -> None:
+    if selection.as_of:
+        check_days(selection.as_of)
+    if selection.period:
+        first, last = selection.period
+        check_days(first)
+        if last < first or last.year > date.today().year + 1:
+            check_days(first, last)
+        if selection.as_of and selection.as_of < first:
+            raise ReliaxError(f"--as-of {selection.as_of} is before the period, which begins on {first}")
+
+
+class _Page:
+    """One monitor's part of a report."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.summary, self.model = facts, Summary(facts), ModelFindings(facts)
+        self.verdict, self.guarantee = self.model.headline(), self.summary.guarantee()
+
+    def urgency(self) -> tuple[list[int], bool, str]:
+        return (
+            worst_first(self.verdict.tone, self.guarantee.tone),
+            not self.facts.open_alerts,
+            self.facts.name,
+        )
+
+    def report(self, chapters: list[Chapter]) -> Report:
+        facts, policy, now = self.facts, self.facts.monitor.policy, datetime.now(self.facts.monitor.timezone)
+        written = f" · written {formatting.day(now.date())}, {now:%H:%M %Z}" * facts.live
+        dateline = [
+            f"As of {formatting.day(facts.day)}" if facts.status.last_day else "No day scored yet",
+            f"{policy.mode.capitalize()} mode · {policy.rule} rule{written}",
+        ]
+        title = facts.name if facts.segment is None else f"{facts.name}, {facts.segment}"
+        links = [Link(name, f"?segment={quote(name, safe='')}") for name in self.model.segments]
+        segments = [Link("The whole book", "?"), *links] if links else []
+        return Report(title, dateline, chapters, self.guarantee.state.lower(), segments)
+
+    def sections(self) -> Iterator[Section | None]:
+        facts, model, book = self.facts, self.model, self.facts.segment is None
+        stability, outcomes = FieldStability(facts), OutcomeCheck(facts)
+        first: list[Block] = [self.verdict, *model.tiles()]
+        if book:
+            first += self.guarantee, outcomes.coverage_tile(), self.summary.drift_tile(stability.suspects())
+            first += history.review_tile(facts), outcomes.arrival_tile()
+            first += [model.changes(), *self._decisions()] if facts.period else []
+        else:
+            first.append(f"The colour above is the whole model's. Every figure is for {facts.segment} alone.")
+        yield Section("summary", "Summary", first)
+        bundles = history.bundles_section(facts) if book else None
+        yield bundles if facts.state.pending else None
+        fields = stability.blocks() if book else []
+        yield Section("fields", "Stability", [*fields, *model.blocks("stability")])
+        yield drift_section(facts) if book else None
+        yield model.section("discrimination", "Gini and KS")
+        yield model.calibration_section()
+        yield model.vintage_section()
+        yield model.estimates_section() if book else None
+        yield model.section("business", "Approvals and overrides")
+        groups = [*model.group_blocks(), *outcomes.group_blocks()]
+        yield Section("groups", "Groups", groups or ["No group has figures yet."])
+        if book:
+            yield outcomes.arrival_section()
+            yield outcomes.coverage_section()
+            yield history.routes_section(facts)
+            yield None if facts.state.pending else bundles
+            yield history.events_section(facts)
+        yield self._method()
+
+    def decisions(self) -> list[str]:
+        """What only a committee or an approver can settle."""
+        status, state, found = self.facts.status, self.facts.state, []
+        if status.model in ("amber", "red"):
+            found.append(f"The model is {status.model}: adjust its scores, redevelop it, or accept the risk.")
+        if state.pending:
+            found.append(f"Candidate bundle {state.pending.subject} waits for approval or rejection.")
+        elif self.guarantee.tone == "bad":
+            found.append("The guarantee is suspended: recalibrate, mend the feed, or waive it.")
+        waivers = filter(None, (bundle.waived_until for bundle in status.bundles))
+        found += [f"A waiver ends on {formatting.day(day)}: renew it, or let it end." for day in waivers]
+        if self.summary.silence() or status.outcome_check_late:
+            found.append("Monitoring has fallen behind, so these figures are old: have it restored.")
+        return found
+
+    def _decisions(self) -> list[Block]:
+        return [
+            Table(
+                "", {"What needs a decision": "text"}, [[line] for line in self.decisions() or ["Nothing."]]
+            )
+        ]
+
+    def _method(self) -> Section:
+        facts, monitor = self.facts, self.facts.monitor
+        head = facts.log[-1][1] if facts.log else None
+        blocks: list[Block] = [
+            "Scores are the model's own, and no route turns an applicant down. The coverage target is a rate "
+            "over many decisions, not a probability for any one case. "
+            f"Days are in {monitor.timezone.key}, and "
+            f"voided batches are left out. The policy is {facts.status.policy}.",
+            "A metric is amber or red only when it is past its threshold and chance cannot explain the "
+            "change. "
+            "With too little data it is unknown, never green. Intervals are at 95%, "
+            "and the forecast's at 90%. "
+            "The trailing year ends with the latest decisions that have such a figure.",
+        ]
+        if facts.smallest_group > 1:
+            blocks.append(
+                f"Groups of fewer than {facts.smallest_group} are suppressed, with the next smallest where a "
+                "total would give them away."
+            )
+        if facts.period and not self.model.period:
+            blocks.append(
+                "The period is no whole month or quarter, "
+                "so the metrics are given for each month that it touches."
+            )
+        if head:
+            blocks.append(f"The head of the evidence's hash chain is {head.sequence}:{head.hash}")
+        if facts.period and not facts.as_of:
+            blocks.append(
+                f"For the same figures later, add --as-of {facts.day} to the command. That leaves out "
+                "reviewers' answers, and anything that was decided after that day's runs."
+            )
+        table = Table(
+            "Metrics and thresholds",
+            {"Metric": "text", "Meaning": "text", "Thresholds": "text", "Sets the colour": "text"},
+            [
+                (
+                    m.title,
+                    m.meaning,
+                    thresholds_in_words(monitor, m),
+                    "Yes" if m.alerts or m.name in monitor.thresholds else "No",
+                )
+                for m in METRICS
+            ],
+            folded=True,
+        )
+        return Section("method", "Method", [*blocks, table])
+
+
+def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Callable[[str], str]) -> Chapter:
+    rows: list[Sequence[Cell]] = [
+        (file.name, Rating("bad", "Not running"), None, None, None, None, why) for file, why in broken.items()
+    ]
+    for page in pages:
+        drift, alerts = page.summary.drift_tile(), [alert.title for alert in page.facts.open_alerts]
+        headlines = page.verdict, page.guarantee
+        why = [line for headline in headlines if headline.tone != "good" for line in headline.why]
+        rows.append(
+            (
+                Link(page.facts.name, address(page.facts.name)),
+                Rating(page.verdict.tone, page.verdict.state),
+                page.model.trend(),
+                Rating(page.guarantee.tone, page.guarantee.state),
+                Rating(drift.tone or "unknown", str(drift.value)),
+                page.facts.status.last_day,
+                Detail(formatting.named(alerts, 2) or "None", () if page.facts.period else why),
+            )
+        )
+    table = Table(
+        "",
+        {"Monitor": "text", "Model": "text", "Last 12 months": "text", "Guarantee": "text", "Drift": "text"}
+        | {"Last run": "day", "Open alerts": "text"},
+        rows,
+    )
+    blocks = [table]
+    if pages and pages[0].facts.period:
+        changes = [
+            (page.facts.name, *row)
+            for page in pages
+            for place, row in enumerate(page.model.changes().rows)
+            if not place
+            or (
+                row[-1] != row[-2]
+                and any(isinstance(c, Rating) and c.tone in ("bad", "caution") for c in row)
+            )
+        ]
+        columns = {"Monitor": "text", **pages[0].model.changes().columns}
+        blocks.append(Table("What changed since the last period", columns, changes))
+        lines = [(page.facts.name, line) for page in pages for line in page.decisions()]
+        lines += [(file.name, "Its monitor file is broken, so nothing is being checked.") for file in broken]
+        blocks.append(
+            Table(
+                "What needs a decision",
+                {"Monitor": "text", "Decision": "text"},
+                lines or [("All", "Nothing.")],
+            )
+        )
+    return Chapter("", [Section("portfolio", "Portfolio", blocks)])

@@ -1,0 +1,442 @@
+"""Whether the model still works. Each metric in `METRICS` gets a chart and its rows, in its own section."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from datetime import date
+from functools import cached_property
+
+from reliax import formatting
+from reliax.charts import Chart, Point, Series
+from reliax.drift.tables import weekly_checks
+from reliax.errors import ReliaxError
+from reliax.health import messages
+from reliax.health.results import TRAILING, Figure, read_colours, read_figures, read_health, worst
+from reliax.methods.metrics import METRIC, METRICS, Metric
+from reliax.outcomes.tables import validation_figures, vintages
+from reliax.reports import periods
+from reliax.reports.document import (
+    Block,
+    Cell,
+    Download,
+    Headline,
+    Number,
+    Rating,
+    Section,
+    Table,
+    Tile,
+    Tone,
+    Trend,
+    split_small,
+)
+from reliax.reports.queries import Facts
+
+_TONES: dict[str, Tone] = {"green": "good", "amber": "caution", "red": "bad", "unknown": "unknown"}
+_TILES = (
+    ("gini", "discrimination", "Gini"),
+    ("actual_to_expected", "calibration", "Actual to expected defaults"),
+    ("forecast_default_rate", "vintages", "Forecast default rate"),
+)
+_BY_GROUP = ("volume", "approval_rate", "default_rate", "actual_to_expected", "gini")
+_MONTHS_DRAWN, _MONTHS_IN_TREND, _DRIVERS_SHOWN = 36, 12, 3
+_EARLIER = ("orange", "green", "purple", "grey")
+
+
+def rating(colour: str) -> Rating:
+    return Rating(_TONES[colour], colour.capitalize())
+
+
+class ModelFindings:
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.outcomes = facts, facts.monitor.outcomes
+        self.health = read_health(facts.connection, facts.name, facts.as_of)
+        self.period = periods.name_of(facts.period) if facts.period else None
+        self.months = periods.months_of(
+            (periods.month_start(facts.last_drawn, 1 - _MONTHS_DRAWN), facts.last_drawn)
+        )
+        self.headline_figures = {
+            "gini": self.health.gini,
+            "actual_to_expected": self.health.actual_to_expected,
+            "forecast_default_rate": self.health.forecast,
+        }
+
+    @cached_property
+    def figures(self) -> list[Figure]:
+        """Without those of small groups, so that no section can show one."""
+        facts, named = self.facts, [TRAILING, *self.months]
+        named += (
+            [*map(str, map(periods.name_of, (facts.period, periods.before(facts.period))))]
+            if facts.period
+            else []
+        )
+        peers = defaultdict(list)
+        for figure in read_figures(facts.connection, facts.name, facts.as_of, named):
+            peers[figure.metric, figure.period, figure.horizon_days, figure.kind].append(figure)
+        return [
+            each
+            for group in peers.values()
+            for each in split_small(group, lambda f: f.n, facts.smallest_group)[0]
+        ]
+
+    @cached_property
+    def segments(self) -> list[str]:
+        return sorted({figure.group for figure in self.figures if figure.kind == "segment"})
+
+    @cached_property
+    def selected(self) -> dict[tuple[str, str], list[Figure]]:
+        """The book's or the segment's, by metric and period, shortest horizon first."""
+        segment = self.facts.segment
+        if segment is not None and segment not in self.segments:
+            known = formatting.named(self.segments) or "none"
+            raise ReliaxError(
+                f"{self.facts.name} has no figures for the segment {segment!r}; it has: {known}"
+            )
+        found = defaultdict(list)
+        for figure in sorted(self.figures, key=lambda figure: figure.horizon_days or 0):
+            if (figure.kind, figure.group) == (("all", "") if segment is None else ("segment", segment)):
+                found[figure.metric, figure.period].append(figure)
+        return dict(found)
+
+    def find(self, metric: str, period: str | None) -> Figure | None:
+        """At the longest horizon that has one."""
+        return self.selected.get((metric, period or ""), [None])[-1]
+
+    def headline(self) -> Headline:
+        health, state = self.health, rating(self.health.colour)
+        if health.colour == "unknown":
+            why = (
+                "Its outcomes do not yet say enough."
+                if self.outcomes
+                else "This monitor has no outcomes feed."
+            )
+            return Headline("model", "unknown", state.text, "Whether the model works is not known", [why])
+        first = {(figure.metric, figure.slice): figure for figure in reversed(health.drivers)}
+        drivers = [f for f in health.drivers if f in first.values() and f.n >= self.facts.smallest_group]
+        lines = [formatting.sentence(messages.describe(figure)) for figure in drivers[:_DRIVERS_SHOWN]]
+        lines += filter(None, [messages.mending(health)])
+        if health.colour == "green":
+            lines = ["No metric is proven past a threshold."]
+        tone = state.tone
+        if self.facts.status.outcome_check_late:
+            tone = "unknown" if tone == "good" else tone
+            lines.append(f"That was on {formatting.day(health.check_date)}. It has not been judged since.")
+        title = f"The model is {health.colour}, since {formatting.day(health.since)}"
+        return Headline("model", tone, state.text, title, lines)
+
+    def tiles(self) -> Iterator[Tile]:
+        for name, section, title in _TILES:
+            figure, unit = self.headline_figures[name], METRIC[name].unit
+            if figure and self.facts.segment is not None:
+                figure = self.find(name, figure.period)
+            if figure is None or figure.n < self.facts.smallest_group:
+                yield Tile(section, title, "Not yet", "Too few outcomes have arrived.", "unknown")
+                continue
+            low, high, reference = (
+                formatting.write(v, unit) for v in (figure.low, figure.high, figure.reference)
+            )
+            note = f"{_period(figure)}, at {figure.horizon_days} days: {low} to {high}"
+            note += f", against {reference}." if figure.reference is not None else "."
+            yield Tile(section, title, Number(figure.value, unit), note, _TONES[figure.status])
+
+    def trend(self) -> Trend:
+        """The colour at the end of each recent month."""
+        changes, steps = read_colours(self.facts.connection, self.facts.name, self.facts.as_of), []
+        for back in range(_MONTHS_IN_TREND - 1, -1, -1):
+            first, last = periods.whole(periods.month_start(self.facts.day, -back), 1)
+            if colours := [colour for day, colour in changes if day <= last]:
+                steps.append(Rating(_TONES[colours[-1]], f"{first:%b %Y}: {colours[-1]}"))
+        return Trend(steps)
+
+    def changes(self) -> Table:
+        """The trailing figures against those known a period ago, and the period's against the last's."""
+        facts = self.facts
+        assert facts.period
+        earlier = periods.before(facts.period)
+        then = facts.day - (facts.period[1] - earlier[1])
+        was, now = read_health(facts.connection, facts.name, then), self.health
+        rows: list[Sequence[Cell]] = []
+        for name, before in zip(
+            self.headline_figures, (was.gini, was.actual_to_expected, was.forecast), strict=True
+        ):
+            rows += self._change(METRIC[name], before, self.headline_figures[name])
+        for metric in METRICS:
+            if metric.basis == "decisions":
+                rows += self._change(
+                    metric,
+                    self.find(metric.name, periods.name_of(earlier)),
+                    self.find(metric.name, self.period),
+                )
+        return Table(
+            "What changed since the last period",
+            {
+                "Figure": "text",
+                "Last period": "decimal",
+                "This period": "decimal",
+                "Was": "text",
+                "Now": "text",
+            },
+            [("The model's colour", None, None, rating(was.colour), rating(now.colour)), *rows],
+            f"The colour and the figures of outcomes are as known on {formatting.day(then)} and on "
+            f"{formatting.day(facts.day)}."
+            + f" The others are for the decisions of {periods.in_words(earlier)} and {self.period}."
+            * bool(self.period),
+        )
+
+    def blocks(self, section: str) -> list[Block]:
+        """A chart for each of the section's metrics, then one table of them all."""
+        metrics = [metric for metric in METRICS if metric.section == section]
+        rows = [self._row(figure) for metric in metrics for figure in self._tabled(metric)]
+        if not rows:
+            return []
+        table = Table(
+            "",
+            {"Metric": "text", "Decisions of": "text", "Count": "count", "Value": "decimal", "Low": "decimal"}
+            | {"High": "decimal", "Reference": "decimal", "Colour": "text"},
+            rows,
+        )
+        return [*map(self._chart, metrics), table]
+
+    def section(self, name: str, title: str) -> Section:
+        return Section(name, title, self.blocks(name) or [self._nothing(name)])
+
+    def calibration_section(self) -> Section:
+        blocks = self.blocks("calibration") or [self._nothing("calibration")]
+        if self.facts.segment is None:
+            blocks += [*self._grades(), *self._errors()]
+        if self.outcomes and self.outcomes.score_horizon not in self.outcomes.horizons:
+            blocks.insert(
+                0,
+                f"The score speaks of {self.outcomes.score_horizon} days, "
+                "and no outcomes come at that horizon.",
+            )
+        return Section("calibration", "Predicted against actual", blocks)
+
+    def vintage_section(self) -> Section:
+        blocks = [*self.blocks("forecast"), *(self._vintages() if self.facts.segment is None else ())]
+        blocks += filter(None, [self.health.forecast_needs])
+        return Section(
+            "vintages", "Vintages and forecast", blocks or ["No whole month has reached a horizon yet."]
+        )
+
+    def estimates_section(self) -> Section | None:
+        """Estimates from the scores alone, until early outcomes know more."""
+        facts = self.facts
+        query = facts.dated(weekly_checks).where(weekly_checks.c.estimated_coverage.is_not(None))
+        weeks = facts.read(query.order_by(weekly_checks.c.check_date)) if facts.live else ()
+        if not weeks or self.health.forecast_basis == "early_outcomes":
+            return None
+        rates = [
+            Point(
+                w.check_date,
+                w.estimated_default_rate,
+                w.estimated_default_rate_low,
+                w.estimated_default_rate_high,
+            )
+            for w in weeks
+        ]
+        shares = [Point(week.check_date, week.estimated_coverage) for week in weeks]
+        target = {"Target": facts.monitor.policy.coverage}
+        blocks: list[Block] = [
+            "For all of a week's applicants. These are not measurements: "
+            "they assume that a score still means "
+            "what it did.",
+            Chart("Estimated default rate", [Series("Estimate", rates, "line", "orange")], "percent"),
+            Chart(
+                "Estimated coverage",
+                [Series("Estimate", shares, "line", "orange")],
+                "percent",
+                levels=target,
+                from_zero=False,
+            ),
+        ]
+        return Section("estimates", "Estimates, ahead of outcomes", blocks)
+
+    def group_blocks(self) -> Iterator[Block]:
+        for period in dict.fromkeys(filter(None, (self.period, TRAILING))):
+            for kind, title in (("segment", "Segment"), ("version", "Model version")):
+                yield from self._groups(kind, title, period)
+        names = [field.name for field in fields(Figure) if field.name not in ("kind", "group")]
+        shown = (
+            self.figures
+            if self.facts.segment is None
+            else [f for found in self.selected.values() for f in found]
+        )
+        if self.facts.period:
+            shown = [
+                f for f in shown if f.period in (TRAILING, self.period, *periods.months_of(self.facts.period))
+            ]
+        else:
+            shown = [
+                f for f in shown if f.period == TRAILING or f.kind == "all" or self.facts.segment is not None
+            ]
+        if shown:
+            rows = [[getattr(figure, name) for name in names] for figure in shown]
+            yield Download("metrics", Table("Every metric", dict.fromkeys(names, "text"), rows))
+
+    def _groups(self, kind: str, title: str, period: str) -> Iterator[Table]:
+        groups: dict[str, dict[str, Figure]] = defaultdict(dict)
+        for figure in self.figures:
+            book = self.find(figure.metric, period)
+            if (
+                (figure.kind, figure.period) == (kind, period)
+                and book
+                and figure.horizon_days == book.horizon_days
+            ):
+                groups[figure.group][figure.metric] = figure
+        books = list(filter(None, (self.find(name, period) for name in _BY_GROUP)))
+        if not groups or not books or self.facts.segment is not None:
+            return
+        rows: list[list[Cell]] = [
+            [
+                name,
+                *(found[book.metric].value if book.metric in found else None for book in books),
+                rating(worst([f.status for f in found.values() if METRIC[f.metric].alerts] or ["unknown"])),
+            ]
+            for name, found in sorted(groups.items())
+        ]
+        if books[0].metric == "volume":
+            rest = books[0].n - sum(found["volume"].n for found in groups.values() if "volume" in found)
+            rows += [["(suppressed)", rest, *[None] * len(books)]] * (rest > 0)
+        rows.append(["All", *(book.value for book in books), None])
+        columns = {_title(book): METRIC[book.metric].unit for book in books}
+        yield Table(
+            f"By {title.lower()}: {_period(books[0]).lower() if period == TRAILING else period}",
+            {title: "text", **columns, "Colour": "text"},
+            rows,
+        )
+
+    def _tabled(self, metric: Metric) -> list[Figure]:
+        """A pack gives its months and its quarter, the dashboard the last month, and both the year."""
+        months = [month for month in self.months if self.find(metric.name, month)][-1:]
+        if self.facts.period:
+            months = periods.months_of(self.facts.period)
+        found = (self.find(metric.name, period) for period in dict.fromkeys([*months, self.period, TRAILING]))
+        return list(filter(None, found))
+
+    def _row(self, figure: Figure) -> list[Cell]:
+        values = figure.value, figure.low, figure.high, figure.reference
+        numbers = [Number(value, METRIC[figure.metric].unit) for value in values]
+        return [_title(figure), _period(figure), figure.n, *numbers, rating(figure.status)]
+
+    def _change(self, metric: Metric, before: Figure | None, now: Figure | None) -> list[Sequence[Cell]]:
+        both = [f if f and f.n >= self.facts.smallest_group else None for f in (before, now)]
+        values = [Number(figure.value, metric.unit) if figure else None for figure in both]
+        return [[metric.title, *values, *(rating(f.status) if f else None for f in both)]] * any(both)
+
+    def _chart(self, metric: Metric) -> Chart:
+        by_horizon: dict[int, dict[date, Figure]] = defaultdict(dict)
+        for month in self.months:
+            for figure in self.selected.get((metric.name, month), ()):
+                by_horizon[figure.horizon_days or 0][date.fromisoformat(f"{month}-01")] = figure
+        series = []
+        for days, colour in zip(sorted(by_horizon, reverse=True), ("blue", *_EARLIER), strict=False):
+            figures, main = by_horizon[days].items(), colour == "blue"
+            points = [Point(month, f.value, *((f.low, f.high) if main else ())) for month, f in figures]
+            series.append(Series(f"At {days} days" if days else metric.title, points, "line", colour))
+            if main and any(figure.reference for _, figure in figures):
+                series.append(
+                    Series("Reference", [Point(month, f.reference) for month, f in figures], "dashes", "grey")
+                )
+        return Chart(f"{metric.title}, by month of decision", series, metric.unit, x_unit="month")
+
+    def _grades(self) -> Iterator[Block]:
+        """The period's own, once it has outcomes at the score's horizon."""
+        bands = [f for f in self.figures if f.kind == "band" and f.metric == "actual_to_expected"]
+        period = self.period if any(band.period == self.period for band in bands) else TRAILING
+        if not (bands := [band for band in bands if band.period == period]):
+            return
+        rows, points = [], []
+        for band in bands:
+            rate, predicted = (band.defaults or 0) / band.n, band.expected / band.n
+            points.append(Point(predicted, rate, band.low * predicted, band.high * predicted))
+            rows.append(
+                (
+                    band.group,
+                    band.score_from,
+                    band.score_to,
+                    band.n,
+                    band.defaults,
+                    predicted,
+                    rate,
+                    band.p_value,
+                    rating(band.status),
+                )
+            )
+        reach = max(point.x for point in points)
+        series = [
+            Series("Actual", points, "dots"),
+            Series("As predicted", [Point(0, 0), Point(reach, reach)], "dashes", "grey"),
+        ]
+        kind = "Grade" if bands[0].slice.startswith("grade") else "Band"
+        whose = f"at {bands[0].horizon_days} days, by {kind.lower()} ({_period(bands[0])})"
+        yield Chart(f"Default rate {whose}", series, "percent", "Predicted default rate", "percent")
+        book = self.find("actual_to_expected", period)
+        hidden = book.n - sum(band.n for band in bands) if book else 0
+        yield Table(
+            f"Predicted against actual {whose}",
+            {kind: "text", "PD from": "percent", "PD to": "percent", "Loans": "count", "Defaults": "count"}
+            | {"Predicted": "percent", "Actual": "percent", "Jeffreys p": "fine", "Colour": "text"},
+            [*rows, *[("(suppressed)", None, None, hidden, *[None] * 5)] * (hidden > 0)],
+            "A small p-value means that the score understates the risk.",
+        )
+
+    def _errors(self) -> Iterator[Table]:
+        rows = self.facts.checked_on(validation_figures, self.facts.status.last_outcome_check)
+        if rows := [row for row in rows if row.brier is not None and row.loans >= self.facts.smallest_group]:
+            yield Table(
+                "Error of the scores over the last year, by bundle",
+                {
+                    "Bundle": "text",
+                    "Loans": "count",
+                    "Defaults": "count",
+                    "Brier score": "fine",
+                    "Calibration error": "fine",
+                },
+                [(row.bundle_id, row.loans, row.defaults, row.brier, row.calibration_error) for row in rows],
+                folded=True,
+            )
+
+    def _vintages(self) -> Iterator[Block]:
+        facts = self.facts
+        rows = [
+            row
+            for row in facts.checked_on(vintages, facts.status.last_outcome_check)
+            if row.vintage <= facts.last_drawn
+        ]
+        rates = {
+            (row.vintage, row.horizon_days): row.default_rate
+            for row in rows
+            if row.arrived >= facts.smallest_group
+        }
+        months, horizons = sorted({row.vintage for row in rows}), sorted({row.horizon_days for row in rows})
+        if all(rate is None for rate in rates.values()):
+            return
+        series = [
+            Series(
+                f"At {days} days",
+                [Point(month, rates.get((month, days))) for month in months],
+                "line",
+                colour,
+            )
+            for days, colour in zip(reversed(horizons), ("blue", *_EARLIER), strict=False)
+        ]
+        yield Chart("Default rate of each vintage", series, "percent", x_unit="month")
+        yield Table(
+            f"Vintages, {rows[0].population}",
+            {"Month": "month", **{f"{days} days": "percent" for days in horizons}},
+            [(month, *(rates.get((month, days)) for days in horizons)) for month in months],
+            folded=True,
+        )
+
+    def _nothing(self, section: str) -> str:
+        if not self.outcomes:
+            return "This monitor has no outcomes feed, so the model is not judged."
+        return "No outcome check has run yet." if section == "business" else "Too few outcomes have arrived."
+
+
+def _title(figure: Figure) -> str:
+    return METRIC[figure.metric].title + f" at {figure.horizon_days} days" * bool(figure.horizon_days)
+
+
+def _period(figure: Figure) -> str:
+    return "Trailing year" if figure.period == TRAILING else figure.period

@@ -1,0 +1,334 @@
+"""What the last outcome check found: whether outcomes arrive, and whether the guarantee held, for whom."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import date, timedelta
+from functools import cached_property
+
+import sqlalchemy as sa
+
+from reliax import formatting
+from reliax.charts import Chart, Point, Series
+from reliax.evidence.tables import batches
+from reliax.governance.state import OUTCOME_BREACH
+from reliax.methods.intervals import wilson_interval
+from reliax.outcomes import tables
+from reliax.reports.document import Block, Cell, Download, Number, Rating, Section, Table, Tile, split_small
+from reliax.reports.history import flags
+from reliax.reports.queries import Facts, Row, Rows
+
+_VERDICTS = {
+    "breach": Rating("bad", "Breach"),
+    "warning": Rating("caution", "Warning"),
+    "overdue": Rating("caution", "Overdue"),
+    "incomplete": Rating("unknown", "Incomplete"),
+    "held": Rating("good", "Held"),
+    "cleared": Rating("unknown", "Breach cleared"),
+    "no_reference": Rating("unknown", "No reference"),
+    "no_claim": Rating("unknown", "Nothing claimed"),
+    "not_due": Rating("unknown", "Not due yet"),
+}
+_KINDS = {"all": "All", "class": "Outcome", "zone": "Zone", "segment": "Segment"}
+_GROUPS_OF_A_KIND, _FINDINGS_SHOWN = 12, 8
+
+
+class OutcomeCheck:
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.policy = facts, facts.monitor.policy
+        self.day = facts.status.last_outcome_check if facts.monitor.outcomes else None
+        self.checks = facts.checked_on(tables.outcome_checks, self.day)
+        self.claims = facts.checked_on(tables.outcome_claims, self.day)
+        self.findings = [claim for claim in self.claims if claim.began and claim.bundle_id in facts.active]
+        self.findings.sort(key=lambda claim: (claim.binding, claim.evidence), reverse=True)
+        self.booked = ", booked loans" * any(check.population == "booked loans" for check in self.checks)
+        self.no_data = (
+            "Outcomes have not been checked yet."
+            if facts.monitor.outcomes
+            else "This monitor has no outcomes feed."
+        )
+
+    @cached_property
+    def scopes(self) -> list[Rows]:
+        """The groups of each horizon, bundle and policy: longest horizon first, then worst, then newest."""
+        found = defaultdict(list)
+        for row in self.facts.checked_on(tables.outcome_groups, self.day):
+            found[_scope(row)].append(row)
+        gravity = {_scope(claim): rank for rank, claim in enumerate(reversed(self.findings), start=1)}
+        age = {
+            entry.subject: entry.sequence
+            for _, entry in self.facts.log
+            if entry.action in ("promote", "policy")
+        }
+        order = sorted(found, key=lambda s: (s[0], gravity.get(s, 0), age.get(s[1], 0), age.get(s[2], 0)))
+        return [found[scope] for scope in reversed(order) if any(row.arrived for row in found[scope])]
+
+    def coverage_tile(self) -> Tile:
+        """A replaced bundle's coverage says nothing of the guarantee that is in force now."""
+        if not self.checks:
+            return Tile("coverage", "Coverage", "No data", self.no_data, "unknown")
+        check = self.checks[-1]
+        row, verdict, days = self._judged(check), self._verdict(check.verdict), check.horizon_days
+        if check.verdict == "no_claim":
+            return Tile("coverage", "Coverage", "None", "The decisions that are due had no set.", "unknown")
+        if row is None or row.bundle_id not in self.facts.active:
+            note = f"The active bundle's decisions have no {days}-day outcomes yet."
+            return Tile("coverage", "Coverage", "Not yet", note, "unknown")
+        note = (
+            f"Defaulters alone: {formatting.percent(self._defaulters(check))}. "
+            f"{verdict.text} at {days} days, on "
+            f"{row.arrived:,} {row.population.removeprefix('all ')}. "
+            f"The target is {formatting.exact_percent(row.target)} over many decisions."
+        )
+        tone = "unknown" if self.facts.status.outcome_check_late and verdict.tone == "good" else verdict.tone
+        return Tile("coverage", "Coverage", Number(row.coverage, "percent"), note, tone)
+
+    def arrival_tile(self) -> Tile:
+        title, due, checked = (
+            "Outcomes arrived",
+            sum(check.due for check in self.checks),
+            formatting.day(self.day),
+        )
+        if not self.checks:
+            return Tile("arrival", title, "No data", self.no_data, "unknown")
+        if self.facts.status.outcome_check_late:
+            return Tile("arrival", title, "Not known", f"Outcomes were last checked on {checked}.", "caution")
+        if not due:
+            note = f"No decision was {self.checks[0].horizon_days} days old on {checked}."
+            return Tile("arrival", title, "Not due yet", note, "unknown")
+        share = Number(sum(check.arrived for check in self.checks) / due, "percent")
+        if late := [str(check.horizon_days) for check in self.checks if check.overdue_cohorts]:
+            return Tile(
+                "arrival",
+                title,
+                share,
+                f"Some are overdue at {', '.join(late)} days, as of {checked}.",
+                "caution",
+            )
+        return Tile("arrival", title, share, f"Of those due by {checked}. None is overdue.", "good")
+
+    def arrival_section(self) -> Section:
+        blocks = [*self._rows_read(), *(self._arrival() if self.checks else [self.no_data])]
+        return Section("arrival", "Data quality and outcome arrival", blocks)
+
+    def coverage_section(self) -> Section:
+        blocks = (
+            list(self._coverage()) if self.checks else [f"{self.no_data} So nothing is known of coverage."]
+        )
+        return Section("coverage", f"The guarantee{self.booked}", blocks)
+
+    def group_blocks(self) -> Iterator[Block]:
+        if not self.scopes:
+            return
+        promised = "the whole book" + (
+            f" and each group by {self.policy.per_group}" if self.policy.per_group else ""
+        )
+        classes = "for defaulters and repayers alike" if self.policy.per_class else "not for defaulters alone"
+        yield (
+            f"Coverage over the last year of due decisions. Its target is promised for {promised}, "
+            f"{classes}. "
+            "A thin group has too few rows to judge."
+        )
+        for place, rows in enumerate(self.scopes):
+            yield self._group_table(rows, folded=place > 0)
+        names = [name for name in tables.outcome_groups.c.keys() if name != "monitor"]  # noqa: SIM118
+        shown = [row for rows in self.scopes for groups, _ in self._by_kind(rows).values() for row in groups]
+        cells = [[getattr(row, name) for name in names] for row in shown]
+        yield Download("coverage", Table("Every group", dict.fromkeys(names, "text"), cells))
+
+    def _rows_read(self) -> Iterator[Block]:
+        facts, counts = self.facts, ("rows_read", "stored", "quarantined", "already_stored")
+        query = sa.select(*(sa.cast(sa.func.sum(batches.c[name]), sa.BigInteger) for name in counts))
+        sums = facts.read(
+            query.where(*facts.current_batches(), batches.c.run_date.between(facts.first, facts.last))
+        )
+        if sums[0][0]:
+            yield Table(
+                f"Decisions read in the runs for {formatting.span(facts.first, facts.last)}",
+                {"Rows": "count", "Scored": "count", "Quarantined": "count", "Sent before": "count"},
+                sums,
+            )
+
+    def _arrival(self) -> Iterator[Block]:
+        def finding(check: Row) -> Rating:
+            if check.overdue_cohorts:
+                return Rating("caution", "Overdue")
+            if self.facts.status.outcome_check_late:
+                return Rating("caution", "Not checked since")
+            return Rating("good", "None overdue") if check.due else Rating("unknown", "Not due yet")
+
+        yield Table(
+            f"Arrival of outcomes{self.booked}, as of {formatting.day(self.day)}",
+            {"Horizon": "text", "Due": "count", "Arrived": "count", "Finding": "text"},
+            [
+                (f"{check.horizon_days} days", check.due, check.arrived, finding(check))
+                for check in self.checks
+            ],
+            "A missing outcome is unknown, never repaid. A day's outcomes are overdue if under "
+            f"{formatting.exact_percent(self.policy.completeness)} have come when their grace period ends.",
+        )
+        series = [
+            Series(
+                f"{days} days",
+                [Point(end, n["arrived"] / n["due"]) for end, n in weeks.items()],
+                "line",
+                colour,
+            )
+            for (days, weeks), colour in zip(
+                reversed(self._weeks.items()), ("blue", "orange", "green", "purple", "grey"), strict=False
+            )
+        ]
+        yield Chart("Share of due outcomes that have arrived, by week of decision", series, "percent")
+
+    def _coverage(self) -> Iterator[Block]:
+        horizon = self.checks[-1].horizon_days
+        lede = (
+            "Coverage is the share of decisions whose set held the true outcome. The target describes many "
+            f"decisions at {horizon} days, reviewed ones included. Earlier horizons are early warnings."
+        )
+        safer = " Booked loans are safer than applicants, so they are compared with like calibration rows."
+        yield lede + safer * bool(self.booked)
+        points = [
+            Point(end, n["covered"] / n["with_set"], *wilson_interval(n["covered"], n["with_set"]))
+            for end, n in self._weeks.get(horizon, {}).items()
+            if n["with_set"]
+        ]
+        yield Chart(
+            f"Coverage at {horizon} days, by week of decision",
+            [Series("Coverage", points)],
+            "percent",
+            levels={f"Target {formatting.exact_percent(self.policy.coverage)}": self.policy.coverage},
+            flags=[flag for flag in flags(self.facts) if points and flag[0] <= points[-1].x],
+            from_zero=False,
+        )
+        yield Table(
+            f"By horizon, as of {formatting.day(self.day)}",
+            {"Horizon": "text", "Scored by": "text", "Outcomes": "count", "Default rate": "percent"}
+            | {
+                "Coverage": "percent",
+                "Low": "percent",
+                "High": "percent",
+                "Defaulters": "percent",
+                "Verdict": "text",
+            },
+            [self._horizon(check) for check in self.checks],
+            "Low and high bound the exact 95% interval. "
+            "The last figure is the coverage among defaulters alone.",
+        )
+        if self.findings:
+            yield Table(
+                "What outcomes have proved against the active bundle",
+                {"Measure": "text", "Group": "text", "Days": "count", "Found": "percent", "Limit": "percent"}
+                | {"Since": "day", "Verdict": "text"},
+                [self._finding(claim) for claim in self.findings[:_FINDINGS_SHOWN]],
+                "The others are in the table outcome_claims." * (len(self.findings) > _FINDINGS_SHOWN),
+            )
+
+    @cached_property
+    def _weeks(self) -> dict[int, dict[date, Counter[str]]]:
+        """Each horizon's counts, by week. Each check recounts them, so only the dashboard draws them."""
+        if not self.facts.live:
+            return {}
+        query = tables.outcome_cohorts.select().filter_by(monitor=self.facts.name)
+        cohorts = self.facts.read(query.order_by(tables.outcome_cohorts.c.decision_date))
+        last = {cohort.horizon_days: cohort.decision_date for cohort in cohorts}
+        weeks: dict[int, dict[date, Counter[str]]] = {days: defaultdict(Counter) for days in sorted(last)}
+        for cohort in filter(lambda cohort: cohort.due, cohorts):
+            end = cohort.decision_date + timedelta(
+                (last[cohort.horizon_days] - cohort.decision_date).days % 7
+            )
+            counts = {name: getattr(cohort, name) for name in ("due", "arrived", "with_set", "covered")}
+            weeks[cohort.horizon_days][end].update(counts)
+        return weeks
+
+    def _horizon(self, check: Row) -> list[Cell]:
+        figures: list[Cell] = [None] * 7
+        if row := self._judged(check):
+            figures = [
+                formatting.sentence(self._whose(row))[:-1],
+                row.arrived,
+                row.default_rate,
+                row.coverage,
+            ]
+            figures += [row.coverage_low, row.coverage_high, self._defaulters(check)]
+        return [f"{check.horizon_days} days", *figures, self._verdict(check.verdict)]
+
+    def _finding(self, claim: Row) -> list[Cell]:
+        group = f"{claim.kind.removeprefix('audit:')} {claim.group_name}".strip()
+        if claim.decisions < self.facts.smallest_group:
+            group = "a small group"
+        figures = [claim.horizon_days, claim.rate, claim.rate_limit, claim.began]
+        return [claim.measure.replace("_", " ").capitalize(), group, *figures, self._verdict(claim.verdict)]
+
+    def _group_table(self, rows: Rows, folded: bool) -> Table:
+        """A kind with many groups shows those with a finding, then those most surely low."""
+        findings = {
+            (claim.kind, claim.group_name): self._verdict(claim.verdict)
+            for claim in self.claims
+            if _scope(claim) == _scope(rows[0])
+            and claim.measure == "miss_rate"
+            and claim.verdict != "not_disproved"
+        }
+        lines: list[list[Cell]] = []
+        note = ""
+        for kind, (groups, pooled) in self._by_kind(rows).items():
+            title = _KINDS.get(kind, kind.removeprefix("audit:"))
+            groups.sort(key=lambda row: ((row.kind, row.group_name) not in findings, row.coverage_high or 1))
+            for row in sorted(groups[:_GROUPS_OF_A_KIND], key=lambda row: row.group_name):
+                finding = findings.get(
+                    (kind, row.group_name), Rating("unknown", "Thin") if row.thin else None
+                )
+                figures = [row.arrived, row.coverage, row.coverage_low, row.coverage_high, row.review_share]
+                lines.append([title, row.group_name, *figures, finding])
+                if kind == "all" and row.automatic:
+                    wrong = formatting.percent(row.automatic_error_rate)
+                    note = f"Of the {row.automatic:,} that were routed ALLOW, {wrong} had the wrong answer."
+            for others, what in (
+                (groups[_GROUPS_OF_A_KIND:], "more, in the download"),
+                (pooled, "suppressed"),
+            ):
+                if others:
+                    lines.append(
+                        [title, f"({len(others)} {what})", sum(row.arrived for row in others), *[None] * 5]
+                    )
+        return Table(
+            f"Coverage at {rows[0].horizon_days} days: {rows[0].population} of {self._whose(rows[0])}",
+            {"By": "text", "Group": "text", "Outcomes": "count", "Coverage": "percent", "Low": "percent"}
+            | {"High": "percent", "Routed to a person": "percent", "Finding": "text"},
+            lines,
+            note,
+            folded,
+        )
+
+    def _by_kind(self, rows: Rows) -> dict[str, tuple[list[Row], list[Row]]]:
+        """Each kind's groups to show, and those to suppress. Outcomes and zones are no traits of a person."""
+        if self.facts.segment is not None:
+            rows = [row for row in rows if row.kind in ("all", "segment")]
+        kinds = [*_KINDS, *sorted({row.kind for row in rows} - _KINDS.keys())]
+        found = {}
+        for kind in kinds:
+            least = 0 if kind in ("all", "class", "zone") else self.facts.smallest_group
+            groups = [row for row in rows if row.kind == kind]
+            found[kind] = split_small(groups, lambda row: row.arrived or row.decisions, least)
+        return found
+
+    def _judged(self, check: Row, kind: str = "all", name: str = "") -> Row | None:
+        """A check adds up every bundle, but its verdict is on the one that comes first in `scopes`."""
+        rows = next((rows for rows in self.scopes if rows[0].horizon_days == check.horizon_days), ())
+        return next((row for row in rows if (row.kind, row.group_name) == (kind, name)), None)
+
+    def _defaulters(self, check: Row) -> float | None:
+        row = self._judged(check, "class", "default")
+        return row.coverage if row else None
+
+    def _verdict(self, verdict: str) -> Rating:
+        """A person may have cleared a breach since the check found it."""
+        suspended = any(OUTCOME_BREACH in causes for causes in self.facts.state.suspensions.values())
+        return _VERDICTS["cleared" if verdict == "breach" and not suspended else verdict]
+
+    def _whose(self, row: Row) -> str:
+        bundle = f"bundle {row.bundle_id} ({'active' if row.bundle_id in self.facts.active else 'replaced'})"
+        return bundle + f", under policy {row.policy_id}" * (row.policy_id != self.facts.status.policy)
+
+
+def _scope(row: Row) -> tuple[int, str, str]:
+    return row.horizon_days, row.bundle_id, row.policy_id

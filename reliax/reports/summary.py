@@ -1,0 +1,195 @@
+"""The first screen: a monitor's state in words, with what to do about it."""
+
+from collections.abc import Iterator
+
+from reliax import formatting
+from reliax.alerts.content import Option
+from reliax.evidence.wording import REASONS
+from reliax.governance.conditions import staleness
+from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
+from reliax.reports.document import Headline, Tile, Tone
+from reliax.reports.queries import Facts
+from reliax.reports.status import BundleStatus
+
+_UNGUARANTEED = ("retrospective", "thin_group", "score_unreached")
+_SIGNED = "--by NAME --reason TEXT"
+_NAMED = 3
+_CAUSES = {
+    DRIFT_ALARM: "The drift test alarmed on {day}: applicants have been different since {began}.",
+    OUTCOME_BREACH: "On {day}, outcomes proved that the promise was not kept for decisions since {began}.",
+    MODEL_FAILURE: "On {day}, outcomes proved that the model has lost half of its Gini since {began}.",
+}
+
+
+class Summary:
+    def __init__(self, facts: Facts) -> None:
+        self.facts, self.monitor, self.status, self.state = facts, facts.monitor, facts.status, facts.state
+        self.day = self.status.last_day or facts.day
+        self.last_routes = facts.routes(self.day, self.day)
+
+    def guarantee(self) -> Headline:
+        status = self.status
+        if not status.bundles:
+            why = "No bundle has been fitted, so nothing is claimed and no decision can be scored."
+            step = Option("Fit one on past decisions that the model did not train on.", str(status.next_step))
+            return Headline(
+                "guarantee", "unknown", "Not calibrated", "There is no guarantee yet", [why], [step]
+            )
+
+        tone, state, title = self._verdict()
+        if len({bundle.guarantee for bundle in status.bundles}) > 1:
+            title += " for some model versions"
+        reasons: list[str | None] = [self._why(bundle) for bundle in status.bundles]
+        if status.guarantee == "suspended":
+            reasons += self._effect_of_suspension(), self._refusal()
+        elif status.guarantee != "none":
+            reasons += map(self._left_out, _UNGUARANTEED)
+        reasons += self._left_out("no_bundle"), self.silence(), self._late_check()
+        if titles := [alert.title for alert in self.facts.open_alerts]:
+            reasons.append(f"Open alerts: {formatting.named(titles, _NAMED)}.")
+        return Headline("guarantee", tone, state, title, list(filter(None, reasons)), list(self._steps()))
+
+    def drift_tile(self, suspects: str = "") -> Tile:
+        tested = sum(bundle.decisions_tested for bundle in self.status.bundles)
+        if self.status.drift == "ALARM":
+            return Tile("drift", "Drift", "ALARM", f"Applicants have moved materially. {suspects}", "bad")
+        if self.status.drift == "WATCH":
+            note = f"Applicants have moved, but not provably beyond the tolerance. {suspects}"
+            return Tile("drift", "Drift", "WATCH", note, "caution")
+        if not tested:
+            return Tile(
+                "drift", "Drift", "No data", "The test has seen no decisions since it started.", "unknown"
+            )
+        if self.silence():
+            return Tile("drift", "Drift", "No data", "The latest decisions have not been tested.", "unknown")
+        note = f"No proven movement in {formatting.counted(tested, 'decision')}."
+        return Tile("drift", "Drift", "OK", note, "good")
+
+    def silence(self) -> str | None:
+        """A stopped feed or scheduler leaves the last good state standing, so it has to be said."""
+        if self.status.last_day is None:
+            return None
+        today = self.monitor.today() if self.facts.live else self.facts.day
+        last_day, age = formatting.day(self.day), (today - self.day).days
+        if voided := self.status.voided_days:
+            days = formatting.span(voided[0], voided[-1])
+            return f"The decisions of {days} were voided, and have not been scored again."
+        if age > self.monitor.alerts.no_data_days:
+            return f"The last run was for {last_day}, {age:,} days ago. Nothing is known of decisions since."
+        if self.status.data == "refused":
+            return f"The decisions of {last_day} were refused as a broken batch, so they were not checked."
+        return f"No decisions have arrived for {last_day}." if self.status.data == "no_data" else None
+
+    def _verdict(self) -> tuple[Tone, str, str]:
+        bundles = self.status.bundles
+        if self.status.guarantee == "suspended":
+            return "bad", "Suspended", "The guarantee is suspended"
+        if self._left_out("no_bundle"):
+            return "bad", "Partly suspended", "The guarantee is suspended for a model version with no bundle"
+        if any(bundle.waived_until for bundle in bundles):
+            return "caution", "Waived", "The guarantee is waived"
+        if self.status.guarantee == "none":
+            return "caution", "None claimed", "No guarantee is claimed"
+        if self.silence():
+            return "caution", "No recent data", "The guarantee stands, but there is no recent data"
+        if self.status.outcome_check_late:
+            return "caution", "Unchecked", "The guarantee stands, but outcomes are not being checked"
+        if not any(bundle.decisions_tested for bundle in bundles):
+            return "unknown", "Not tested yet", "The guarantee is in force, but has met no new decisions yet"
+        return "good", "In force", "The guarantee is in force"
+
+    def _why(self, bundle: BundleStatus) -> str:
+        causes = [
+            _CAUSES[entry.event.cause].format(
+                day=formatting.day(entry.event.date), began=formatting.day(entry.event.began)
+            )
+            for entry in self.state.suspensions[bundle.bundle].values()
+        ]
+        if bundle.waived_until:
+            effect = "Decisions are routed as usual, and their records carry no guarantee."
+            lasting = ["When the waiver ends, the suspension returns."] if causes else []
+            lines = [f"{bundle.why}.", effect, *causes, *lasting]
+        elif bundle.guarantee == "active":
+            lines = [
+                "Each decision gets a set of the outcomes, repay or default, that cannot be ruled out.",
+                formatting.sentence(bundle.why),
+                "That is not a probability for any one case.",
+            ]
+        elif not bundle.labelled_rows and bundle.guarantee == "none":
+            lines = ["The bundle was fitted without outcomes. The input check and the drift test still run."]
+        else:
+            lines = causes or [formatting.sentence(bundle.why)]
+        whose = [f"Model version {bundle.model_version}:"] if len(self.status.bundles) > 1 else []
+        return " ".join(whose + lines)
+
+    def _effect_of_suspension(self) -> str:
+        which = "a suspended version's decisions are" if len(self.status.bundles) > 1 else "every decision is"
+        effect = (
+            "A person decides each without the model's answer."
+            if self.status.mode == "gate"
+            else "In observe mode that is only recorded: the lender's own decisions go ahead."
+        )
+        return f"Meanwhile {which} routed BLOCK, which is not a decline. {effect}"
+
+    def _refusal(self) -> str | None:
+        if self.state.pending or not (refusal := self.facts.refusal):
+            return None
+        return f"Recalibration, {formatting.day(refusal.last_date)}: {formatting.sentence(refusal.message)}"
+
+    def _late_check(self) -> str | None:
+        if not self.status.outcome_check_late:
+            return None
+        if not (checked := self.status.last_outcome_check):
+            return "Outcomes are due, and have never been checked."
+        behind = (self.day - checked).days
+        return f"Outcomes were last checked on {formatting.day(checked)}, {behind:,} days behind the scoring."
+
+    def _left_out(self, reason: str) -> str | None:
+        """An active bundle need not cover every decision."""
+        left_out = sum(total.decisions for total in self.last_routes if total.reason == reason)
+        if not left_out:
+            return None
+        return (
+            f"On {formatting.day(self.day)}, {left_out:,} of {sum(t.decisions for t in self.last_routes):,} "
+            f"decisions had no guarantee, each because {REASONS[reason]}."
+        )
+
+    def _steps(self) -> Iterator[Option]:
+        command, pending = self.monitor.command, self.state.pending
+        if pending is None:
+            yield from self._ways_to_a_guarantee()
+        elif not self.facts.as_of and (stale := staleness(self.monitor, self.state, pending)):
+            again = command("recalibrate", f"--date {self.day}")
+            yield Option(f"The waiting candidate is stale: {stale}. Fit another.", again)
+        else:
+            approve = command("approve", f"{pending.subject} --by NAME")
+            yield Option("A candidate has passed the gates. Compare it below, then approve it.", approve)
+        if self.status.last_day is None:
+            yield Option("Score the first day.", command("score", "--date YYYY-MM-DD"))
+        elif voided := self.status.voided_days:
+            yield Option("Score the resend.", command("score", f"--date {voided[0]} --until {voided[-1]}"))
+        elif self.silence():
+            yield Option("Check the decisions feed, and that the daily scoring runs.", command("check"))
+        if self.status.outcome_check_late:
+            check = command("outcomes", f"--date {self.day}")
+            yield Option("Run the outcome check, and find out why it stopped.", check)
+
+    def _ways_to_a_guarantee(self) -> Iterator[Option]:
+        command, bundles, outcomes = self.monitor.command, self.status.bundles, self.monitor.outcomes
+        causes = {cause for bundle in bundles for cause in self.state.suspensions[bundle.bundle]}
+        from_file = command("recalibrate", f"--date {self.day} --data FILE")
+        if causes or self.status.guarantee == "suspended":
+            when = "If the change is real, recalibrate" if causes else "Recalibrate"
+            when += " once enough outcomes have matured." if outcomes else " on recent decisions."
+            yield Option(when, command("recalibrate", f"--date {self.day}") if outcomes else from_file)
+        if DRIFT_ALARM in causes:
+            void = command("void", f"--date YYYY-MM-DD {_SIGNED}")
+            yield Option("If a feed was faulty, void that day's batch and score the resend.", void)
+        if causes and self.status.guarantee == "suspended":
+            waive = command("waive", f"--until YYYY-MM-DD {_SIGNED}")
+            yield Option("If you expected it, as with a campaign, waive the guarantee for a time.", waive)
+        if any(bundle.guarantee == "none" and not bundle.waived_until for bundle in bundles):
+            first = "Fit" if outcomes else "Add `outcomes` to the monitor file, then fit"
+            yield Option(f"{first} a bundle on enough decisions whose outcomes are known.", from_file)
+        if self._left_out("no_bundle"):
+            yield Option("Fit a bundle for the new model version.", from_file)

@@ -1,0 +1,69 @@
+"""The audit log on the calendar of the runs. In a backfill the clock misleads, so runs date the entries."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from itertools import accumulate
+
+import sqlalchemy as sa
+
+from reliax.dates import is_plausible
+from reliax.evidence.tables import drift_steps
+from reliax.governance import audit_log
+from reliax.governance.audit_log import SYSTEM, Entry
+from reliax.governance.events import Clear, PolicyStored, Score, Void
+from reliax.outcomes.tables import outcome_runs
+
+_BEGIN_A_RUN = (PolicyStored.action, Score.action)
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    """Where the warehouse stood when a day's runs were over. Nothing that came later changes it."""
+
+    day: date
+    sequence: int  # the audit log's last entry
+    batch: int  # the last batch
+    step: int  # the drift test's last step
+    time: datetime | None  # when the next entry was written, if there is one
+
+
+def dated_entries(connection: sa.Connection, monitor: str) -> list[tuple[date | None, Entry]]:
+    """Oldest first, each with the latest day that had been run before it; None before the first."""
+    runs = outcome_runs.c
+    query = sa.select(runs.sequence, runs.check_date).filter_by(monitor=monitor).order_by(runs.sequence)
+    checks = [check for check in connection.execute(query) if is_plausible(check.check_date)]
+    checked = [date.min, *accumulate((check.check_date for check in checks), max)]
+    dated, latest = [], date.min
+    for entry in audit_log.entries(connection, monitor):
+        latest = max(latest, checked[bisect_left(checks, entry.sequence, key=lambda check: check.sequence)])
+        dated.append((None if latest == date.min else latest, entry))
+        if entry.action == Score.action and is_plausible(entry.event.run_date):
+            latest = max(latest, entry.event.run_date)
+    return dated
+
+
+def cutoff_on(connection: sa.Connection, monitor: str, day: date) -> Cutoff:
+    """What people do after a day's run, and rows that are scored late, belong to the next day."""
+    kept, following = [], None
+    for after, entry in dated_entries(connection, monitor):
+        scored = entry.action == Score.action
+        belongs = (
+            after + timedelta(entry.action in _BEGIN_A_RUN or entry.actor != SYSTEM) if after else date.min
+        )
+        if scored and is_plausible(entry.event.run_date):
+            belongs = max(belongs, entry.event.run_date)
+        if belongs > day:
+            following = entry.recorded_at
+            break
+        kept.append(entry)
+    moves = [entry for entry in kept if entry.action in (Score.action, Void.action, Clear.action)]
+    batch = max((int(entry.subject) for entry in moves if entry.action == Score.action), default=0)
+    # A void or a clearing adds steps of its own, after the last batch's.
+    steps, restated = drift_steps.c, bool(moves) and moves[-1].action != Score.action
+    ours = sa.select(steps.step_id).filter_by(monitor=monitor, kind="batch")
+    step = connection.scalar(ours.where(steps.batch <= batch).order_by(steps.step_id.desc()).limit(1)) or 0
+    if restated:
+        later = connection.scalar(ours.where(steps.batch > batch).order_by(steps.step_id).limit(1))
+        step = later - 1 if later else connection.scalar(sa.select(sa.func.max(steps.step_id))) or 0
+    return Cutoff(day, kept[-1].sequence if kept else 0, batch, step, following)

@@ -1,0 +1,223 @@
+"""A report as an Excel workbook: a sheet for each section, with real numbers, dates and charts."""
+
+import io
+import math
+import re
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+from xlsxwriter import Workbook
+
+from reliax.charts import COLOURS, Chart
+from reliax.formatting import Unit
+from reliax.reports import document
+from reliax.reports.document import Cell, Report, Table, in_words
+
+_FORMATS: dict[Unit, str] = {
+    "text": "General",
+    "count": "#,##0",
+    "amount": "#,##0",
+    "percent": "0.0%",
+    "decimal": "0.00",
+    "fine": "0.000",
+    "day": "d mmm yyyy",
+    "month": "mmm yyyy",
+}
+_TONES = {"good": "#22745a", "caution": "#9a6200", "bad": "#b3322b", "unknown": "#6b7785"}
+_MARKS = {"good": "▂", "caution": "▅", "bad": "█", "unknown": "·"}
+_COLUMNS, _WIDTH, _LINE = 9, 17, 14.5  # columns that text spans; a column's letters; a line's points
+_CHART_ROWS = 17
+_LONGEST_NAME = 31
+
+
+def to_workbook(report: Report) -> bytes:
+    stream = io.BytesIO()
+    with Workbook(stream, {"in_memory": True, "nan_inf_to_errors": True}) as book:
+        book.set_properties({"title": report.title})
+        for number, chapter in enumerate(report.chapters):
+            for section in chapter.sections:
+                whose = chapter.name if len(report.chapters) > 1 else ""
+                # The number keeps names apart once they are cut to Excel's limit.
+                name = (
+                    f"{number} {whose[:12]} {section.title}" if whose else section.title.split(", booked")[0]
+                )
+                sheet = _Sheet(book, re.sub(r"[][:*?/\\']", "", name)[:_LONGEST_NAME].strip())
+                sheet.text(f"{whose or report.title}: {section.title}", bold=True, font_size=14)
+                sheet.text(" · ".join(report.dateline), font_color=_TONES["unknown"])
+                for _, run in section.runs():
+                    sheet.add(run)
+                sheet.add_chart_figures()
+    return stream.getvalue()
+
+
+class _Sheet:
+    """Written from the top down. Text goes in by `write_string`, so it is never a formula, link or number."""
+
+    def __init__(self, book: Workbook, name: str) -> None:
+        self.book, self.name, self.sheet, self.row = book, name, book.add_worksheet(name), 0
+        self.formats: dict[tuple[Any, ...], Any] = {}
+        self.charts: list[tuple[int, int, Chart]] = []
+        self.sheet.set_column(0, 2 * _COLUMNS, _WIDTH)
+        self.sheet.hide_gridlines(2)
+        self.sheet.set_landscape()
+        self.sheet.set_paper(9)
+        self.sheet.fit_to_pages(1, 0)
+
+    def add(self, run: Sequence[Any]) -> None:
+        match run[0]:
+            case document.Tile():
+                rows = [(t.title, t.value, t.tone and document.Rating(t.tone, "●"), t.note) for t in run]
+                self.table(Table("", dict.fromkeys(("Figure", "Value", "Colour", "Meaning"), "text"), rows))
+            case Chart():
+                for place, chart in enumerate(run):
+                    self.row += 0 if place % 2 else 1 + _CHART_ROWS
+                    self.charts.append((self.row - _CHART_ROWS, place % 2, chart))
+            case document.Headline():
+                for headline in run:
+                    self.row += 1
+                    self.text(headline.title, bold=True, font_size=13, font_color=_TONES[headline.tone])
+                    for line in (*headline.why, *(f"{step.when} {step.command}" for step in headline.steps)):
+                        self.text(line)
+            case str():
+                for paragraph in run:
+                    self.text(paragraph)
+            case _:
+                for block in run:
+                    self.table(getattr(block, "table", block))
+
+    def text(self, text: str, **style: Any) -> None:
+        self._spanning(0, text, self._format(**style))
+        self.sheet.set_row(self.row, _lines(text, _COLUMNS) * _LINE * style.get("font_size", 11) / 11 + 2)
+        self.row += 1
+
+    def table(self, table: Table) -> None:
+        self.row += 1
+        if table.title:
+            self.text(table.title, bold=True)
+        for column, (heading, unit) in enumerate(table.columns.items()):
+            style = self._format(
+                bold=True, bottom=1, align="left" if unit in ("text", "day", "month") else "right"
+            )
+            self.sheet.write_string(self.row, column, heading, style)
+        self.row += 1
+        for cells in table.rows:
+            units = table.columns.values()
+            lines = [
+                self._cell(n, cell, unit, n == len(cells) - 1)
+                for n, (cell, unit) in enumerate(zip(cells, units, strict=True))
+            ]
+            if max(lines) > 1:
+                self.sheet.set_row(self.row, max(lines) * _LINE)
+            self.row += 1
+        if table.note:
+            self.text(table.note, font_color=_TONES["unknown"])
+
+    def add_chart_figures(self) -> None:
+        """Each chart's figures go at the foot of the sheet, and the chart reads them there."""
+        for row, side, chart in self.charts:
+            headings, rows = chart.table()
+            columns = {headings[0]: chart.x_unit} | dict.fromkeys([*headings[1:], *chart.levels], chart.unit)
+            self.table(Table(chart.title, columns, [[*cells, *chart.levels.values()] for cells in rows]))
+            drawn = self._chart(chart, list(columns), self.row - len(rows), self.row - 1)
+            self.sheet.insert_chart(row, 0, drawn, {"x_offset": 560 * side, "description": chart.title})
+
+    def _chart(self, chart: Chart, headings: list[str], first: int, last: int) -> Any:
+        def cells(heading: str) -> list[Any]:
+            return [self.name, first, headings.index(heading), last, headings.index(heading)]
+
+        marks = {series.mark for series in chart.series}
+        if marks & {"bars", "stack"}:
+            kind = {"type": "bar" if chart.x_unit == "text" else "column"}
+            kind |= {"subtype": "stacked"} if "stack" in marks else {}
+        else:
+            kind = {"type": "line" if chart.x_unit in ("text", "day", "month") else "scatter"}
+        drawn = self.book.add_chart(kind)
+        looks = [(s.name, s.mark, s.colour) for s in chart.series] + [
+            (n, "dashes", "ink") for n in chart.levels
+        ]
+        for name, mark, colour in looks:
+            paint, options = {"color": COLOURS[colour]}, dict[str, Any]()
+            if mark in ("bars", "stack"):
+                options = {"fill": paint, "gap": 30}
+            else:
+                line = paint | ({"width": 1, "dash_type": "dash"} if mark == "dashes" else {"width": 2})
+                dotted = mark == "dots" or (mark == "line" and last - first < 40)
+                marker = (
+                    {"type": "circle", "size": 5, "fill": paint, "border": paint}
+                    if dotted
+                    else {"type": "none"}
+                )
+                options = {"line": {"none": True} if mark == "dots" else line, "marker": marker}
+            # A name is given as its cell, since one that starts with `=` would be read as a formula.
+            heading = [self.name, first - 1, headings.index(name)]
+            drawn.add_series(
+                {"name": heading, "categories": cells(headings[0]), "values": cells(name), **options}
+            )
+        across = {"num_format": _FORMATS[chart.x_unit], "label_position": "low"}
+        up = {
+            "num_format": _FORMATS[chart.unit],
+            "major_gridlines": {"visible": True, "line": {"color": COLOURS["grid"]}},
+        }
+        drawn.set_x_axis(across | ({"name": chart.x_title} if chart.x_title else {}))
+        drawn.set_y_axis(
+            up
+            | (
+                {"log_base": 10}
+                if chart.log_range
+                else {"min": 0}
+                if chart.from_zero and self._never_negative(chart)
+                else {}
+            )
+        )
+        drawn.set_title({"name": [self.name, first - 2, 0], "name_font": {"size": 11}})
+        drawn.set_legend({"position": "bottom"} if len(looks) > 1 else {"none": True})
+        drawn.show_blanks_as("span" if kind["type"] == "scatter" else "gap")
+        drawn.set_size({"width": 550, "height": 330})
+        return drawn
+
+    @staticmethod
+    def _never_negative(chart: Chart) -> bool:
+        return all((point.y or 0) >= 0 for series in chart.series for point in series.points)
+
+    def _cell(self, column: int, cell: Cell, unit: Unit, last: bool) -> int:
+        """Returns the lines that it takes."""
+        if isinstance(cell, document.Number):
+            unit, cell = cell.unit, cell.value
+        if isinstance(cell, date):
+            style = self._format(num_format=_FORMATS["day" if unit == "text" else unit], align="left")
+            self.sheet.write_datetime(self.row, column, cell, style)
+        elif isinstance(cell, int | float):
+            self.sheet.write(self.row, column, cell, self._format(num_format=_FORMATS[unit]))
+        elif isinstance(cell, document.Trend):
+            marks = [
+                part for s in cell.steps for part in (self._format(font_color=_TONES[s.tone]), _MARKS[s.tone])
+            ]
+            if marks:
+                self.sheet.write_rich_string(self.row, column, " ", *marks[-24:], self._format())
+        elif cell is not None:
+            text = "\n".join([in_words(cell), *getattr(cell, "lines", ())])
+            rated = (
+                {"bold": True, "font_color": _TONES[cell.tone]} if isinstance(cell, document.Rating) else {}
+            )
+            style = self._format(indent=int(column > 0), **rated)
+            if last and column < _COLUMNS - 1:
+                self._spanning(column, text, style)
+                return _lines(text, _COLUMNS - column)
+            self.sheet.write_string(self.row, column, text, style)
+            return _lines(text, 1)
+        return 1
+
+    def _spanning(self, column: int, text: str, style: Any) -> None:
+        self.sheet.merge_range(self.row, column, self.row, _COLUMNS - 1, "", style)
+        self.sheet.write_string(self.row, column, text, style)
+
+    def _format(self, **style: Any) -> Any:
+        key = tuple(style.items())
+        if key not in self.formats:
+            self.formats[key] = self.book.add_format({"text_wrap": True, "valign": "top", **style})
+        return self.formats[key]
+
+
+def _lines(text: str, columns: int) -> int:
+    return sum(math.ceil(max(len(line), 1) / (_WIDTH * columns)) for line in text.split("\n"))
