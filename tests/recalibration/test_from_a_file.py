@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import pytest
 
 from reliax.errors import FeedError
@@ -98,6 +100,9 @@ def test_a_stray_date_does_not_make_live_decisions_retrospective(book):
     book.calibrate()
     rows = book.period()
     rows[0]["at"] = "2035-01-01"
+    with pytest.raises(FeedError, match="row 2: 'at' is before 1980 or in the future"):
+        book.recalibrate(rows=rows)
+    rows[0]["at"] = str(MATURE + timedelta(30))
     assert book.bundle(book.recalibrate(rows=rows).candidate).period_end.date() < day(0)
 
 
