@@ -16,6 +16,8 @@ from reliax.config.feeds import Decisions, Features
 from reliax.config.health import Thresholds
 from reliax.config.outcomes import Outcomes
 from reliax.config.policy import Policy
+from reliax.config.publish import Publish
+from reliax.config.report import Reporting
 from reliax.config.schedule import Schedule
 from reliax.config.section import Section
 
@@ -43,6 +45,8 @@ class Monitor(Section):
     month's is inferred from the decisions."""
     challenger: str | None = None
     """The monitor file of a challenger model that scores the same decisions, relative to this file."""
+    report: Reporting = Reporting()
+    publish: Publish | None = None
     retention_days: PositiveInt | None = None
     """Stored inputs are removed this many days after the decision. Unset, they are kept."""
 
