@@ -8,6 +8,7 @@ import typer
 
 from reliax.cli.options import MonitorFile
 from reliax.cli.terminal import console, errors
+from reliax.errors import ReliaxError
 
 commands = typer.Typer()
 
@@ -45,6 +46,25 @@ def check(monitor: MonitorFile) -> None:
         console.print(f"{diagnosis.state:<7}{part:<11}{diagnosis.text}")
     if any(diagnosis.state == "failed" for diagnosis in diagnoses.values()):
         raise typer.Exit(1)
+
+
+@commands.command()
+def data_docs(
+    monitor: MonitorFile,
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder, or one that this wrote before.")],
+    days: Annotated[int, typer.Option(min=1, max=400, help="How many of the latest days to show.")] = 30,
+) -> None:
+    """Write the stored results of the monitor's suite as Great Expectations' Data Docs."""
+    from reliax.config import load_monitor
+    from reliax.feeds import expectations, suite_results
+    from reliax.warehouse.database import reading
+
+    name = load_monitor(monitor).name
+    with reading() as connection:
+        stored = suite_results.latest(connection, name, days)
+    if not stored:
+        raise ReliaxError(f"no suite has run for {name}; set `decisions.expectations`, and score a day")
+    console.print(f"Wrote {expectations.write_data_docs(name, stored, out)}")
 
 
 @commands.command()

@@ -51,6 +51,8 @@ class Feed(Section):
     """The encoding of CSV files, such as `cp1252` or `utf-16`."""
     header: tuple[str, ...] = ()
     """The names of all the columns, in order, for CSV files that have no header row."""
+    sheet: str | None = None
+    """The sheet to read in a workbook, where several have the columns."""
 
     @property
     def sql_table(self) -> SqlTable | None:
@@ -125,6 +127,8 @@ class Decisions(Feed):
     """The column with the lender's own reason codes, which are carried through untouched."""
     exposure: str | None = None
     """The column with the amount at risk, for rates by amount. A negative amount counts as 0."""
+    expectations: str | None = None
+    """A Great Expectations suite, as a JSON file, to run on each batch. See [Data checks](data-checks.md)."""
     late_days: PositiveInt = 7
     """For a `table`: how many earlier days each run reads again, to find late rows."""
 

@@ -1,5 +1,6 @@
 """From a YAML file to a checked monitor, or to one message that names the setting."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from reliax.config.section import Section
 from reliax.errors import ConfigError
 
 S = TypeVar("S", bound=Section)
+_EXAMPLES = ("cards_uk", "risk@example.com", "https://airflow.example.com")
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -61,6 +63,12 @@ def _describe(problem: ErrorDetails) -> str:
             return f"`{setting}` is required"
         case "value_error":
             return (f"under `{setting}`, " if setting else "") + problem["msg"].removeprefix("Value error, ")
+        case "string_pattern_mismatch":
+            # The value is not quoted, since it may be a secret that was pasted in the wrong place.
+            fitting = (text for text in _EXAMPLES if re.search(problem["ctx"]["pattern"], text))
+            return f"`{setting}` is not in the right form; an example is {next(fitting, _EXAMPLES[0])}"
+        case "dict_type":
+            return f"`{setting}` should be a map of names to values, as in {{a: 1, b: 2}}"
         case "tuple_type":
             return f"`{setting}` should be a list, as in [a, b]"
         case "model_type":

@@ -33,6 +33,7 @@ class Request:
     encoding: str = "utf-8"
     header: Sequence[str] = ()
     """The titles of a CSV file that has none."""
+    sheet: str | None = None
     checksums: bool = False
     """Have a database that can do so hash each row's `landmarks`."""
 

@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 from reliax.errors import FeedError
 from reliax.feeds.chunks import Chunk, Request, rows_per_read, typed_chunk
 from reliax.feeds.delimited import CsvFile
+from reliax.feeds.excel import ExcelFile
 from reliax.feeds.json_lines import JsonLinesFile
+from reliax.feeds.sas import DATA_SET_START, TRANSPORT_START, SasFile
 from reliax.feeds.sources import (
     Source,
     age,
@@ -31,8 +33,8 @@ from reliax.feeds.values import folded
 
 _SETTLING_SECONDS = 1.0
 _FOREIGN = {
-    b"PK\x03\x04": "a workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"PK\x03\x04": "a zip archive, or a workbook whose name does not end in .xlsx",
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password",
     b"\xfd7zXZ": "compressed with xz",
     b"\x1f\x8b": "compressed, but its name does not end in .gz",
     b"ARROW1": "an Arrow file",
@@ -127,9 +129,13 @@ def _opened(source: Source, request: Request) -> Format:
         start = stream.read(256)
     if not start.strip():
         raise cut_short(source, "it is empty")
+    if start.startswith(b"PK") and suffix(source) in (".xlsx", ".xlsm"):
+        return ExcelFile(source, request)
+    if start.startswith((DATA_SET_START, TRANSPORT_START)) or suffix(source) == ".sas7bdat":
+        return SasFile(source, request, transport=start.startswith(TRANSPORT_START))
     for signature, kind in _FOREIGN.items():
         if start.startswith(signature):
-            raise FeedError(f"{source.name} is {kind}; save it as CSV, Parquet or JSON Lines")
+            raise FeedError(f"{source.name} is {kind}; save it as CSV, Parquet, JSON Lines or .xlsx")
     if start.startswith(b"PAR1") or suffix(source) == ".parquet":
         return ParquetFile(source)
     if suffix(source) in (".jsonl", ".ndjson", ".json") or start.startswith(b'{"'):

@@ -49,7 +49,7 @@ def column_names(source: Source, feed: Feed, request: Request) -> list[str]:
 
 
 def _as_saved(request: Request, feed: Feed) -> Request:
-    return replace(request, encoding=feed.encoding, header=feed.header)
+    return replace(request, encoding=feed.encoding, header=feed.header, sheet=feed.sheet)
 
 
 class Reading:

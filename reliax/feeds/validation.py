@@ -1,3 +1,0 @@
-from reliax.feeds.rules import Expected, validate
-
-__all__ = ["Expected", "validate"]
