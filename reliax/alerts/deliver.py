@@ -101,9 +101,6 @@ def check_channels(monitor: Monitor) -> str:
     return ". ".join(found) or "no channel is set up, so alerts are printed"
 
 
-check_slack = check_channels
-
-
 def send_test(monitor: Monitor) -> list[str]:
     """Sends a test message to each channel, past the outbox, and names where it went."""
 

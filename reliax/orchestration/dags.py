@@ -1,8 +1,7 @@
 """The four DAGs of each monitor. They only wire tasks; `tasks.py` says what each does."""
 
-import re
-import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -11,133 +10,205 @@ from typing import Any
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.providers.standard.operators.python import PythonOperator
 from airflow.providers.standard.sensors.python import PythonSensor
-from airflow.sdk import DAG, Asset, AssetTriggeredTimetable, CronDataIntervalTimetable, Param
+from airflow.sdk import DAG, Asset, BaseOperator, Param
 
 from reliax.config import Monitor
-from reliax.orchestration import onscreen, tasks
+from reliax.orchestration import compat, onscreen, tasks
 from reliax.orchestration.approval import CandidateApproval
-from reliax.orchestration.discovery import dag_id, find_monitors
+from reliax.orchestration.compat import AssetOrTimeSchedule, CronDataIntervalTimetable
+from reliax.orchestration.discovery import broken_dag_id, dag_id, find_monitors, stand_in
+from reliax.orchestration.lineage import MonitorTask
 from reliax.orchestration.running import alert_on_failure
 
-_RETRYING: dict[str, Any] = {
+_TASK_DEFAULTS: dict[str, Any] = {
     "owner": "reliax",
     "retries": 3,
     "retry_delay": timedelta(minutes=1),
-    "retry_exponential_backoff": 2,
+    "retry_exponential_backoff": compat.DOUBLING,
+    "execution_timeout": timedelta(hours=3),
 }
 
 
-def build_airflow_dags(*places: str | Path) -> list[DAG]:
-    """Call this in a DAG file with monitor files, or folders of them. Airflow finds the DAGs by itself."""
-    found = find_monitors(places)
-    builders = (score_dag, drift_dag, outcomes_dag, recalibrate_dag)
-    dags = [build(monitor) for monitor in found.monitors for build in builders]
-    return dags + [broken_file_dag(file, message) for file, message in found.broken.items()]
+def build_airflow_dags(*places: str | Path, tags: Sequence[str] = (), **task_settings: Any) -> list[DAG]:
+    """Call this in a DAG file with monitor files, or folders of them. Airflow finds the DAGs by itself.
+
+    Every DAG gets `tags`, and every task gets `task_settings`, such as `pool`, `queue` and `owner`.
+    """
+    found, dags = find_monitors(places), []
+    tags = [tags] if isinstance(tags, str) else tags
+    for monitor in found.monitors:
+        build = DagBuilder(monitor, tags, task_settings)
+        dags += [build.score(), build.drift(), build.outcomes(), build.recalibrate()]
+    taken = {monitor.name for monitor in found.monitors}
+    for file, message in found.broken.items():
+        build = DagBuilder(stand_in(file, taken), tags, task_settings, broken=message)
+        if build.monitor.name != file.name:
+            # A request for approval may be open, and its answer must find a task.
+            taken.add(build.monitor.name)
+            dags.append(build.recalibrate())
+        dags.append(build.broken_file())
+    return dags
 
 
-def score_dag(monitor: Monitor) -> DAG:
-    with _dag(monitor, "score", _timetable(monitor, "*"), _days("score")) as dag:
-        # One day at a time, so that a backfill reaches the drift test in order.
-        last = _task(monitor, "score", tasks.score, max_active_tis_per_dag=1, trigger_rule="all_done")
-        if monitor.schedule.shards > 1:
-            split = _task(monitor, "split", tasks.split, max_active_tis_per_dag=1)
-            # The day waits for it, and another worker can take it at once.
-            settings = _settings(monitor, "measure") | {"retry_delay": timedelta(seconds=5)}
-            measure = PythonOperator.partial(python_callable=partial(tasks.measure, monitor), **settings)
-            measure.expand(op_kwargs=split.output) >> last
-        if monitor.retention_days:
-            last = last >> _task(monitor, "apply_retention", tasks.apply_retention, trigger_rule="all_done")
-        last >> _delivery(monitor)
-        _end(dag)
-    return dag
+@dataclass(frozen=True)
+class DagBuilder:
+    monitor: Monitor
+    tags: Sequence[str] = ()
+    task_settings: Mapping[str, Any] = field(default_factory=dict)
+    broken: str | None = None  # why the file cannot be loaded, where `monitor` only stands in for it
 
+    @property
+    def evidence(self) -> Asset:
+        return Asset(name=f"{self.monitor.name}_evidence", uri=f"reliax://{self.monitor.name}/evidence")
 
-def drift_dag(monitor: Monitor) -> DAG:
-    with _dag(monitor, "drift", _timetable(monitor, "MON"), _days("check")) as dag:
-        scored = PythonSensor(
-            python_callable=partial(tasks.week_is_scored, monitor),
+    @property
+    def outcomes_landed(self) -> Asset:
+        return Asset(
+            name=f"{self.monitor.name}_outcomes_landed", uri=f"reliax://{self.monitor.name}/outcomes"
+        )
+
+    def score(self) -> DAG:
+        monitor, schedule = self.monitor, self._timetable("*")
+        if upstream := monitor.schedule.after_asset:
+            # The timetable stays, so that an upstream that has stopped is noticed.
+            asset = Asset.ref(uri=upstream) if "://" in upstream else Asset.ref(name=upstream)
+            schedule = AssetOrTimeSchedule(timetable=schedule, assets=asset)
+        with self._dag("score", schedule, _days("score")) as dag:
+            # One day at a time, so that a backfill reaches the drift test in order.
+            first = last = self._task(
+                "score",
+                partial(tasks.score, evidence=self.evidence),
+                max_active_tis_per_dag=1,
+                trigger_rule="all_done",
+                outlets=[self.evidence],
+            )
+            if monitor.schedule.shards > 1:
+                first = self._task("split", tasks.split, max_active_tis_per_dag=1)
+                # The day waits for it, and another worker can take it at once.
+                settings = self._settings("measure") | {"retry_delay": timedelta(seconds=5)}
+                measure = PythonOperator.partial(python_callable=partial(tasks.measure, monitor), **settings)
+                measure.expand(op_kwargs=first.output) >> last
+            if monitor.schedule.wait_for_file:
+                self._sensor("wait_for_file", tasks.file_has_arrived, monitor.schedule.wait_hours) >> first
+            if monitor.retention_days:
+                last = last >> self._task("apply_retention", tasks.apply_retention, trigger_rule="all_done")
+            self._end(dag, last)
+        return dag
+
+    def drift(self) -> DAG:
+        with self._dag("drift", self._timetable("MON"), _days("check")) as dag:
+            scored = self._sensor("wait_for_scoring", tasks.week_is_scored, hours=24)
+            self._end(dag, scored >> self._task("check_week", tasks.check_weeks, inlets=[self.evidence]))
+        return dag
+
+    def outcomes(self) -> DAG:
+        landed, packs = self.outcomes_landed, self.monitor.report.every
+        schedule = self._timetable("*") if self.monitor.outcomes or packs else None
+        with self._dag("outcomes", schedule, _days("check")) as dag:
+            check = self._task(
+                "check_outcomes", tasks.check_outcomes, max_active_tis_per_dag=1, inlets=[self.evidence]
+            )
+            announce = partial(tasks.announce_outcomes, landed=landed)
+            check >> self._task("announce", announce, outlets=[landed], trigger_rule="all_done")
+            last = check
+            if packs:
+                last = last >> self._task("issue_pack", tasks.issue_pack, trigger_rule="none_failed")
+            self._end(dag, last)
+        return dag
+
+    def recalibrate(self) -> DAG:
+        # While one run waits for its answer, the events that arrive are kept for a single next run.
+        schedule = compat.one_run_for_all_events(self.outcomes_landed)
+        params = {
+            "last_day": _day("Fit as of this day. Unset, it is yesterday."),
+            "data": Param(
+                None,
+                type=["null", "string"],
+                description="For a new model version: its calibration file, relative to the monitor file.",
+            ),
+        }
+        with self._dag("recalibrate", schedule, params, max_active_runs=1) as dag:
+            fit = self._task("fit_candidate", partial(tasks.fit_candidate, broken=self.broken))
+            fit >> self._delivery("deliver")
+            approval = CandidateApproval(
+                monitor=self.monitor, broken=self.broken, **self._settings("approval")
+            )
+            self._end(dag, fit >> approval, "deliver_decision")
+        return dag
+
+    def broken_file(self) -> DAG:
+        """An error in the DAG file would take every monitor down, so a broken one gets a red DAG instead."""
+        with DAG(
+            broken_dag_id(self.monitor.file),
+            description=self.broken,
+            doc_md=onscreen.broken_file(str(self.broken)),
+            # Yesterday's interval is already over, so the first run is at once.
+            schedule=CronDataIntervalTimetable("@daily", "UTC"),
+            catchup=False,
+            is_paused_upon_creation=False,
+            tags={"reliax", "broken monitor", *self.tags},
+        ) as dag:
+            self._task("report", partial(tasks.report_broken, message=self.broken), alerting=False)
+        return dag
+
+    def _dag(self, kind: str, schedule: Any, params: dict[str, Param], **settings: Any) -> DAG:
+        # No start_date: a manual run for an earlier date would get no tasks, and end green.
+        return DAG(
+            dag_id(self.monitor, kind),
+            description=onscreen.PURPOSES[kind],
+            doc_md=onscreen.runbook(self.monitor, kind),
+            schedule=schedule,
+            catchup=False,
+            params=params,
+            tags={"reliax", self.monitor.name, *self.tags},
+            **settings,
+        )
+
+    def _timetable(self, weekdays: str) -> Any:
+        cron = f"0 {self.monitor.schedule.hour} * * {weekdays}"
+        return CronDataIntervalTimetable(cron, self.monitor.timezone.key)
+
+    def _settings(self, task_id: str, alerting: bool = True) -> dict[str, Any]:
+        settings = _TASK_DEFAULTS | {
+            **self.task_settings,
+            "task_id": task_id,
+            "doc_md": onscreen.TASKS[task_id],
+        }
+        theirs = settings.get("on_failure_callback") or []
+        ours = [partial(alert_on_failure, self.monitor)] if alerting else []
+        return settings | {"on_failure_callback": [*ours, *([theirs] if callable(theirs) else theirs)]}
+
+    def _task(
+        self, task_id: str, work: Callable[..., Any], alerting: bool = True, **own: Any
+    ) -> BaseOperator:
+        settings = self._settings(task_id, alerting) | own
+        return MonitorTask(
+            monitor=self.monitor,
+            python_callable=partial(work, self.monitor),
+            show_return_value_in_logs=False,
+            **settings,
+        )
+
+    def _sensor(self, task_id: str, is_ready: Callable[[Monitor], bool], hours: int) -> BaseOperator:
+        return PythonSensor(
+            python_callable=partial(is_ready, self.monitor),
             mode="reschedule",
             poke_interval=timedelta(seconds=30),
             exponential_backoff=True,
-            max_wait=timedelta(minutes=30),
-            timeout=timedelta(hours=24),
-            **_settings(monitor, "wait_for_scoring"),
+            max_wait=timedelta(minutes=10),
+            timeout=timedelta(hours=hours),
+            **self._settings(task_id),
         )
-        scored >> _task(monitor, "check_week", tasks.check_weeks) >> _delivery(monitor)
-        _end(dag)
-    return dag
 
+    def _delivery(self, task_id: str) -> BaseOperator:
+        """It has no failure alert, which could only wait behind the alerts that it failed to send."""
+        return self._task(task_id, tasks.deliver, alerting=False, trigger_rule="all_done")
 
-def outcomes_dag(monitor: Monitor) -> DAG:
-    schedule, landed = _timetable(monitor, "*") if monitor.outcomes else None, _outcomes_landed(monitor)
-    with _dag(monitor, "outcomes", schedule, _days("check")) as dag:
-        check = _task(monitor, "check_outcomes", tasks.check_outcomes, max_active_tis_per_dag=1)
-        announce = partial(tasks.announce_outcomes, landed=landed)
-        check >> _task(monitor, "announce", announce, outlets=[landed], trigger_rule="all_done")
-        check >> _delivery(monitor)
-        _end(dag)
-    return dag
-
-
-def recalibrate_dag(monitor: Monitor) -> DAG:
-    # While one run waits for its answer, the events that arrive are kept for a single next run.
-    schedule = AssetTriggeredTimetable(_outcomes_landed(monitor), batch_asset_events=True)
-    params = {
-        "last_day": _day("Fit as of this day. Unset, it is yesterday."),
-        "data": Param(
-            None,
-            type=["null", "string"],
-            description="For a new model version: its calibration file, relative to the monitor file.",
-        ),
-    }
-    with _dag(monitor, "recalibrate", schedule, params, max_active_runs=1) as dag:
-        fit = _task(monitor, "fit_candidate", tasks.fit_candidate)
-        fit >> _delivery(monitor)
-        form = {"reason": Param(None, type=["null", "string"], description="Why. It goes on the audit log.")}
-        approval = CandidateApproval(monitor=monitor, params=form, **_settings(monitor, "approval"))
-        fit >> approval >> _delivery(monitor, "deliver_decision")
-        _end(dag)
-    return dag
-
-
-def broken_file_dag(file: Path, message: str) -> DAG:
-    """An error in the DAG file would take every monitor down, so a broken one gets a red DAG instead."""
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", file.stem)[:60]
-    with DAG(
-        f"broken_monitor.{name}.{zlib.crc32(bytes(file)):08x}",
-        description=message,
-        doc_md=onscreen.broken_file(message),
-        # Yesterday's interval is already over, so the first run is at once.
-        schedule=CronDataIntervalTimetable("@daily", "UTC"),
-        catchup=False,
-        is_paused_upon_creation=False,
-        tags=["reliax", "broken monitor"],
-    ) as dag:
-        report = partial(tasks.report_broken, name, message)
-        PythonOperator(task_id="report", python_callable=report, doc_md=onscreen.TASKS["report"], **_RETRYING)
-    return dag
-
-
-def _dag(monitor: Monitor, kind: str, schedule: Any, params: dict[str, Param], **settings: Any) -> DAG:
-    # No start_date: a manual run for an earlier date would get no tasks, and end green.
-    return DAG(
-        dag_id(monitor, kind),
-        description=onscreen.PURPOSES[kind],
-        doc_md=onscreen.runbook(monitor, kind),
-        schedule=schedule,
-        catchup=False,
-        params=params,
-        tags=["reliax", monitor.name],
-        **settings,
-    )
-
-
-def _timetable(monitor: Monitor, weekdays: str) -> CronDataIntervalTimetable:
-    return CronDataIntervalTimetable(f"0 {monitor.schedule.hour} * * {weekdays}", monitor.timezone.key)
-
-
-def _outcomes_landed(monitor: Monitor) -> Asset:
-    return Asset(name=f"{monitor.name}_outcomes_landed", uri=f"reliax://{monitor.name}/outcomes")
+    def _end(self, dag: DAG, last: BaseOperator, delivery: str = "deliver") -> None:
+        last >> self._delivery(delivery)
+        # Airflow colours a run by its last tasks, so a delivery that worked would hide a failure before it.
+        others, settings = list(dag.tasks), self._settings("no_task_failed", alerting=False)
+        others >> EmptyOperator(**settings | {"trigger_rule": "none_failed"})
 
 
 def _days(verb: str) -> dict[str, Param]:
@@ -149,25 +220,3 @@ def _days(verb: str) -> dict[str, Param]:
 
 def _day(description: str) -> Param:
     return Param(None, type=["null", "string"], format="date", description=description)
-
-
-def _settings(monitor: Monitor, task_id: str) -> dict[str, Any]:
-    alerting = {"on_failure_callback": partial(alert_on_failure, monitor)}
-    return {"task_id": task_id, "doc_md": onscreen.TASKS[task_id], **_RETRYING, **alerting}
-
-
-def _task(monitor: Monitor, task_id: str, work: Callable[..., Any], **settings: Any) -> PythonOperator:
-    return PythonOperator(python_callable=partial(work, monitor), **_settings(monitor, task_id) | settings)
-
-
-def _delivery(monitor: Monitor, task_id: str = "deliver") -> PythonOperator:
-    """It has no failure alert, which could only wait behind the alerts that it failed to send."""
-    return _task(monitor, task_id, tasks.deliver, trigger_rule="all_done", on_failure_callback=None)
-
-
-def _end(dag: DAG) -> None:
-    """Airflow colours a run by its last tasks, so a delivery that worked would hide a failure before it."""
-    others = list(dag.tasks)
-    others >> EmptyOperator(
-        task_id="no_task_failed", trigger_rule="none_failed", doc_md=onscreen.TASKS["no_task_failed"]
-    )

@@ -44,13 +44,14 @@ class LocalAirflow:
         if self._spawn("db", "migrate").wait():
             raise self._stopped("db")
         del self.processes["db"]
-        # The API server goes first, since tasks call it. There is no triggerer, since none is deferred.
+        # The API server goes first, since tasks call it.
         self._spawn("api-server")
         self._wait_for("metadatabase")
         self._spawn("dag-processor")
-        # Without the flag, it serves task logs on every interface.
+        # Without the flag, these serve task logs on every interface.
         self._spawn("scheduler", "--skip-serve-logs")
-        self._wait_for("scheduler", "dag_processor")
+        self._spawn("triggerer", "--skip-serve-logs")
+        self._wait_for("scheduler", "dag_processor", "triggerer")
 
     def watch(self) -> None:
         """Waits a moment, and raises if a service has stopped."""

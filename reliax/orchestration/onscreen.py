@@ -1,13 +1,15 @@
-"""What Airflow shows to the person on call, and to the approver."""
+"""What Airflow shows to the person on call, and to the approver, as Markdown."""
 
-from datetime import timedelta
+import re
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from reliax.config import Monitor
-from reliax.orchestration.markdown import code, plain, table
 
 if TYPE_CHECKING:
-    from reliax.governance.audit_log import Entry
+    from reliax.recalibration.messages import ApprovalRequest
+
+_HARMLESS = re.compile(r"(?!.*(www\.|://))[A-Za-z0-9 ,.:;%()'/+=–−-]*", re.IGNORECASE)
 
 PURPOSES = {
     "score": "Daily: validates new decisions, advances the drift test and writes the evidence.",
@@ -17,6 +19,7 @@ PURPOSES = {
 }
 
 TASKS = {
+    "wait_for_file": "Waits for the file that says the day is complete. A run for named days does not wait.",
     "split": "Cuts each large day of the run into shards, for workers to measure side by side.",
     "measure": "Measures one shard. It is skipped when no day is large. If it fails, `score` does its work.",
     "score": "Scores the run's days, and first any that were missed. A refused feed fails it with no retry.",
@@ -25,13 +28,15 @@ TASKS = {
     "check_week": "Computes PSI for the seven days that end with the run's day, and writes the digest. "
     "Weeks that were missed go first.",
     "check_outcomes": "Loads new outcomes, and checks arrival and the claims as of the run's day.",
+    "issue_pack": "Writes the committee pack of the last period, once, when `report` says that it is due.",
     "announce": "Starts the recalibrate DAG. It is skipped when no new outcome has landed.",
     "fit_candidate": "Fits and gates a candidate. If it proposes none, its log says what is missing.",
     "approval": "Waits under Required Actions and records the answer. It is skipped when no candidate waits.",
-    "deliver": "Sends pending alerts, whatever happened before it. What it cannot send stays pending.",
+    "deliver": "Sends pending alerts, whatever happened before it. What it cannot send stays pending. "
+    "It also sends the monitor's state to Airflow's metrics.",
     "deliver_decision": "Sends word of the approval, rejection or lapse.",
     "no_task_failed": "Turns the run red if any task failed. Look at the red task before it.",
-    "report": "Fails with the reason why the file cannot be loaded, and tells Slack.",
+    "report": "Fails with the reason why the file cannot be loaded, and raises an alert.",
 }
 
 _IF_RED = {
@@ -58,10 +63,10 @@ The monitor file is {code(monitor.file)}, and its days are those of {code(monito
 Every task is safe to retry, clear or backfill. An alarm or a breach is a result, and leaves the run green.
 
 {_IF_RED[kind]}
-- **`deliver` is red.** Slack or the warehouse is down. No alert is lost: the next run of any of this \
-monitor's DAGs sends it.
+- **`deliver` is red.** An alert channel or the warehouse is down. No alert is lost: the next run of \
+any of this monitor's DAGs sends it.
 - **To see how the monitor stands:** {code(monitor.command("status"))}
-- **To try its feeds, the warehouse and Slack:** {code(monitor.command("check"))}
+- **To try its feeds, the warehouse and the alert channels:** {code(monitor.command("check"))}
 - **To run it for another day,** trigger it with `last_day`. Each task's log states its days.
 """
 
@@ -77,25 +82,57 @@ and the next daily run scores the days that were missed.
 """
 
 
-def approval_request(monitor: Monitor, proposal: "Entry") -> str:
-    figures, candidate = proposal.figures, proposal.subject
-    deadline = proposal.recorded_at + timedelta(monitor.schedule.approval_days)
-    rows = [(row["label"], row["incumbent"], row["candidate"]) for row in figures["comparison"]]
-    gates = [
-        (gate["name"], "passed" if gate["passed"] else "failed", gate["words"]) for gate in figures["gates"]
-    ]
-    cautions = "".join(f"\n\n**Take care:** {plain(caution)}" for caution in figures["cautions"])
-    return f"""Candidate {code(candidate)} passed the gates.{cautions}
+def approval_request(monitor: Monitor, request: "ApprovalRequest") -> str:
+    rows = [(row.label, row.incumbent, row.candidate) for row in request.comparison]
+    gates = [(gate.name, "passed" if gate.passed else "failed", gate.words) for gate in request.gates]
+    cautions = "".join(f"\n\n**Take care:** {prose(caution)}" for caution in request.cautions)
+    return f"""{prose(request.summary)}{cautions}
 
 {table(("", "Active bundle", "Candidate"), rows)}
 
 {table(("Gate", "Result", "Figures"), gates)}
 
-**Approve** makes it active at once and restarts its drift test. Old evidence keeps its old bundle, and \
+**Approve:** {prose(request.effect)} Old evidence keeps its old bundle, and \
 {code(monitor.command("rollback", "--by NAME"))} undoes it.
 
 **Reject** keeps the active bundle, with any suspension that it has.
 
-Your name and reason go on the audit log. With no answer by \
-{deadline.astimezone(monitor.timezone):%Y-%m-%d %H:%M %Z}, the candidate lapses.
+Give a reason. It goes on the audit log with your name.
 """
+
+
+def notice(text: str | None) -> str:
+    return f"**Take note:** {prose(text)}\n\n" if text else ""
+
+
+def held_answers(answers: Sequence[tuple[str, str]], why: str) -> str:
+    return f"""**There is no need to answer again.** The first of these that comes from an approver is \
+recorded as soon as this is mended: {code(why)}
+
+{table(("Who", "Answer"), answers)}
+"""
+
+
+def code(text: object) -> str:
+    """A code span. Backslashes would not do: Airflow's renderer makes links of escaped addresses too."""
+    line = " ".join(str(text).splitlines())
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}"
+
+
+def plain(text: object) -> str:
+    """For a cell, or for the middle of a line."""
+    # A bar ends a cell even inside a code span.
+    line = str(text).replace("|", "¦")
+    return line if _HARMLESS.fullmatch(line) else code(line)
+
+
+def prose(text: str) -> str:
+    """For a paragraph: only the words that could be read as markup are set as code."""
+    return " ".join(map(plain, text.split()))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [[plain(cell) for cell in row] for row in (header, *rows)]
+    lines.insert(1, ["---"] * len(header))
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -5,10 +5,13 @@ terminal, and takes Ctrl-C in a task for a failure to be retried.
 """
 
 import json
+import os
 import subprocess
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +50,7 @@ def dag_runner(home: Path, monitors: Sequence[Path], log: Path) -> Iterator[Runn
     environment = prepare_home(home, monitors)
     with log.open("a") as output:
         process = subprocess.Popen(
-            [*PYTHON, "reliax.orchestration.runner_process"],
+            [*PYTHON, "reliax.orchestration.runner"],
             env=environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -60,3 +63,34 @@ def dag_runner(home: Path, monitors: Sequence[Path], log: Path) -> Iterator[Runn
     finally:
         process.kill()
         process.communicate()
+
+
+def _serve() -> None:
+    """In Airflow's process: a line of JSON asks for a run, and another says how it ended."""
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    from reliax.orchestration.compat import create_database
+
+    create_database()
+    for line in sys.stdin:
+        print(json.dumps(asdict(_run(**json.loads(line)))), file=replies, flush=True)
+
+
+def _run(dag_id: str, params: dict[str, Any], passing_over: str | None) -> FinishedRun:
+    from reliax.orchestration.compat import dag_bag
+
+    dag = dag_bag().dags[dag_id]
+    for task in dag.tasks:
+        task.retry_delay, task.retry_exponential_backoff = timedelta(0), False
+    run = dag.test(logical_date=None, run_conf=params, mark_success_pattern=passing_over)
+    tasks = run.get_task_instances()
+    return FinishedRun(
+        state=str(run.state),
+        states={task.task_id: str(task.state) for task in tasks},
+        tries={task.task_id: task.try_number for task in tasks},
+        results={task.task_id: task.xcom_pull(task.task_id) for task in tasks},
+    )
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,65 +1,95 @@
-"""What every task shares: Airflow's connections, which errors are worth a retry, and failure alerts."""
+"""What every task shares: its days, Airflow's connections, which errors are retried, and failure alerts."""
 
 import logging
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Connection, get_current_context
-from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSensorTimeout
+from airflow.sdk import get_current_context
 
 from reliax.config import Monitor
-from reliax.errors import DeliveryError, FeedError, ReliaxError, WarehouseError
+from reliax.errors import DeliveryError, FeedUnavailable, ReliaxError, WarehouseError
 from reliax.garbage import collect_seldom
+from reliax.orchestration.compat import AirflowFailException, AirflowSensorTimeout, AirflowTaskTimeout
 from reliax.orchestration.connections import use_airflow_connections
-from reliax.orchestration.window import Window, resolve_window
-from reliax.secrets import connections_from
+from reliax.orchestration.run_days import RunDays, resolve_days
+
+if TYPE_CHECKING:
+    from reliax.alerts.content import Alert
 
 log = logging.getLogger("reliax")
 
+_WAITED_IN_VAIN = {
+    "wait_for_scoring": "The week's decisions were not scored in time. See the score DAG.",
+    "wait_for_file": "The file that `schedule.wait_for_file` names did not arrive, so the day is not scored.",
+}
 
-class Lasting(AirflowFailException):
+
+class PermanentFailure(AirflowFailException):
     """A mistake that a retry cannot mend."""
 
 
-class AlreadyAlerted(Lasting):
-    """The job has raised its own alert about it."""
+class QuietFailure(PermanentFailure):
+    """It needs no alert: the job has raised its own, or a person asked for what cannot be done."""
 
 
-class Unexpected(Exception):
+class UnexpectedError(Exception):
     """Stands in for an error that is not ours, whose text could quote an applicant's values or a secret."""
 
 
-def this_window(monitor: Monitor) -> Window:
+def this_runs_days(monitor: Monitor) -> RunDays:
     context: Any = get_current_context()
-    window = resolve_window(monitor.timezone, context["dag_run"], context["params"])
-    log.info("This run is for %s, in the time zone %s.", window, monitor.timezone.key)
-    return window
+    after_outcomes = context["ti"].dag_id == f"{monitor.name}_recalibrate"
+    with refusing_quietly():
+        days = resolve_days(monitor.timezone, context["dag_run"], context["params"], after_outcomes)
+    log.info("This run is for %s, in the time zone %s.", days, monitor.timezone.key)
+    return days
 
 
 @contextmanager
-def guarded(monitor: Monitor) -> Iterator[None]:
+def refusing_quietly() -> Iterator[None]:
+    """For what a person typed into the trigger form. They are watching, and nobody else need be."""
+    try:
+        yield
+    except ReliaxError as error:
+        if _may_pass(error):
+            raise
+        raise QuietFailure(f"Nothing was done: {error}") from None
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
     collect_seldom()
     use_airflow_connections()
+    # The libraries' own progress would bury the few lines that say what was done.
+    levels = logging.root.level, log.level
+    log.setLevel(log.getEffectiveLevel())
+    logging.root.setLevel(max(levels[0], logging.WARNING) if levels[0] > logging.DEBUG else levels[0])
     try:
-        with connections_from(_airflow_connection):
-            yield
-    except Lasting:
-        raise
-    except ReliaxError as error:
-        if _may_pass(monitor, error):
+        yield
+    except (PermanentFailure, ReliaxError) as error:
+        log.error("%s", error)
+        if isinstance(error, PermanentFailure) or _may_pass(error):
             raise
-        raise Lasting(str(error)) from None
+        raise PermanentFailure(str(error)) from None
     except Exception as error:
-        said = f"An unexpected {type(error).__name__}. Its text is left out, since it could quote data; "
-        said += "the same step on the command line shows it."
-        raise Unexpected(said).with_traceback(error.__traceback__) from None
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        said = (
+            f"An unexpected {type(error).__name__} in {place.name} of {Path(place.filename).name}. Its text "
+        )
+        said += "is left out, since it could quote data; the same step on the command line shows it."
+        raise UnexpectedError(said).with_traceback(error.__traceback__) from None
+    finally:
+        logging.root.setLevel(levels[0])
+        log.setLevel(levels[1])
 
 
 @contextmanager
 def monitored(monitor: Monitor) -> Iterator[None]:
     """For a task that has `alert_on_failure`. Its success ends the alert."""
-    with guarded(monitor):
+    with guarded():
         from reliax.alerts.failures import record_success
         from reliax.warehouse.database import upgrade
 
@@ -70,51 +100,52 @@ def monitored(monitor: Monitor) -> Iterator[None]:
 
 def alert_on_failure(monitor: Monitor, context: Any) -> None:
     """Airflow calls this after a task's last try, and also when its worker was lost."""
-    from reliax.alerts.deliver import deliver, send_now
-    from reliax.alerts.failures import failure_alert, record_failure, task_topic
+    from reliax.alerts.failures import failure_alert, task_topic
 
     error, task = context.get("exception"), _task_name(context)
-    if isinstance(error, AlreadyAlerted):
+    if isinstance(error, QuietFailure):
         return
-    alert = failure_alert(task, _cause(error), monitor.command("check"))
-    with guarded(monitor):
-        try:
-            record_failure(monitor, task_topic(task), alert)
-        except WarehouseError:
-            # With no outbox nothing holds back repeats, and a backfill would send one for each of its days.
-            if context["dag_run"].run_type != "backfill":
-                send_now(monitor, task_topic(task), alert)
-        else:
-            # For a lost worker this runs later and elsewhere, when the run's own delivery may be over.
-            deliver(monitor)
+    alert = failure_alert(task, _cause(error, context["ti"].task_id), monitor.command("check"))
+    with guarded():
+        # With no outbox nothing holds back repeats, and a backfill would send one for each of its days.
+        tell_of_failure(
+            monitor, task_topic(task), alert, at_all_costs=context["dag_run"].run_type != "backfill"
+        )
 
 
-def _cause(error: object) -> str:
-    if isinstance(error, ReliaxError | Lasting | Unexpected):
+def tell_of_failure(monitor: Monitor, topic: str, alert: "Alert", at_all_costs: bool = True) -> None:
+    from reliax.alerts.deliver import deliver, send_now
+    from reliax.alerts.failures import record_failure
+
+    try:
+        record_failure(monitor, topic, alert)
+    except WarehouseError:
+        if at_all_costs:
+            send_now(monitor, topic, alert)
+    else:
+        # For a lost worker this runs later and elsewhere, when the run's own delivery may be over.
+        deliver(monitor)
+
+
+def _cause(error: object, task_id: str) -> str:
+    if isinstance(error, ReliaxError | PermanentFailure | UnexpectedError):
         return str(error)
     if isinstance(error, AirflowSensorTimeout):
-        return "The week's decisions were not scored in time. See the score DAG."
+        return _WAITED_IN_VAIN[task_id]
+    if isinstance(error, AirflowTaskTimeout):
+        return "It ran past its time limit. Look for a locked table, or raise its `execution_timeout`."
     if isinstance(error, BaseException):
         return f"It ended with {type(error).__name__}. Its log in Airflow has more."
     return "Its process ended without a result, as when a worker is lost or runs out of memory."
 
 
-def _may_pass(monitor: Monitor, error: ReliaxError) -> bool:
-    if not isinstance(error, FeedError):
-        return isinstance(error, WarehouseError | DeliveryError)
+def _may_pass(error: ReliaxError) -> bool:
     from reliax.feeds.sources import StillWriting
+    from reliax.warehouse.database import NoWarehouse
 
-    # A server can come back by itself, but a local file stays as it is.
-    feeds = [feed for feed in (monitor.decisions, monitor.outcomes) if feed]
-    return isinstance(error, StillWriting) or any(feed.path is None or "://" in feed.path for feed in feeds)
+    passing = isinstance(error, WarehouseError | DeliveryError | FeedUnavailable | StillWriting)
+    return passing and not isinstance(error, NoWarehouse)
 
 
 def _task_name(context: Any) -> str:
     return f"{context['ti'].dag_id}.{context['ti'].task_id}"
-
-
-def _airflow_connection(name: str) -> str | None:
-    try:
-        return Connection.get(name).get_uri()
-    except AirflowNotFoundException:
-        return None

@@ -4,19 +4,52 @@ Airflow parses this module all day, so each task imports its job when it runs.
 """
 
 from collections import Counter
+from contextlib import nullcontext
 from datetime import date, timedelta
 from typing import Any
 
 from airflow.sdk import Asset, get_current_context
-from airflow.sdk.exceptions import AirflowSkipException
 
 from reliax.config import Monitor
-from reliax.errors import ReliaxError
-from reliax.orchestration.running import AlreadyAlerted, guarded, log, monitored, this_window
-from reliax.orchestration.window import Window
+from reliax.orchestration import compat
+from reliax.orchestration.compat import AirflowSkipException
+from reliax.orchestration.run_days import RunDays
+from reliax.orchestration.running import (
+    QuietFailure,
+    guarded,
+    log,
+    monitored,
+    refusing_quietly,
+    tell_of_failure,
+    this_runs_days,
+)
 
 # Airflow's `max_map_length` is 1,024 by default. `score` measures the days that do not fit.
 _MOST_SHARDS = 1_000
+
+
+def file_has_arrived(monitor: Monitor) -> bool:
+    with guarded():
+        days = this_runs_days(monitor)
+    if _awaits_file(monitor, days):
+        return False
+    with monitored(monitor):
+        return True
+
+
+def _awaits_file(monitor: Monitor, days: RunDays) -> bool:
+    """Only a run that started by itself waits."""
+    import fsspec
+
+    pattern, context = monitor.schedule.wait_for_file, get_current_context()
+    if not pattern or context["dag_run"].run_type in ("manual", "backfill") or _before_start(monitor, days):
+        return False
+    name = days.last.strftime(pattern)
+    with guarded():
+        store, path = fsspec.url_to_fs(name if "://" in name else str(monitor.file.parent / name))
+        found = store.exists(path)
+    log.info("%s %s.", path, "is there" if found else "has not arrived")
+    return not found
 
 
 def split(monitor: Monitor) -> list[dict[str, Any]]:
@@ -24,11 +57,11 @@ def split(monitor: Monitor) -> list[dict[str, Any]]:
 
     found: list[dict[str, Any]] = []
     with monitored(monitor):
-        window = this_window(monitor)
+        days = this_runs_days(monitor)
         # In a backfill, a small day would overtake a large one on the way to the drift test.
-        if (window.timetabled and not window.catches_up) or _before_start(monitor, window):
+        if (days.timetabled and not days.catches_up) or _before_start(monitor, days):
             return []
-        for day in window.every(1):
+        for day in days.every(1):
             shards = count_shards(monitor, day, monitor.schedule.rows_per_shard, monitor.schedule.shards)
             if len(found) + shards > _MOST_SHARDS:
                 break
@@ -46,39 +79,50 @@ def measure(monitor: Monitor, day: str, shard: int, shards: int) -> dict[str, in
     return {"parts": parts}
 
 
-def _before_start(monitor: Monitor, window: Window) -> bool:
-    return window.catches_up and window.last < (monitor.schedule.start or date.min)
+def _before_start(monitor: Monitor, days: RunDays) -> bool:
+    return days.catches_up and days.last < (monitor.schedule.start or date.min)
 
 
-def score(monitor: Monitor) -> dict[str, int]:
-    from reliax.scoring.catching_up import score_up_to
-    from reliax.scoring.daily import score_days
+def score(monitor: Monitor, evidence: Asset) -> dict[str, int]:
+    from reliax.feeds.sources import StillWriting
+    from reliax.scoring.daily import score_days, score_up_to
 
     totals, refused = Counter[str](), []
+    waiting: tuple[str, ...] = ()
     with monitored(monitor):
-        window = this_window(monitor)
-        if not window.catches_up:
-            results = score_days(monitor, window.first, window.last)
-        elif _before_start(monitor, window):
+        days = this_runs_days(monitor)
+        if _awaits_file(monitor, days):
+            raise QuietFailure("The day's file has not arrived, so nothing was scored. See `wait_for_file`.")
+        if not days.catches_up:
+            results = score_days(monitor, days.first, days.last)
+        elif _before_start(monitor, days):
             log.info(
                 "Nothing is scored unasked before `schedule.start`, which is %s.", monitor.schedule.start
             )
             return {}
         else:
-            results = score_up_to(monitor, window.last)
+            results = score_up_to(monitor, days.last)
         for result in results:
             sealed = result.sealed
             counts = {"stored": sealed.stored, "quarantined": sealed.quarantined, **sealed.routes}
-            log.info("%s: %s; %s; drift %s", result.day, result.state, counts, sealed.drift or "not tested")
+            for line in result.lines():
+                log.info("%s", line.strip())
             if result.staged_parts:
                 log.info("Sealed the %s parts that workers measured.", result.staged_parts)
-            for remark in (*result.notes, *result.faults):
-                log.warning("%s", remark)
+            for fault in result.faults:
+                log.warning("%s", fault)
             totals.update(counts, days=1)
+            for name, count in counts.items():
+                compat.stats().incr(f"reliax.{monitor.name}.rows.{name.lower()}", count)
             if result.state == "refused":
                 refused.append(str(result.day))
+            waiting = result.waiting
+        if waiting:
+            raise StillWriting("; ".join(waiting))
     if refused:
-        raise AlreadyAlerted(f"Nothing was stored for {', '.join(refused)}. The lines above say why.")
+        raise QuietFailure(f"Nothing was stored for {', '.join(refused)}. The lines above say why.")
+    context: Any = get_current_context()
+    context["outlet_events"][evidence].extra = {"day": str(days.last), **totals}
     return dict(totals)
 
 
@@ -86,7 +130,7 @@ def apply_retention(monitor: Monitor) -> dict[str, int]:
     from reliax.audit.erasure import apply_retention
 
     with monitored(monitor):
-        removed = apply_retention(monitor, this_window(monitor).last)
+        removed = apply_retention(monitor, this_runs_days(monitor).last)
     return {"records": removed.records, "quarantined": removed.quarantined}
 
 
@@ -94,39 +138,38 @@ def _skip_until_calibrated(monitor: Monitor) -> None:
     """The score DAG is red for want of a bundle, and one alert about that is enough."""
     from reliax.governance.conditions import is_calibrated
 
-    with guarded(monitor):
-        too_soon = not is_calibrated(monitor) and this_window(monitor).catches_up
+    with guarded():
+        too_soon = not is_calibrated(monitor) and this_runs_days(monitor).catches_up
     if too_soon:
         raise AirflowSkipException(f"There is no bundle yet: {monitor.command('calibrate', '--data FILE')}")
 
 
 def week_is_scored(monitor: Monitor) -> bool:
-    from reliax.scoring.catching_up import asked_days, missed_days
+    from reliax.scoring.daily import asked_days, missed_days
 
     _skip_until_calibrated(monitor)
     with monitored(monitor):
-        window = this_window(monitor)
-        if not window.timetabled:
+        days = this_runs_days(monitor)
+        if not days.timetabled:
             return True
-        asked, monday = asked_days(monitor), window.last - timedelta(6)
-        unscored = [day for day in missed_days(monitor, window.last + timedelta(1)) if day >= monday]
+        asked, monday = asked_days(monitor), days.last - timedelta(6)
+        unscored = [day for day in missed_days(monitor, days.last + timedelta(1)) if day >= monday]
     began = monitor.schedule.start or min(asked, default=None)
-    if began and began > window.last and not any(monday <= day <= window.last for day in asked):
+    if began and began > days.last and not any(monday <= day <= days.last for day in asked):
         raise AirflowSkipException(f"The week ended before this monitor's first day, {began}.")
-    return any(day >= window.last for day in asked) and not unscored
+    return any(day >= days.last for day in asked) and not unscored
 
 
 def check_weeks(monitor: Monitor) -> dict[str, int]:
-    from reliax.drift.weekly import check_week
+    from reliax.reports.digest import headline, send_week
 
     with monitored(monitor):
-        window, weeks = this_window(monitor), []
-        for day in window.every(7):
-            checked = check_week(monitor, day, catch_up=window.catches_up)
+        days, weeks = this_runs_days(monitor), []
+        for day in days.every(7):
+            checked, _ = send_week(monitor, day, catch_up=days.catches_up)
             weeks += [*checked.missed, checked.week]
     for week in weeks:
-        found = f"{week.figures.state}; {week.figures.decisions:,} decisions; moved: {week.moved_names}"
-        log.info("The week to %s: %s", week.last_day, found)
+        log.info("The week to %s: %s", week.last_day, headline(week))
     return {"weeks": len(weeks)}
 
 
@@ -137,20 +180,31 @@ def check_outcomes(monitor: Monitor) -> dict[str, Any]:
 
     _skip_until_calibrated(monitor)
     with monitored(monitor):
-        window = this_window(monitor)
-        results = [check_outcomes(monitor, day) for day in window.every(1)]
+        days = this_runs_days(monitor)
+        results = [check_outcomes(monitor, day) for day in days.every(1)]
     for found in results[-1].horizons:
         counts = f"{found.arrived:,} of {found.due:,} due outcomes arrived"
-        judged = f"current coverage {found.current_coverage}; {found.verdict}"
-        log.info("At %s days: %s; %s", found.horizon_days, counts, judged)
-    checked = {"day": str(window.last), "new_outcomes": sum(result.new_outcomes for result in results)}
+        log.info(
+            "At %s days, %s.", found.horizon_days, counts + (f"; {found.verdict}" if found.verdict else "")
+        )
+    checked = {"day": str(days.last), "new_outcomes": sum(result.new_outcomes for result in results)}
     task = get_current_context()["ti"]
     # An earlier try may have loaded outcomes and then failed. One broken file holds back no other's.
     if checked["new_outcomes"] or task.try_number > 1:
         task.xcom_push("landed", checked)
     if refused := results[-1].refused:
-        raise AlreadyAlerted("; ".join(refused))
+        raise QuietFailure("; ".join(refused))
     return checked
+
+
+def issue_pack(monitor: Monitor) -> dict[str, int]:
+    from reliax.reports.pack import issue_due_packs
+
+    _skip_until_calibrated(monitor)
+    with monitored(monitor):
+        files = issue_due_packs(monitor, this_runs_days(monitor).last)
+    log.info("%s", f"Wrote {', '.join(files)}." if files else "No pack is due.")
+    return {"files": len(files)}
 
 
 def announce_outcomes(monitor: Monitor, landed: Asset) -> None:
@@ -163,33 +217,69 @@ def announce_outcomes(monitor: Monitor, landed: Asset) -> None:
         context["outlet_events"][landed].extra = checked
 
 
-def fit_candidate(monitor: Monitor) -> dict[str, Any]:
+def fit_candidate(monitor: Monitor, broken: str | None) -> dict[str, Any]:
     from reliax.recalibration.propose import recalibrate
 
+    if broken:
+        raise QuietFailure(broken)
     context: Any = get_current_context()
-    with monitored(monitor):
-        data = context["params"]["data"]
-        result = recalibrate(monitor, this_window(monitor).last, monitor.file.parent / data if data else None)
+    data = context["params"]["data"]
+    with monitored(monitor), refusing_quietly() if data else nullcontext():
+        result = recalibrate(
+            monitor, this_runs_days(monitor).last, monitor.file.parent / data if data else None
+        )
     log.info("%s", result.message)
     return {"candidate": result.candidate, "proposed": result.proposed}
 
 
 def deliver(monitor: Monitor) -> dict[str, int]:
     from reliax.alerts.deliver import deliver
+    from reliax.alerts.failures import record_mended_file
 
-    with guarded(monitor):
-        delivered = deliver(monitor)
+    # A stand-in for a broken file has no feed.
+    loaded = "decisions" in monitor.model_fields_set
+    with guarded():
+        if loaded:
+            record_mended_file(monitor)
+            # While its name could not be read, it went by the file's.
+            unnamed = monitor.model_copy(update={"name": monitor.file.name})
+            record_mended_file(unnamed)
+        try:
+            delivered = deliver(monitor)
+            if loaded:
+                deliver(unnamed)
+        finally:
+            if loaded:
+                _send_state_to_metrics(monitor)
+    log.info("Alerts sent: %s.", delivered.sent)
     for text in delivered.printed:
-        log.info("Slack is not set up, so the alert is printed:\n%s", text)
+        log.info("No channel takes this alert, so it is printed:\n%s", text)
     return {"sent": delivered.sent, "printed": len(delivered.printed)}
 
 
-def report_broken(name: str, message: str) -> None:
-    """Straight to Slack, since a file that cannot be read names no monitor for the outbox."""
-    from reliax.alerts.deliver import send_now
+def _send_state_to_metrics(monitor: Monitor) -> None:
+    from reliax.reports.status import read_status
+    from reliax.warehouse.database import reading
+
+    with reading() as connection:
+        status = read_status(connection, monitor)
+    gauges = {
+        "pending_alerts": status.pending_alerts,
+        "guarantee_active": status.guarantee == "active",
+        "guarantee_suspended": status.guarantee == "suspended",
+        "drift_alarm": status.drift == "ALARM",
+        "candidate_waiting": status.pending_bundle is not None,
+    }
+    if status.last_day:
+        gauges["lag_days"] = (monitor.today() - status.last_day).days
+    for name, value in gauges.items():
+        compat.stats().gauge(f"reliax.{monitor.name}.{name}", int(value))
+
+
+def report_broken(stand_in: Monitor, message: str) -> None:
+    from reliax.alerts.content import FILE_TOPIC
     from reliax.alerts.failures import broken_file_alert
 
-    stand_in = Monitor.model_construct(name=name)  # type: ignore[call-arg]
-    with guarded(stand_in):
-        send_now(stand_in, "monitor_file", broken_file_alert(message))
-        raise ReliaxError(message)
+    with guarded():
+        tell_of_failure(stand_in, FILE_TOPIC, broken_file_alert(message))
+        raise QuietFailure(message)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from reliax.governance import conditions
-from reliax.orchestration.markdown import table
+from reliax.orchestration.onscreen import table
 from reliax.recalibration import promotion
 from reliax.recalibration.propose import recalibrate
 from tests.lender import day, query, write_csv
@@ -19,7 +19,7 @@ from tests.orchestration.cohorts import alike_days
 SILENCE = {"error": "The response timeout has passed.", "error_type": "timeout"}
 
 
-def answered(choice, user=("risk-lead", "risk-lead"), reason=None):
+def answered(choice, user=("risk-lead", "risk-lead"), reason="sound"):
     who = user and dict(zip(("id", "name"), user, strict=True))
     return {"chosen_options": [choice], "params_input": {"reason": reason}, "responded_by_user": who}
 
@@ -44,15 +44,19 @@ class Approval:
         )
 
     def operator(self):
-        from reliax.orchestration.dags import recalibrate_dag
+        from reliax.orchestration.dags import build_airflow_dags
 
-        return recalibrate_dag(self.lender.monitor).get_task("approval")
+        dags = {dag.dag_id: dag for dag in build_airflow_dags(self.lender.file)}
+        return dags["cards_recalibrate"].get_task("approval")
 
     def ask(self):
-        from airflow.sdk.exceptions import TaskAwaitingInput
+        self.goes_on_waiting(None)
 
-        with pytest.raises(TaskAwaitingInput) as waiting:
-            self.operator().execute(self.context)
+    def goes_on_waiting(self, event):
+        from reliax.orchestration.compat import Waiting
+
+        with pytest.raises(Waiting) as waiting:
+            self.resume(event) if event else self.operator().execute(self.context)
         self.waiting = waiting.value
 
     def resume(self, event):
@@ -78,9 +82,9 @@ def approval(lender, monkeypatch):
 
 @pytest.fixture
 def exceptions():
-    from airflow.sdk import exceptions
+    from reliax.orchestration import compat
 
-    return exceptions
+    return compat
 
 
 @pytest.mark.usefixtures("each_database")
@@ -88,6 +92,7 @@ def test_an_approval_promotes_the_candidate_that_was_shown_under_the_approvers_n
     (request,) = approval.requests
     assert approval.candidate in request["subject"]
     assert f"| {approval.incumbent} | {approval.candidate} |" in request["body"]
+    assert "fresh.csv" in request["body"]
     approval.resume(answered("Approve", ("7", "Risk Lead"), "sound"))
     assert decisions() == [("promote", "Risk Lead (Airflow user 7)", "sound")]
     assert lender.status().bundle == approval.candidate
@@ -99,10 +104,11 @@ def test_a_rejection_is_recorded(approval, lender):
     assert (lender.status().bundle, lender.status().pending_bundle) == (approval.incumbent, None)
 
 
-def test_silence_renews_the_request_until_the_candidate_lapses(approval, exceptions, lender, monkeypatch):
-    with pytest.raises(exceptions.TaskAwaitingInput):
-        approval.resume(SILENCE)
-    assert (len(approval.requests), decisions()) == (2, [])
+def test_silence_leaves_the_request_open_until_the_candidate_lapses(
+    approval, exceptions, lender, monkeypatch
+):
+    approval.goes_on_waiting(SILENCE)
+    assert (len(approval.requests), decisions()) == (1, [])
 
     later = datetime.now(UTC) + timedelta(14, seconds=1)
     monkeypatch.setattr(conditions, "datetime", SimpleNamespace(now=lambda zone: later))
@@ -141,6 +147,54 @@ def test_a_candidate_that_went_stale_is_not_promoted(approval, exceptions, lende
     with pytest.raises(exceptions.AirflowFailException, match="the policy has changed"):
         approval.resume(answered("Approve"))
     assert lender.status().bundle == approval.incumbent
+
+
+def test_todays_approvers_decide_who_may_answer(approval, exceptions, lender):
+    lender.configure(schedule={"approvers": ["successor"]})
+    approval.goes_on_waiting(SILENCE)
+    assert "Only successor may answer" in approval.requests[-1]["body"]
+    if exceptions.REQUESTS_CAN_CHANGE:
+        assert approval.requests[-1]["assigned_users"] == [{"id": "successor", "name": "successor"}]
+    # A display name is not an id.
+    approval.goes_on_waiting(answered("Approve", ("risk-lead", "successor")))
+    assert "was not counted" in approval.requests[-1]["body"]
+    assert not decisions()
+    approval.resume(answered("Approve", ("successor", "successor")))
+    assert decisions() == [("promote", "successor", "sound")]
+
+
+@pytest.mark.parametrize("reason", [None, " "])
+def test_an_answer_with_no_reason_is_asked_for_again(approval, reason):
+    approval.goes_on_waiting(answered("Approve", reason=reason))
+    assert "gave no reason" in approval.requests[-1]["body"]
+    assert not decisions()
+
+
+@pytest.mark.parametrize("fault", ["file", "warehouse"])
+def test_an_answer_that_cannot_be_recorded_is_kept_until_it_can(
+    approval, lender, monkeypatch, tmp_path, fault
+):
+    sound = lender.file.read_text()
+    with monkeypatch.context() as outage:
+        if fault == "file":
+            lender.file.write_text(f"{sound}\npolicy: [unclosed")
+        else:
+            outage.setenv("RELIAX_WAREHOUSE_URL", "postgresql://reliax@127.0.0.1:9/evidence")
+        approval.goes_on_waiting(answered("Approve"))
+        assert "| risk-lead | Approve |" in approval.requests[-1]["body"]
+        approval.goes_on_waiting(SILENCE)
+        approval.goes_on_waiting(answered("Reject"))
+    lender.file.write_text(sound)
+    assert not decisions()
+    approval.resume(SILENCE)
+    assert decisions() == [("promote", "risk-lead", "sound")]
+
+
+def test_an_answer_to_a_page_that_showed_another_candidate_is_not_recorded(approval, exceptions):
+    event = answered("Approve") | {"params_input": {"reason": "sound", "candidate": "an-earlier-one"}}
+    with pytest.raises(exceptions.AirflowFailException, match="showed another candidate"):
+        approval.resume(event)
+    assert not decisions()
 
 
 MARKUP = ["[a](http://x.test)", "![a](b)", "<script>", "`", "``", "|", "\\", "\n# ", "**", "_", "&amp;", "a"]

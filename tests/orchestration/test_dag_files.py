@@ -1,7 +1,10 @@
 """House rules that every DAG keeps, and what Airflow makes of a folder of monitors."""
 
+import os
+import re
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -13,9 +16,9 @@ KINDS = ("score", "drift", "outcomes", "recalibrate")
 
 
 def parse(file):
-    from airflow.dag_processing.dagbag import DagBag
+    from reliax.orchestration.compat import dag_bag
 
-    bag = DagBag(file)
+    bag = dag_bag(file)
     assert not bag.import_errors
     return bag.dags
 
@@ -68,6 +71,7 @@ def test_every_dag_tells_the_person_on_call_what_to_do(dags):
 def test_every_task_is_retried_and_all_but_deliveries_alert_on_failure(working_tasks):
     for task in working_tasks:
         assert task.retries >= 2
+        assert task.execution_timeout
         assert bool(task.on_failure_callback) != task.task_id.startswith("deliver")
 
 
@@ -99,19 +103,25 @@ def test_the_schedule_follows_the_monitor_file(dags):
 
 
 def test_recalibration_follows_the_outcomes_and_waits_for_an_approver_with_no_default(dags):
+    from reliax.orchestration.compat import REQUESTS_CAN_CHANGE
+
     dag = dags["full_recalibrate"]
-    assert dags["full_outcomes"].get_task("announce").outlets == [dag.timetable.asset_condition]
-    assert (dag.max_active_runs, dag.timetable.batch_asset_events) == (1, True)
+    (landed,) = dags["full_outcomes"].get_task("announce").outlets
+    assert landed.uri in repr(dag.timetable.asset_condition)
+    assert (dag.max_active_runs, getattr(dag.timetable, "batch_asset_events", True)) == (1, True)
     approval = dag.get_task("approval")
     assert approval.defaults is None
-    assert [user["id"] for user in approval.assigned_users] == ["risk-lead"]
+    assert [user["id"] for user in approval.assigned_users or ()] == ["risk-lead"] * REQUESTS_CAN_CHANGE
 
 
 def test_parsing_again_makes_no_new_version_of_a_dag(dags):
-    from airflow.serialization.serialized_objects import DagSerialization
+    from airflow.serialization import serialized_objects
 
-    again = parse(dags["full_score"].fileloc)
-    for name, dag in dags.items():
+    DagSerialization = (
+        getattr(serialized_objects, "DagSerialization", None) or serialized_objects.SerializedDAG
+    )
+    first, again = (parse(dags["full_score"].fileloc) for _ in range(2))
+    for name, dag in first.items():
         assert DagSerialization.to_dict(dag) == DagSerialization.to_dict(again[name])
 
 
@@ -130,8 +140,9 @@ def test_a_broken_file_gets_a_dag_that_says_why_and_the_others_load(tmp_path, co
     Lender(tmp_path)
     (tmp_path / "new loans…yaml.yaml").write_bytes(content)
     dags = parse(team_file(tmp_path))
-    (broken,) = (dag for name, dag in dags.items() if name not in {f"cards_{kind}" for kind in KINDS})
-    assert len(dags) == 5
+    (broken,) = (dag for name, dag in dags.items() if name.startswith("broken_monitor."))
+    waiting = {"loans_recalibrate"} if b"loans" in content else set()
+    assert set(dags) == {broken.dag_id, *waiting, *(f"cards_{kind}" for kind in KINDS)}
     assert "new loans…yaml.yaml" in broken.description
     assert message in broken.description
     assert broken.is_paused_upon_creation is False
@@ -142,8 +153,9 @@ def test_of_two_files_with_one_name_neither_runs(tmp_path):
     add_monitor(tmp_path, "cards copy.yaml", policy={"coverage": 0.8})
     add_monitor(tmp_path, "loans.yaml", name="loans")
     dags = parse(team_file(tmp_path))
-    (broken,) = (dag for name, dag in dags.items() if not name.startswith("loans_"))
-    assert len(dags) == 5
+    (broken,) = (dag for name, dag in dags.items() if name.startswith("broken_monitor."))
+    assert set(dags) == {broken.dag_id, "cards_recalibrate", *(f"loans_{kind}" for kind in KINDS)}
+    assert dags["cards_recalibrate"].get_task("approval").broken
     assert "cards.yaml" in broken.description
     assert "cards copy.yaml" in broken.description
 
@@ -158,5 +170,63 @@ def test_parsing_imports_no_job_and_no_numerical_library(tmp_path):
     script = f"import runpy, sys; runpy.run_path({str(team_file(tmp_path))!r}); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     ours = {name.split(".")[1] for name in modules if name.startswith("reliax.")}
-    assert ours == {"alerts", "config", "errors", "garbage", "orchestration", "secrets"}
-    assert not {"numba", "scipy", "sklearn", "pandas", "pyarrow", "great_expectations"} & set(modules)
+    light = {
+        "alerts",
+        "config",
+        "dates",
+        "digests",
+        "errors",
+        "garbage",
+        "methods",
+        "orchestration",
+        "secrets",
+    }
+    assert ours <= light
+    assert not {"numba", "slack_sdk", "scipy", "sklearn", "pandas", "pyarrow", "great_expectations"} & set(
+        modules
+    )
+
+
+def test_every_task_gets_the_teams_settings_and_keeps_its_own_alert(tmp_path):
+    from reliax.orchestration.dags import build_airflow_dags
+
+    add_monitor(tmp_path, "cards.yaml", schedule={"shards": 2, "wait_for_file": "%Y-%m-%d.done"})
+    (tmp_path / "loans.yaml").write_text("name: loans")
+    theirs = {"pool": "risk", "queue": "heavy", "owner": "data", "execution_timeout": timedelta(hours=9)}
+    dags = build_airflow_dags(tmp_path, tags=["credit"], on_failure_callback=print, **theirs)
+    for dag in dags:
+        assert {"credit", "reliax"} <= set(dag.tags)
+        for task in dag.tasks:
+            assert {name: getattr(task, name) for name in theirs} == theirs
+            assert task.on_failure_callback[-1] is print
+    assert len(dags[0].get_task("score").on_failure_callback) == 2
+    assert dags[0].get_task("wait_for_file").downstream_task_ids >= {"split"}
+
+
+def test_only_one_file_knows_airflows_internals():
+    public = r"airflow(\.sdk|\.plugins_manager|\.providers\.[\w.]+)"
+    for file in (ROOT / "reliax").rglob("*.py"):
+        imported = re.findall(r"^\s*(?:from|import) (airflow[\w.]*)", file.read_text(), re.MULTILINE)
+        if file.name not in ("compat.py", "dashboard_pages.py"):
+            assert not [name for name in imported if not re.fullmatch(public, name)], file
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_with_the_plugins_folder_the_page_loads_once(tmp_path, installed):
+    script = f"""
+import importlib.metadata as metadata
+if not {installed}:
+    import importlib_metadata
+    for module in (metadata, importlib_metadata):
+        ours = lambda found, real=module.Distribution.entry_points: module.EntryPoints(
+            point for point in real.fget(found) if "reliax" not in point.value
+        )
+        module.Distribution.entry_points = property(ours)
+from airflow import plugins_manager
+sources = [str(info["source"]) for info in plugins_manager.get_plugin_info() if info["name"] == "reliax"]
+errors = getattr(plugins_manager, "get_import_errors", lambda: plugins_manager.import_errors)()
+print("found", ["PLUGINS_FOLDER" in source for source in sources], errors)
+"""
+    environment = os.environ | {"AIRFLOW__CORE__PLUGINS_FOLDER": str(ROOT / "plugins")}
+    output = subprocess.check_output([sys.executable, "-c", script], text=True, env=environment)
+    assert f"found [{not installed}] {{}}" in output

@@ -2,6 +2,8 @@
 
 from datetime import timedelta
 
+import pytest
+
 from tests.fake_slack import TOKEN, Answer
 from tests.lender import day, write_csv
 
@@ -114,14 +116,36 @@ def test_retention_removes_old_inputs_each_day(deployed):
     assert (run.state, run.results["apply_retention"]["records"]) == ("success", 40)
 
 
-def test_a_broken_file_makes_a_red_run_and_tells_slack(deployed):
-    from reliax.orchestration.dags import build_airflow_dags
+@pytest.mark.parametrize("damage", ["{}\nretention_days: [unclosed", "name: [unclosed"])
+def test_a_broken_file_makes_a_red_run_and_one_alert_and_its_mending_is_told(deployed, damage):
+    from reliax.orchestration.discovery import broken_dag_id
 
-    (deployed.folder / "loans.yaml").write_text("name: loans")
-    run = deployed.airflow.runner.run(build_airflow_dags(deployed.folder)[-1].dag_id)
-    assert (run.state, run.tries["report"]) == ("failed", 1)
+    deployed.calibrate()
+    sound = deployed.file.read_text()
+    deployed.file.write_text(damage.format(sound))
+    runs = [deployed.airflow.runner.run(broken_dag_id(deployed.file)) for _ in range(2)]
+    assert [(run.state, run.tries["report"]) for run in runs] == [("failed", 1)] * 2
     (message,) = deployed.slack.texts
-    assert "loans.yaml: `decisions` is required" in message
+    assert "monitor.yaml is not valid YAML" in message
+
+    deployed.file.write_text(sound)
+    assert deployed.run("recalibrate").state == "success"
+    assert "The monitor file loads again" in deployed.slack.texts[1]
+    assert deployed.slack.messages[1]["thread_ts"] == deployed.slack.messages[0]["ts"]
+
+
+def test_days_or_data_that_make_no_sense_are_refused_and_page_nobody(deployed):
+    deployed.calibrate()
+    for params in (
+        {"first_day": day(2), "last_day": day(1)},
+        {"first_day": "0026-12-20", "last_day": day(1)},
+    ):
+        run = deployed.run("score", **params)
+        assert (run.state, run.tries["score"]) == ("failed", 1)
+    run = deployed.run("recalibrate", data="mistyped.csv")
+    assert (run.state, run.states["approval"]) == ("failed", "upstream_failed")
+    assert "check the year" in deployed.log()
+    assert not deployed.slack.messages
 
 
 def test_recalibration_is_announced_only_when_new_outcomes_land(deployed):

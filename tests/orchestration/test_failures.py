@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from reliax.errors import ConfigError, DeliveryError, FeedError, ReliaxError, WarehouseError
+from reliax.errors import ConfigError, DeliveryError, FeedError, FeedUnavailable, ReliaxError, WarehouseError
+from reliax.feeds.sources import StillWriting
 from tests.lender import day, query
 
 
@@ -15,8 +16,8 @@ def running():
     return running
 
 
-def escaped(running, monitor, error):
-    with pytest.raises(Exception) as caught, running.guarded(monitor):
+def escaped(running, error):
+    with pytest.raises(Exception) as caught, running.guarded():
         raise error
     return caught.value
 
@@ -30,27 +31,27 @@ def context(error, run_type="scheduled"):
 
 
 @pytest.mark.parametrize(
-    ("error", "path", "retried"),
+    ("error", "retried"),
     [
-        (ConfigError("x"), "*.csv", False),
-        (ReliaxError("x"), "*.csv", False),
-        (FeedError("x"), "*.csv", False),
-        (FeedError("x"), "memory://decisions/*.csv", True),
-        (WarehouseError("x"), "*.csv", True),
-        (DeliveryError("x"), "*.csv", True),
-        (MemoryError(), "*.csv", True),
+        (ConfigError("x"), False),
+        (ReliaxError("x"), False),
+        (FeedError("x"), False),
+        (FeedUnavailable("x"), True),
+        (StillWriting("x"), True),
+        (WarehouseError("x"), True),
+        (DeliveryError("x"), True),
+        (MemoryError(), True),
     ],
 )
-def test_only_what_may_pass_by_itself_is_retried(running, lender, error, path, retried):
-    from airflow.sdk.exceptions import AirflowFailException
+def test_only_what_may_pass_by_itself_is_retried(running, error, retried):
+    from reliax.orchestration.compat import AirflowFailException
 
-    lender.configure(decisions={"path": path})
-    assert isinstance(escaped(running, lender.monitor, error), AirflowFailException) != retried
+    assert isinstance(escaped(running, error), AirflowFailException) != retried
 
 
 def test_an_unexpected_errors_text_reaches_neither_the_log_nor_slack(running, lender, fake_slack):
     private = "income of applicant 00417"
-    error = escaped(running, lender.monitor, ValueError(private))
+    error = escaped(running, ValueError(private))
     running.alert_on_failure(lender.monitor, context(error))
     running.alert_on_failure(lender.monitor, context(error))
     (message,) = fake_slack.texts

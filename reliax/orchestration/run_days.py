@@ -6,13 +6,14 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, Protocol
 from zoneinfo import ZoneInfo
 
+from reliax.dates import check_days
 from reliax.errors import ReliaxError
 
 _DAY = timedelta(1)
 
 
-class Run(Protocol):
-    """The part of Airflow's DagRun that decides the window."""
+class AirflowRun(Protocol):
+    """The part of Airflow's DagRun that decides the days."""
 
     run_type: Any
     run_after: datetime
@@ -22,7 +23,7 @@ class Run(Protocol):
 
 
 @dataclass(frozen=True)
-class Window:
+class RunDays:
     first: date
     last: date
     why: str
@@ -39,33 +40,42 @@ class Window:
         return f"{days} ({self.why})"
 
 
-def resolve_window(zone: ZoneInfo, run: Run, params: Mapping[str, Any]) -> Window:
+def resolve_days(
+    zone: ZoneInfo, run: AirflowRun, params: Mapping[str, Any], after_outcomes: bool = False
+) -> RunDays:
     """Reads the run and never the clock, so a task that is cleared a month later has the same days."""
     today = run.run_after.astimezone(zone).date()
     yesterday = today - _DAY
-    if params.get("first_day") or params.get("last_day"):
-        return _named(params, today)
+    if named := named_days(params, today):
+        return named
     if run.run_type in ("scheduled", "backfill") and run.data_interval_end:
         day = min(run.data_interval_end.astimezone(zone).date() - _DAY, yesterday)
+        check_days(day)
         scheduled = run.run_type == "scheduled"
-        return Window(day, day, "the end of the run's interval", catches_up=scheduled, timetabled=True)
-    if landed := [event.extra["day"] for event in run.consumed_asset_events if "day" in event.extra]:
+        return RunDays(day, day, "the end of the run's interval", catches_up=scheduled, timetabled=True)
+    # Other assets are other people's, and so is the meaning of their extras.
+    events = run.consumed_asset_events if after_outcomes else ()
+    if landed := [event.extra["day"] for event in events if "day" in event.extra]:
         day = min(_day("day", max(landed)), yesterday)
-        return Window(day, day, "the latest day for which outcomes landed")
+        return RunDays(day, day, "the latest day for which outcomes landed")
     # Airflow's form fills in the present moment as the logical date, which names no day.
     if run.logical_date and (day := _logical_day(zone, run.logical_date)) < today:
-        return Window(day, day, "the run's logical date")
-    return Window(yesterday, yesterday, "the last day that is over", catches_up=True)
+        check_days(day)
+        return RunDays(day, day, "the run's logical date")
+    return RunDays(yesterday, yesterday, "the last day that is over", catches_up=True)
 
 
-def _named(params: Mapping[str, Any], today: date) -> Window:
+def named_days(params: Mapping[str, Any], today: date) -> RunDays | None:
+    if not (params.get("first_day") or params.get("last_day")):
+        return None
     first = _day("first_day", params.get("first_day") or params["last_day"])
     last = _day("last_day", params.get("last_day") or params["first_day"])
     if last < first:
         raise ReliaxError(f"`last_day` {last} is before `first_day` {first}")
     if last > today:
         raise ReliaxError(f"`last_day` {last} has not begun in the monitor's time zone")
-    return Window(first, last, "named in the run's parameters")
+    check_days(first, last)
+    return RunDays(first, last, "named in the run's parameters")
 
 
 def _logical_day(zone: ZoneInfo, moment: datetime) -> date:

@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reliax.errors import ReliaxError
-from reliax.orchestration.window import resolve_window
+from reliax.orchestration.run_days import resolve_days
 
 NEW_YORK = ZoneInfo("America/New_York")
 # It is the evening of 9 June in New York.
 NOW = datetime(2025, 6, 10, 2, 30, tzinfo=UTC)
 
 
-def window(zone=NEW_YORK, params=None, **run):
+def window(zone=NEW_YORK, params=None, after_outcomes=True, **run):
     defaults = {"run_type": "manual", "run_after": NOW, "logical_date": None, "data_interval_end": None}
     run = SimpleNamespace(**defaults | {"consumed_asset_events": []} | run)
-    return resolve_window(zone, run, params or {})
+    return resolve_days(zone, run, params or {}, after_outcomes)
 
 
 def days(window):
@@ -56,6 +56,7 @@ def test_one_named_day_is_the_whole_window(name):
     [
         ({"last_day": "2025-06-10"}, "`last_day` 2025-06-10 has not begun"),
         ({"first_day": "2025-06-02", "last_day": "2025-06-01"}, "is before `first_day`"),
+        ({"first_day": "0026-12-20", "last_day": "2025-06-01"}, "check the year"),
         ({"first_day": "03/04/2025"}, "`first_day` is '03/04/2025'"),
     ],
 )
@@ -75,6 +76,12 @@ def test_days_that_make_no_sense_are_refused_by_name(params, message):
 def test_an_asset_triggered_run_is_for_the_latest_finished_day_that_its_events_name(extras, expected):
     events = [SimpleNamespace(extra=extra) for extra in extras]
     assert str(window(run_type="asset_triggered", consumed_asset_events=events).last) == expected
+
+
+def test_an_upstream_assets_own_extras_choose_no_day():
+    events = [SimpleNamespace(extra={"day": "Tuesday"})]
+    found = window(run_type="asset_triggered", consumed_asset_events=events, after_outcomes=False)
+    assert (str(found.last), found.catches_up) == ("2025-06-08", True)
 
 
 def timetabled_days(zone, cron, first, count):
