@@ -1,9 +1,10 @@
+from datetime import date
 from typing import Annotated
 
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import Connection, Day, MonitorFile, Table, UrlEnv, file_or_table
+from reliax.cli.options import Connection, Day, MonitorFile, Table, UrlEnv, file_or_table, parse_day
 from reliax.cli.terminal import console, print_pairs, print_table
 from reliax.config import load_monitor
 from reliax.errors import ReliaxError
@@ -21,6 +22,10 @@ def calibrate(
     table: Table = None,
     url_env: UrlEnv = None,
     connection: Connection = None,
+    until: Annotated[
+        date | None,
+        typer.Option(parser=parse_day, metavar="YYYY-MM-DD", help="Use only the decisions up to this day."),
+    ] = None,
 ) -> None:
     """Fit the first bundle and make it active."""
     from reliax.evidence.wording import rule_in_words
@@ -31,7 +36,7 @@ def calibrate(
     location = file_or_table(monitor, data, table, url_env, connection)
     if location is None:
         raise ReliaxError("give the calibration data, as --data FILE or --table NAME")
-    for assessor in calibrate(monitor, location):
+    for assessor in calibrate(monitor, location, until):
         bundle, claims = assessor.bundle, assessor.claims
         console.print(f"Bundle {bundle.id} is active.", style="bold")
         start, end = monitor.day_of(bundle.period_start), monitor.day_of(bundle.period_end)

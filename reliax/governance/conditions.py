@@ -47,6 +47,7 @@ def conditions_at(
         suspension=next(iter(suspensions), None),
         last_valid_day=period_end.astimezone(timezone).date() + timedelta(age) if age else None,
         waived_until=state.waived_until(bundle_id),
+        segments=suspensions[DRIFT_ALARM].event.segments if list(suspensions) == [DRIFT_ALARM] else (),
     )
 
 

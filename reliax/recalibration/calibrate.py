@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -30,12 +31,12 @@ from reliax.scores.scorecard import read_scorecard
 from reliax.warehouse.database import writing
 
 
-def calibrate(monitor: Monitor, data: Location) -> list[Assessor]:
-    """One bundle for each model version in the data."""
+def calibrate(monitor: Monitor, data: Location, until: date | None = None) -> list[Assessor]:
+    """One bundle for each model version in the data, from its decisions up to `until`."""
     scores = source_of(monitor).pinned()
     monitor = scores.monitor
     with progress("Fitting"):
-        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(scores, source_at(data))]
+        assessors = [fit_assessor(monitor, bundle) for bundle in _fit(scores, source_at(data), until)]
     with writing(monitor.name) as connection:
         active = load_state(connection, monitor.name).active
         if active and not {assessor.bundle.id for assessor in assessors} <= set(active.values()):
@@ -100,10 +101,13 @@ def low_default_note(scores: np.ndarray, labels: np.ndarray, policy: Policy) -> 
     return note.strip()
 
 
-def _fit(scores: ScoreSource, data: Source) -> Iterator[Bundle]:
+def _fit(scores: ScoreSource, data: Source, until: date | None) -> Iterator[Bundle]:
     monitor = scores.monitor
     scorecard = read_scorecard(monitor)
-    for version, given in by_model_version(read_calibration(monitor, data)):
+    decisions = read_calibration(monitor, data)
+    if until and not len(decisions := decisions.filter(pc.less_equal(decisions["day"], until))):
+        raise FeedError(f"{data.name} has no decision up to {until}")
+    for version, given in by_model_version(decisions):
         rows = given
         try:
             rows, scale = scores.for_calibration(given, None)

@@ -10,7 +10,7 @@ from reliax.bundle.content import Bundle
 from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor, distinct_findings
-from reliax.evidence.routing import Conditions, Router
+from reliax.evidence.routing import Assessment, Conditions, Router
 from reliax.formatting import UNKNOWN, percent
 from reliax.governance.events import SideBySide
 from reliax.methods.calibration import auc, calibration_error
@@ -80,7 +80,7 @@ def _review_share(assessor: Assessor, rows: pa.Table) -> float:
     findings, places = distinct_findings(assessor.assess(rows, assessor.bundle.fields.encode(rows)))
     decided = "decision" in rows.column_names and rows["decision"].null_count < len(rows)
     router = Router(assessor.policy, {assessor.bundle.id: Conditions("OK", None, None, None)}, decided)
-    routes = [router.verdict(finding | {"retrospective": False})["route"] for finding in findings.to_pylist()]
+    routes = [router.route(Assessment(**f | {"retrospective": False})).route for f in findings.to_pylist()]
     return float((np.array(routes) != "ALLOW")[places].mean())
 
 

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from reliax.alerts.content import Alert, Option
 from reliax.config import Monitor
+from reliax.formatting import named
 from reliax.governance.audit_log import Entry
 from reliax.governance.conditions import bundle_conditions, lapses_at
 from reliax.governance.events import Gate, Propose, SideBySide
@@ -48,6 +49,8 @@ def approval_request(
         effect = f"Approval replaces bundle {candidate.replaces}, and starts the drift test afresh."
         if now.waived_on(day):
             effect += " It ends the waiver, so records carry a guarantee again."
+        elif now.segments:
+            effect += f" It ends the suspension of {named(now.segments)}."
         elif now.suspension_on(day):
             effect += " It ends the suspension, under which no decision is routed ALLOW."
             comparison = tuple(

@@ -9,7 +9,7 @@ from reliax.audit.verify import verify
 from reliax.errors import ConfigError, ReliaxError
 from reliax.feeds import spool
 from reliax.onboarding.check import check_monitor
-from reliax.scoring import interventions, sealing
+from reliax.scoring import daily, interventions
 from reliax.scoring.shards import stage_shard
 from tests.lender import day, query, scalar
 from tests.ranker.book import CAPACITY
@@ -95,7 +95,7 @@ def test_a_crash_while_sealing_leaves_no_queue_and_uses_no_turn(book, monkeypatc
     book.go_live()
     book.send_on(day(0), accounts := book.accounts(50, "a"))
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(sealing.erasure, "keep_erased", lambda *_: 1 / 0)
+        patch.setattr(daily.intake, "mark_taken", lambda *_: 1 / 0)
         book.score(day(0))
     assert scalar("SELECT COUNT(*) FROM queued_accounts") == scalar("SELECT COUNT(*) FROM account_turns") == 0
     book.score(day(0))

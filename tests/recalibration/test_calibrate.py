@@ -4,7 +4,7 @@ import pytest
 from reliax.config import Policy
 from reliax.errors import FeedError
 from reliax.recalibration.calibrate import calibrate, low_default_note
-from tests.lender import CALIBRATION_DAY, run_cli, write_csv
+from tests.lender import CALIBRATION_DAY, day, run_cli, write_csv
 
 
 @pytest.mark.parametrize("column", ["pd", "bad"])
@@ -30,3 +30,11 @@ def test_a_book_with_few_defaults_is_told_how_few_of_them_the_sets_hold(book):
 def test_the_note_is_for_default_rates_under_twice_the_miss_rate(defaults, policy, noted):
     labels = (np.arange(1_000) < defaults).astype(int)
     assert bool(low_default_note(np.full(1_000, 0.1), labels, Policy(**policy))) == noted
+
+
+def test_one_export_can_be_cut_at_a_day(book):
+    file = write_csv(book.folder / "all.csv", book.period(first=0, count=1_000))
+    [assessor] = calibrate(book.monitor, file, until=day(3))
+    assert (len(assessor.bundle.scores), assessor.bundle.period_end.date()) == (400, day(3))
+    with pytest.raises(FeedError, match="no decision up to"):
+        calibrate(book.monitor, file, until=day(-1))

@@ -88,7 +88,8 @@ def test_a_fitted_scale_recovers_the_probabilities_from_rows_that_set_no_thresho
     past = lender.applicants(4_000, CALIBRATION_DAY)
     bundle = lender.calibrate(past).bundle
     rows = lender.live(day(0), 300)
-    assert np.abs(stored_scores() - [row["pd"] for row in rows]).mean() < 0.015
+    # Within two standard errors of the default rate of the 1,200 rows that it was fitted on.
+    assert np.abs(stored_scores() - [row["pd"] for row in rows]).mean() < 2 * math.sqrt(0.18 * 0.82 / 1_200)
 
     # The other rows' outcomes can be anything, and the scale stays as it is.
     kept = set(bundle.labelled.decision_ids)
