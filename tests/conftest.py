@@ -21,8 +21,9 @@ def pytest_sessionfinish(session):
 
 @pytest.fixture(autouse=True)
 def isolated_environment(monkeypatch, tmp_path):
-    """No test reaches the developer's own Slack or warehouse."""
-    for name in [name for name in os.environ if name.startswith(("SLACK_", "AIRFLOW_CONN_"))]:
+    """No test reaches the developer's own pager or warehouse."""
+    prefixes = ("SLACK_", "PAGERDUTY_", "TEAMS_", "RELIAX_SMTP_", "RELIAX_WEBHOOK_", "AIRFLOW_CONN_")
+    for name in [name for name in os.environ if name.startswith(prefixes)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("RELIAX_WAREHOUSE_URL", f"sqlite:///{tmp_path / 'warehouse.db'}")
 

@@ -10,6 +10,7 @@ import typer
 from reliax.cli.terminal import errors, progress_bar
 from reliax.errors import ReliaxError
 from reliax.garbage import collect_seldom
+from reliax.orchestration.connections import use_airflow_connections
 from reliax.progress import display
 
 # In the order of `--help`. Each module has a Typer named `commands`.
@@ -32,6 +33,7 @@ _GROUPS = (
 
 
 def build_app() -> typer.Typer:
+    use_airflow_connections()
     app = typer.Typer(
         help="Batch monitoring for a lender's credit model.",
         no_args_is_help=True,

@@ -108,7 +108,7 @@ def _try(
         rival = _rival(monitor, beside) if attempt.same_model else None
         gates = (
             trial.eligibility_gate(monitor, candidate.bundle, attempt.history.barred, day),
-            trial.inputs_gate(monitor, candidate.bundle, later),
+            trial.inputs_gate(monitor, candidate, later),
             *trial.outcome_gates(candidate, rival, fitted, later),
         )
         return replace(

@@ -14,7 +14,7 @@ from reliax.config import Monitor
 from reliax.evidence.assessing import Assessor
 from reliax.formatting import exact_percent, percent
 from reliax.governance.events import Gate
-from reliax.methods import drift, gate
+from reliax.methods import gate
 from reliax.methods.conformal import holds
 
 
@@ -61,13 +61,11 @@ def outcome_gates(
     return [*gates, _calibration(labelled, rival.bundle.labelled if rival else None, after)]
 
 
-def inputs_gate(monitor: Monitor, bundle: Bundle, later: pa.Table) -> Gate:
+def inputs_gate(monitor: Monitor, candidate: Assessor, later: pa.Table) -> Gate:
     """A candidate whose period straddles a change would be suspended as soon as it was promoted."""
-    tails, streams = bundle.drift.tails, 1 + places_in(bundle.drift_segments, later, "segment")
-    counts = bundle.drift.count(bundle.fields.encode(later), later["score"].to_numpy(), streams)
-    evidence = drift.weigh(
-        tails, drift.advance(tails, drift.start(tails), counts, monitor.policy.drift_tolerance)
-    )
+    bundle, test = candidate.bundle, candidate.bundle.drift
+    counts = bundle.drift_counts(later, bundle.fields.encode(later), candidate.claims)
+    evidence = test.weigh(test.advance(test.start(), counts, monitor.policy.drift_tolerance))
     words = f"On the {len(later):,} later applicants, the candidate's drift test gives {evidence.level}."
     return Gate("inputs", evidence.level != "ALARM", words, {"rows": len(later), "level": evidence.level})
 
