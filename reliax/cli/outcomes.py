@@ -30,6 +30,7 @@ def outcomes(file: MonitorFile, day: Day) -> None:
     _print_loading(result)
     _print_horizons(result)
     _print_groups(result, monitor.outcomes.label_horizon)
+    _print_notes(result)
     for finding in result.findings:
         console.print(f"{finding.verdict.capitalize()}: {finding.words()}")
     for bundle_id in result.suspended:
@@ -62,16 +63,39 @@ def _print_horizons(result: "OutcomeResult") -> None:
             f"{check.arrived:,}",
             percent(check.default_rate),
             _with_interval(check.coverage, check.coverage_low, check.coverage_high),
+            percent(check.defaulter_coverage),
             _verdict(check),
         )
         for check in result.horizons
     )
-    print_table(("Horizon", "Due", "Arrived", "Bad", "Coverage (95% interval)", "Verdict"), rows)
+    print_table(
+        ("Horizon", "Due", "Arrived", "Bad", "Coverage (95% interval)", "Defaulters", "Verdict"), rows
+    )
     if any(_verdict(check) != check.verdict for check in result.horizons):
         console.print(
             "The columns add up every bundle and year. A verdict is on the current bundles' last year alone, "
             "and gives their coverage where it differs."
         )
+
+
+def _print_notes(result: "OutcomeResult") -> None:
+    from reliax.outcomes.messages import cut_short
+
+    for check in result.horizons:
+        if check.overdue_outcomes:
+            console.print(
+                f"At {check.horizon_days} days, {check.overdue_outcomes:,} outcomes are overdue, "
+                f"the oldest by {check.days_late} days."
+            )
+        if check.left_in_arrears:
+            console.print(
+                f"Before {check.horizon_days} days, {check.left_in_arrears:,} loans left the tape in "
+                "arrears; `outcomes.left_in_arrears` says how they count."
+            )
+    if result.short_tape:
+        console.print(f"Warning: {cut_short(result.short_tape)}")
+    if result.unmatched:
+        console.print(f"Warning: {result.unmatched.words()}")
 
 
 def _verdict(check: "HorizonCheck") -> str:
@@ -96,12 +120,13 @@ def _print_groups(result: "OutcomeResult", horizon: int) -> None:
                 group_title(row["kind"], row["group_name"]) + (" (thin)" if row["thin"] else ""),
                 f"{row['arrived']:,}",
                 _with_interval(row["coverage"], row["coverage_low"], row["coverage_high"]),
-                percent(row["review_share"]),
+                percent(row["defaulter_coverage"]),
+                percent(row["arrived_review_share"]),
                 percent(row["automatic_error_rate"]),
             )
             for row in groups[:_GROUPS_SHOWN]
         )
-        print_table(("Group", "Outcomes", "Coverage", "To a person", "ALLOW wrong"), rows)
+        print_table(("Group", "Outcomes", "Coverage", "Defaulters", "To a person", "ALLOW wrong"), rows)
         if len(groups) > _GROUPS_SHOWN:
             console.print(f"{len(groups) - _GROUPS_SHOWN:,} more groups are in the `outcome_groups` table.")
         overall = groups[0]

@@ -1,9 +1,8 @@
-"""A loan's label at a horizon, from all that was reported of it.
+"""A loan's label at a horizon, and its milestones, from all that was reported of it.
 
 Reports are sorted by loan and then by age, one for each pair. A blank value is NaN.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +19,7 @@ class Reports:
     age: np.ndarray  # in days since the decision
     value: np.ndarray  # the label, or the days past due
     closed: np.ndarray
+    bad_status: np.ndarray  # such as a write-off, which is bad whatever the arrears
 
     def any_of(self, chosen: np.ndarray) -> np.ndarray:
         """For each loan, whether it has one of the chosen reports."""
@@ -30,6 +30,18 @@ class Reports:
         places = np.full(self.loans, -1)
         np.maximum.at(places, self.loan[chosen], np.flatnonzero(chosen))
         return np.append(values, np.nan)[places]
+
+    def first_age(self, chosen: np.ndarray) -> np.ndarray:
+        """For each loan, its age at the first of its chosen reports; NaN where it has none."""
+        ages = np.full(self.loans, np.inf)
+        np.minimum.at(ages, self.loan[chosen], self.age[chosen].astype(float))
+        return np.where(ages < np.inf, ages, np.nan)
+
+    def reaching(self, arrears: int, horizon: float = np.inf) -> np.ndarray:
+        """The snapshots which show that a loan was that late, or had a bad status, by the horizon."""
+        # Arrears grow by a day a day at most, so a later snapshot shows the least that they were then.
+        beyond = np.maximum(self.age - horizon, 0)
+        return (self.value - beyond >= arrears) | (self.bad_status & (beyond == 0))
 
 
 def is_complete(arrived: np.ndarray, due: np.ndarray, completeness: float) -> np.ndarray:
@@ -46,25 +58,20 @@ def from_labels(reports: Reports, horizon: int) -> np.ndarray:
     return np.nan_to_num(reports.last_of(reports.value, usable), nan=UNKNOWN).astype(np.int8)
 
 
-def from_snapshots(reports: Reports, horizon: int, bad_from: Mapping[int, int]) -> np.ndarray:
-    """Bad if it was ever `bad_from[horizon]` days past due by the horizon; good only once that is past.
+def from_snapshots(reports: Reports, horizon: int, bad_from: int) -> np.ndarray:
+    """Bad if it was ever `bad_from` days past due by the horizon; good once that is past, or it has ended.
 
     Three loans, seen once each: 40 days late on day 35, sound on day 35, and sound on day 20.
 
-    >>> reports = Reports(3, np.arange(3), np.array([35, 35, 20]), np.array([40.0, 0, 0]), np.zeros(3, bool))
-    >>> from_snapshots(reports, horizon=30, bad_from={30: 30}).tolist()
+    >>> never = np.zeros(3, bool)
+    >>> reports = Reports(3, np.arange(3), np.array([35, 35, 20]), np.array([40.0, 0, 0]), never, never)
+    >>> from_snapshots(reports, horizon=30, bad_from=30).tolist()
     [1, 0, -1]
     """
     known, beyond = ~np.isnan(reports.value), reports.age - horizon
-    # Arrears grow by a day a day at most, so a later snapshot shows the least that they were at the horizon.
-    bad = reports.any_of(reports.value - np.maximum(beyond, 0) >= bad_from[horizon])
-    seen = reports.any_of(known & (beyond >= 0) & (beyond <= LATEST_SNAPSHOT_DAYS))
-
-    last_arrears = reports.last_of(reports.value, known & (beyond <= 0))
-    last_age = reports.last_of(reports.age, known & (beyond <= 0))
-    closed_early = reports.any_of(reports.closed & (beyond <= 0)) & ~np.isnan(last_arrears) & ~seen
-    # A loan that was written off stops ageing, so it is judged by the last horizon that it reached.
-    horizons = sorted(bad_from)
-    reached = np.maximum(np.searchsorted(horizons, last_age, side="right") - 1, 0)
-    bad |= closed_early & (last_arrears >= np.array([bad_from[days] for days in horizons])[reached])
-    return np.where(bad, 1, np.where(seen | closed_early, 0, UNKNOWN)).astype(np.int8)
+    in_time = beyond <= LATEST_SNAPSHOT_DAYS
+    seen = reports.any_of(known & (beyond >= 0) & in_time)
+    ended = reports.any_of((reports.closed | reports.bad_status) & in_time)
+    good = seen | (ended & reports.any_of(known & in_time))
+    bad = reports.any_of(reports.reaching(bad_from, horizon) & in_time)
+    return np.where(bad, 1, np.where(good, 0, UNKNOWN)).astype(np.int8)

@@ -9,14 +9,14 @@ from reliax.methods.labels import UNKNOWN
 
 # What is reported of a group, and then what is tested.
 COUNTS = (
-    *("decisions", "reviewed", "due", "arrived", "bad", "covered", "automatic", "wrong"),
+    *("decisions", "reviewed", "due", "arrived", "bad", "covered", "bad_covered", "automatic", "wrong"),
     *("tested", "missed", "defaulted", "repaid"),
 )
 CLASSES = ("repay", "default")
 
 
 @dataclass(frozen=True)
-class Loans:
+class LabelledSets:
     sets: np.ndarray  # indices into `SET_NAMES`
     answers: np.ndarray  # 0 where a person decides, 1 for approve and 2 for decline
     due: np.ndarray
@@ -41,6 +41,7 @@ class Loans:
             "arrived": arrived,
             "bad": self.labels == 1,
             "covered": covered,
+            "bad_covered": covered & (self.labels == 1),
             "automatic": automatic,
             "wrong": automatic & (self.answers - 1 != self.labels),
             "tested": self.tested,
@@ -56,7 +57,7 @@ def count_groups(marks: np.ndarray, codes: np.ndarray, groups: int) -> np.ndarra
     return np.array([np.bincount(codes[marked] + 1, minlength=groups + 1)[1:] for marked in marks]).T
 
 
-def count_classes(loans: Loans, marks: np.ndarray) -> np.ndarray:
+def count_classes(loans: LabelledSets, marks: np.ndarray) -> np.ndarray:
     """A loan whose class is not settled is tested as a covered member of each class that its set holds."""
     counts, settled = count_groups(marks, loans.labels, len(CLASSES)), loans.settled
     for label in range(len(CLASSES)):

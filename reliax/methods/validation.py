@@ -8,9 +8,11 @@ import numpy as np
 from reliax.methods.calibration import BINS, equal_bins
 from reliax.methods.cells import quantile_edges
 
-_RANKS = 100
-# The rows of an array of sums. The fourth is the squared error.
-LOANS, DEFAULTS, PREDICTED = range(3)
+_PERCENTILES = 100
+# Scores that leave the calibration's range are still told apart, by steps of a quarter in log odds.
+_LOG_ODDS = np.arange(-14, 10, 0.25)
+# The rows of an array of sums. The last holds squared errors, but for `rank` the squared scores.
+LOANS, DEFAULTS, PREDICTED, SQUARES = range(4)
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Scales:
     def places(self) -> dict[str, slice]:
         sizes = {
             "band": len(self.bands) + 1,
-            "reliability": BINS,
+            "score": BINS,
             "bracket": BINS,
             "rank": len(self.ranks) + 1,
         }
@@ -32,20 +34,21 @@ class Scales:
         return {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends, strict=True)}
 
     def edges(self, scale: str) -> np.ndarray:
-        return np.concatenate([[0], self.bands, [1]]) if scale == "band" else np.linspace(0, 1, BINS + 1)
+        return np.concatenate([[0], self.bands if scale == "band" else self.ranks, [1]])
 
     def sums(self, scores: np.ndarray, brackets: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """(4, bins), from each loan's score, its bracket as one number, and its label."""
         cuts = {
             "band": (np.searchsorted(self.bands, scores), scores),
-            "reliability": (equal_bins(scores, BINS), scores),
+            "score": (equal_bins(scores, BINS), scores),
             "bracket": (equal_bins(brackets, BINS), brackets),
             "rank": (np.searchsorted(self.ranks, scores), scores),
         }
         sums = np.zeros((4, self.places["rank"].stop))
         for name, (bins, predicted) in cuts.items():
             part = sums[:, self.places[name]]
-            for row, weights in enumerate((None, labels, predicted, (predicted - labels) ** 2)):
+            squares = (predicted if name == "rank" else predicted - labels) ** 2
+            for row, weights in enumerate((None, labels, predicted, squares)):
                 part[row] = np.bincount(bins, weights, part.shape[1])
         return sums
 
@@ -57,7 +60,28 @@ class Auc:
 
 
 def fit_scales(calibration_scores: np.ndarray, bands: np.ndarray) -> Scales:
-    return Scales(bands, quantile_edges(calibration_scores, _RANKS))
+    percentiles, grid = quantile_edges(calibration_scores, _PERCENTILES), 1 / (1 + np.exp(-_LOG_ODDS))
+    return Scales(
+        bands,
+        np.union1d(
+            percentiles, grid[(grid < percentiles.min(initial=1)) | (grid > percentiles.max(initial=0))]
+        ),
+    )
+
+
+def equal_count_starts(loans: np.ndarray) -> np.ndarray:
+    """Where to cut a row of bins, so as to join them into at most `BINS` of about equal count."""
+    parts = np.floor((np.cumsum(loans) - loans / 2) * BINS / loans.sum())
+    held = np.flatnonzero(loans)
+    return np.append(0, held[1:][np.diff(parts[held]) > 0])
+
+
+def tie_error(sums: np.ndarray) -> float:
+    """The most that `binned_auc` can be wrong by: half of the pairs that share a bin of unequal scores."""
+    loans, defaults = sums[LOANS], sums[DEFAULTS]
+    unequal = ~np.isclose(sums[SQUARES] * loans, sums[PREDICTED] ** 2, rtol=1e-11, atol=0)
+    pairs = defaults.sum() * (loans - defaults).sum()
+    return float((defaults * (loans - defaults))[unequal].sum() / 2 / pairs) if pairs else 0.0
 
 
 def jeffreys(defaults: np.ndarray, loans: np.ndarray, mean_scores: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a bundle claimed under a policy. It counts live decisions and its own calibration rows alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,16 +16,16 @@ from reliax.governance.bundles import load_bundle, load_claims
 from reliax.governance.registry import load_policy
 from reliax.methods.cells import quantile_edges
 from reliax.methods.labels import UNKNOWN
-from reliax.methods.tallies import CLASSES, COUNTS, Loans, count_classes, count_groups
+from reliax.methods.tallies import CLASSES, COUNTS, LabelledSets, count_classes, count_groups
 from reliax.methods.validation import Scales, fit_scales
 
 
-class Group(NamedTuple):
+class LoanGroup(NamedTuple):
     kind: str  # `all`, `class`, `zone`, or the column that divides the decisions
     name: str
 
 
-EVERYONE = Group("all", "")
+EVERYONE = LoanGroup("all", "")
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,13 @@ class _Division:
 
 
 @dataclass(frozen=True)
-class Tally:
-    groups: list[Group]  # `EVERYONE` is first
+class GroupCounts:
+    groups: Sequence[LoanGroup]  # `EVERYONE` is first
     counts: np.ndarray  # (groups, COUNTS)
     score_sums: np.ndarray
 
-    def __add__(self, other: "Tally") -> "Tally":
-        places = {group: place for place, group in enumerate(dict.fromkeys(self.groups + other.groups))}
-        counts = np.zeros((len(places), len(COUNTS)), np.int64)
-        for tally in (self, other):
-            counts[[places[group] for group in tally.groups]] += tally.counts
-        return Tally(list(places), counts, self.score_sums + other.score_sums)
-
     @cached_property
-    def by_group(self) -> dict[Group, dict[str, int]]:
+    def by_group(self) -> dict[LoanGroup, dict[str, int]]:
         rows = (dict(zip(COUNTS, counts, strict=True)) for counts in self.counts.tolist())
         return dict(zip(self.groups, rows, strict=True))
 
@@ -68,11 +62,11 @@ class Baseline:
         return fit_scales(self.labelled.scores, self.labelled.cells.edges)
 
     @cached_property
-    def reference(self) -> Tally:
+    def reference(self) -> GroupCounts:
         """The calibration rows at the guarantee's horizon."""
         return self.reference_at(self.labelled.horizon, self.labelled.labels)
 
-    def reference_at(self, horizon: int, labels: np.ndarray) -> Tally:
+    def reference_at(self, horizon: int, labels: np.ndarray) -> GroupCounts:
         """The calibration rows that have one of these labels, and were booked where the bundle knows."""
         labelled = self.labelled
         attributes = {
@@ -84,8 +78,8 @@ class Baseline:
         like = labels != UNKNOWN if labelled.booked is None else (labels != UNKNOWN) & labelled.booked
         sets = self.claims.sets(pa.table(attributes | {"score": labelled.scores}), labelled.scores).codes
         labels = np.where(like, labels, UNKNOWN)
-        loans = Loans(sets, np.zeros(len(sets), int), like, like, labels, horizon == labelled.horizon)
-        return self.tally(loans, labelled.scores, attributes)
+        loans = LabelledSets(sets, np.zeros(len(sets), int), like, like, labels, horizon == labelled.horizon)
+        return self.count(loans, labelled.scores, attributes)
 
     def speaks_of(self, scores: np.ndarray, due: np.ndarray, waived: np.ndarray) -> np.ndarray:
         """Which decisions are tested.
@@ -95,16 +89,16 @@ class Baseline:
         """
         return self.labelled.reaches(scores) & ~waived & (due | (self.labelled.booked is None))
 
-    def tally(self, loans: Loans, scores: np.ndarray, attributes: dict[str, pa.Array]) -> Tally:
+    def count(self, loans: LabelledSets, scores: np.ndarray, attributes: dict[str, pa.Array]) -> GroupCounts:
         marks = loans.marks()
-        groups = [EVERYONE, *(Group("class", name) for name in CLASSES)]
+        groups = [EVERYONE, *(LoanGroup("class", name) for name in CLASSES)]
         counts = [marks.sum(axis=1)[None], count_classes(loans, marks)]
         for division in self._zones(scores) + [_by_value(*column) for column in attributes.items()]:
-            groups += [Group(division.kind, name) for name in division.names]
+            groups += [LoanGroup(division.kind, name) for name in division.names]
             counts.append(count_groups(marks, division.codes, len(division.names)))
         known = loans.labels != UNKNOWN
         brackets = self.labelled.brackets.probability(scores[known])
-        return Tally(
+        return GroupCounts(
             groups, np.vstack(counts), self.scales.sums(scores[known], brackets, loans.labels[known])
         )
 

@@ -1,27 +1,33 @@
-"""The daily outcome check."""
+"""The daily outcome check: load, count, judge, store, and then suspend and alert."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass
-from datetime import date
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import date, timedelta
 
 import sqlalchemy as sa
 
+from reliax.alerts import outbox
 from reliax.config import Monitor
+from reliax.dates import check_days
+from reliax.digests import canonical, content_id
 from reliax.governance import audit_log
 from reliax.governance.conditions import require_bundle
-from reliax.governance.state import MonitorState, load_state
+from reliax.governance.events import Clear, Suspend
+from reliax.governance.state import OUTCOME_BREACH, MonitorState, load_state
+from reliax.governance.topics import breach_topic
 from reliax.methods.intervals import share_with_interval
-from reliax.outcomes import acting, cohorts, stored_checks
-from reliax.outcomes import groups as figures
-from reliax.outcomes.arrival import Arrival, load_arrival
-from reliax.outcomes.baseline import EVERYONE, Baselines, Tally
-from reliax.outcomes.counting import count_cohorts, counted_horizons
-from reliax.outcomes.judging import Judge
+from reliax.outcomes import cohorts, messages, metrics, tables
+from reliax.outcomes.arrival import Arrival, unmatched_ids
+from reliax.outcomes.baseline import EVERYONE, Baselines, GroupCounts
+from reliax.outcomes.cohorts import Row
+from reliax.outcomes.events import record_check
+from reliax.outcomes.judging import Judge, load_windows
 from reliax.outcomes.loading import Loaded, load_outcomes
-from reliax.outcomes.messages import Finding
-from reliax.outcomes.queries import outcomes_feed
-from reliax.outcomes.stored_checks import CheckRows
-from reliax.outcomes.window import load_windows
+from reliax.outcomes.loans import counted_horizons, last_snapshot, outcomes_feed
+from reliax.outcomes.messages import ClaimTest, UnmatchedIds
+from reliax.outcomes.tables import outcome_checks, outcome_runs
+from reliax.outcomes.tapes import Tape, grace_days, stored_tapes
 from reliax.warehouse.database import writing
 
 
@@ -35,9 +41,14 @@ class HorizonCheck:
     coverage: float | None
     coverage_low: float | None
     coverage_high: float | None
+    defaulter_coverage: float | None
     current_coverage: float | None
+    current_defaulter_coverage: float | None
     default_rate: float | None
     overdue_cohorts: int
+    overdue_outcomes: int
+    days_late: int
+    left_in_arrears: int
     population: str
     verdict: str
 
@@ -47,9 +58,11 @@ class OutcomeResult:
     day: date
     loaded: Loaded
     horizons: tuple[HorizonCheck, ...]
-    findings: tuple[Finding, ...]  # the breaches and warnings behind the verdicts
-    groups: tuple[figures.Row, ...]  # the current bundles' rows of `outcome_groups`
+    findings: tuple[ClaimTest, ...]  # the breaches and warnings behind the verdicts
+    groups: tuple[Row, ...]  # the current bundles' rows of `outcome_groups`
     suspended: tuple[str, ...]  # the bundles that this run suspended
+    unmatched: UnmatchedIds | None
+    short_tape: Tape | None  # the latest tape, if it seems to be cut short
 
     @property
     def new_outcomes(self) -> int:
@@ -60,99 +73,133 @@ class OutcomeResult:
         return self.loaded.refused
 
 
+@dataclass
+class Judgement:
+    """What the counts show on a date. The `current` lists are of the bundles that the verdicts speak of."""
+
+    horizons: list[HorizonCheck] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
+    tests: list[ClaimTest] = field(default_factory=list)
+    groups: list[Row] = field(default_factory=list)
+    validation: list[Row] = field(default_factory=list)
+    bands: list[Row] = field(default_factory=list)
+    current_findings: list[ClaimTest] = field(default_factory=list)
+    current_groups: list[Row] = field(default_factory=list)
+
+
 def check_outcomes(monitor: Monitor, day: date) -> OutcomeResult:
     """A refused file is a result too, so that it does not hold back the check."""
-    loaded = load_outcomes(monitor, day)
-    with writing(monitor.name) as connection:
-        state = load_state(connection, monitor.name)
+    check_days(day)
+    loaded, name = load_outcomes(monitor, day), monitor.name
+    with writing(name) as connection:
+        state, baselines = load_state(connection, name), Baselines(connection, name)
         require_bundle(monitor, state)
-        check = _Check(connection, monitor, state, day)
-        check.count()
-        for horizon in counted_horizons(outcomes_feed(monitor)):
-            check.judge(horizon)
-        suspended = check.conclude()
-    return OutcomeResult(
-        day, loaded, tuple(check.horizons), tuple(check.current), tuple(check.groups), tuple(suspended)
-    )
+        counted = cohorts.update_counts(connection, monitor, state.voided, baselines, day)
+        if outcomes_feed(monitor).is_tape:
+            metrics.update_vintage_curves(connection, name, counted)
+        found = judge(connection, monitor, state, baselines, day)
+        _store(connection, monitor, day, found)
+        suspended = _suspend_breached(connection, monitor, state, day, found.tests)
+
+        late = [arrival.overdue for arrival in found.arrivals if arrival.overdue]
+        none_arrived = any(len(a.cohorts) for a in found.arrivals) and not any(
+            h.arrived for h in found.horizons
+        )
+        looked = bool(loaded.counts.stored or late or none_arrived)
+        unmatched = unmatched_ids(connection, monitor, none_arrived) if looked else None
+        short = next((tape for tape in stored_tapes(connection, name, day)[-1:] if tape.cut_short), None)
+        # A backfill must neither reopen what a later check closed, nor close what it opened.
+        later = (
+            outcome_checks.c.monitor == name,
+            outcome_checks.c.check_date.between(day + timedelta(1), monitor.today()),
+        )
+        if not connection.scalar(sa.select(sa.exists().where(*later))):
+            _alert_on_arrival(connection, monitor, day, late, short)
+            _alert_on_claims(connection, monitor, state, day, found.tests)
+            if unmatched:
+                alert = messages.unmatched(monitor, day, unmatched)
+                outbox.raise_alert(connection, monitor, messages.UNMATCHED_TOPIC, "unmatched", day, alert)
+            elif looked:
+                outbox.resolve(connection, monitor, messages.UNMATCHED_TOPIC, day, messages.matched(day))
+    current = tuple(found.current_findings), tuple(found.current_groups)
+    return OutcomeResult(day, loaded, tuple(found.horizons), *current, tuple(suspended), unmatched, short)
 
 
-class _Check:
-    def __init__(self, connection: sa.Connection, monitor: Monitor, state: MonitorState, day: date) -> None:
-        self._connection, self._monitor, self._state, self._day = connection, monitor, state, day
-        self._baselines, self._judge = Baselines(connection, monitor.name), Judge(connection, monitor, day)
-        self._rows = CheckRows()
-        self._findings: list[Finding] = []
-        self._arrivals: list[Arrival] = []
-        self.horizons: list[HorizonCheck] = []
-        self.current: list[Finding] = []
-        self.groups: list[figures.Row] = []
+def check_settings(monitor: Monitor) -> str:
+    """A digest of the settings that a verdict depends on."""
+    judging = [grace_days(monitor), monitor.policy.completeness, outcomes_feed(monitor).max_leaving]
+    return content_id(canonical([cohorts.counting_settings(monitor), *judging]))
 
-    def count(self) -> None:
-        count_cohorts(self._connection, self._monitor, self._state, self._baselines, self._day)
 
-    def judge(self, horizon: int) -> None:
-        connection, monitor, rows = self._connection, self._monitor, self._rows
-        checked = horizon in outcomes_feed(monitor).horizons
-        windows = list(load_windows(connection, monitor.name, self._baselines, horizon, self._day))
-        cleared = acting.cleared_cohorts(connection, monitor.name, horizon)
+def judge(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, baselines: Baselines, day: date
+) -> Judgement:
+    """From the stored counts, which must hold on that day. It only reads."""
+    feed, tester, found = outcomes_feed(monitor), Judge(connection, monitor, day), Judgement()
+    for horizon in counted_horizons(feed):
+        windows = load_windows(connection, monitor.name, baselines, horizon, day)
+        cleared = _cleared_cohorts(connection, monitor.name, horizon)
         newest = max((window.days[-1] for window in windows), default=None)
         verdicts, judged = set[str](), Counter[str]()
         for window in windows:
             bundle_id = window.baseline.bundle_id
-            # A replaced bundle speaks for the horizon until its successor's decisions come due.
-            current = bundle_id in self._state.active.values() or window.days[-1] == newest
+            # The previous bundle is judged until the new one has mature outcomes.
+            current = bundle_id in state.active.values() or window.days[-1] == newest
             if not current and horizon < window.baseline.labelled.horizon:
                 continue
-            reference = self._judge.reference(window)
-            if validated := figures.validation_row(monitor, window, reference):
-                rows.validation_figures.append(validated)
-            rows.validation_bands += figures.band_rows(monitor, window)
-            if not checked:
+            reference = tester.reference(window)
+            found.validation += metrics.validation_rows(monitor, window, reference)
+            found.bands += metrics.band_rows(monitor, window)
+            if horizon not in feed.horizons:
                 continue
-            groups = list(figures.group_rows(window))
-            findings = self._judge.findings(window, reference, cleared.get(bundle_id))
-            rows.outcome_groups += groups
-            self._findings += findings
+            groups = list(metrics.group_rows(window))
+            tests = tester.test_claims(window, reference, cleared.get(bundle_id))
+            found.groups += groups
+            found.tests += tests
             if current:
-                self.groups += groups
-                self.current += [finding for finding in findings if finding.began]
-                verdicts |= _verdicts(findings, reference)
+                found.current_groups += groups
+                found.current_findings += [test for test in tests if test.began]
+                verdicts |= _verdicts(tests, reference)
                 judged.update(window.total.by_group[EVERYONE])
-        if checked:
-            self._arrivals.append(load_arrival(connection, monitor, horizon, self._day))
-            self.horizons.append(_summary(self._arrivals[-1], verdicts, judged))
-
-    def conclude(self) -> list[str]:
-        connection, monitor, day, rows = self._connection, self._monitor, self._day, self._rows
-        decision_days = cohorts.decision_days(connection, monitor.name)
-        rows.outcome_checks += map(asdict, self.horizons)
-        rows.outcome_claims += map(asdict, self._findings)
-        rows.vintages += (row for arrival in self._arrivals for row in arrival.vintage_rows(decision_days))
-        stored_checks.replace_check(connection, monitor.name, day, rows)
-        head = audit_log.head(connection, monitor.name)
-        stored_checks.note_run(connection, monitor.name, head.sequence if head else 0, day, decision_days)
-
-        suspended = acting.suspend_breached(connection, monitor, self._state, day, self._findings)
-        # A backfill must neither reopen what a later check closed, nor close what it opened.
-        if not stored_checks.has_check_after(connection, monitor.name, day, monitor.today()):
-            late = [overdue for arrival in self._arrivals if (overdue := arrival.overdue())]
-            acting.alert_on_arrival(connection, monitor, day, late)
-            acting.alert_on_claims(connection, monitor, self._state, day, self._findings)
-        return suspended
+        if horizon in feed.horizons:
+            due = cohorts.due_cohorts(connection, monitor.name, horizon, day)
+            found.arrivals.append(
+                Arrival(monitor, horizon, day, due, last_snapshot(connection, monitor.name, day))
+            )
+            found.horizons.append(_summary(found.arrivals[-1], verdicts, judged))
+    return found
 
 
-def _verdicts(findings: list[Finding], reference: Tally | None) -> set[str]:
-    found = {finding.verdict for finding in findings}
+def _cleared_cohorts(connection: sa.Connection, monitor: str, horizon: int) -> dict[str, date]:
+    """For each bundle, the last cohort that had been checked when a person last cleared its breach."""
+    proven_at, cleared, runs = {}, {}, outcome_runs.c
+    for entry in audit_log.entries(connection, monitor, Suspend, Clear):
+        match entry.event:
+            case Suspend(cause=cause, horizon_days=days) if cause == OUTCOME_BREACH:
+                proven_at[entry.subject] = days or horizon
+            case Clear(causes=causes) if OUTCOME_BREACH in causes:
+                query = sa.select(sa.func.max(runs.check_date), sa.func.max(runs.last_decision_date))
+                before = runs.monitor == monitor, runs.sequence < entry.sequence
+                checked, decided = connection.execute(query.where(*before)).one()
+                if decided:
+                    # Cohorts that proved it at an early horizon must not prove it again at the later ones.
+                    last_due = checked - timedelta(min(horizon, proven_at[entry.subject]))
+                    cleared[entry.subject] = min(last_due, decided)
+    return cleared
+
+
+def _verdicts(tests: list[ClaimTest], reference: GroupCounts | None) -> set[str]:
+    found = {test.verdict for test in tests}
     if reference is None:
         return found | {"no_reference"}
-    if not findings:
+    if not tests:
         return {"cleared"}
-    return found | {"held" if any(finding.decisions for finding in findings) else "no_claim"}
+    return found | {"held" if any(test.decisions for test in tests) else "no_claim"}
 
 
 def _summary(arrival: Arrival, verdicts: set[str], judged: Counter[str]) -> HorizonCheck:
     """`verdicts` and the counts in `judged` are those of the current bundles."""
-    due, arrived, overdue = arrival.total("due"), arrival.total("arrived"), arrival.overdue()
+    due, arrived, overdue = arrival.total("due"), arrival.total("arrived"), arrival.overdue
     in_order = {
         "not_due": not due,
         "breach": "breach" in verdicts,
@@ -172,9 +219,119 @@ def _summary(arrival: Arrival, verdicts: set[str], judged: Counter[str]) -> Hori
         coverage.value,
         coverage.low,
         coverage.high,
-        current_coverage=judged["covered"] / judged["arrived"] if judged["arrived"] else None,
-        default_rate=arrival.total("bad") / arrived if arrived else None,
+        defaulter_coverage=metrics.share(arrival.total("bad_covered"), arrival.total("bad_with_set")),
+        current_coverage=metrics.share(judged["covered"], judged["arrived"]),
+        current_defaulter_coverage=metrics.share(judged["bad_covered"], judged["bad"]),
+        default_rate=metrics.share(arrival.total("bad"), arrived),
         overdue_cohorts=overdue.cohorts if overdue else 0,
+        overdue_outcomes=overdue.due - overdue.arrived if overdue else 0,
+        days_late=overdue.days_late if overdue else 0,
+        left_in_arrears=arrival.total("left_in_arrears"),
         population=arrival.population,
         verdict=next(verdict for verdict, applies in in_order.items() if applies),
     )
+
+
+def _store(connection: sa.Connection, monitor: Monitor, day: date, found: Judgement) -> None:
+    place, decision_days = (
+        {"monitor": monitor.name, "check_date": day},
+        cohorts.decision_days(connection, monitor.name),
+    )
+    for table, rows in {
+        tables.outcome_checks: [asdict(check) for check in found.horizons],
+        tables.outcome_claims: [asdict(test) for test in found.tests],
+        tables.outcome_groups: found.groups,
+        tables.validation_figures: found.validation,
+        tables.validation_bands: found.bands,
+        tables.vintages: [row for arrival in found.arrivals for row in arrival.vintage_rows(decision_days)],
+    }.items():
+        connection.execute(table.delete().filter_by(**place))
+        if rows:
+            connection.execute(table.insert(), [place | row for row in rows])
+    record_check(connection, monitor.name, day, check_settings(monitor))
+    head = audit_log.head(connection, monitor.name)
+    run = place | {"sequence": head.sequence if head else 0}
+    if connection.execute(outcome_runs.select().filter_by(**run)).first() is None:
+        connection.execute(
+            outcome_runs.insert(), run | {"last_decision_date": max(decision_days, default=None)}
+        )
+
+
+def _suspend_breached(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, day: date, tests: Sequence[ClaimTest]
+) -> list[str]:
+    """Suspends each bundle whose breach is newly proven, and names them."""
+    breached = dict.fromkeys(test.bundle_id for test in tests if test.verdict == "breach")
+    suspended = [bundle_id for bundle_id in breached if OUTCOME_BREACH not in state.suspensions[bundle_id]]
+    for bundle_id in suspended:
+        proofs = _proofs(tests, bundle_id)
+        event = Suspend(
+            cause=OUTCOME_BREACH,
+            date=day,
+            began=proofs[0].began or day,
+            horizon_days=min(proof.horizon_days for proof in proofs),
+            proof=asdict(proofs[0]),
+        )
+        state.apply(audit_log.append(connection, monitor.name, event, bundle_id))
+        if bundle_id in state.active.values():
+            _alert_on_breach(connection, monitor, state, day, bundle_id, proofs)
+        else:
+            alert = messages.past_breach(day, bundle_id, proofs)
+            outbox.notify(connection, monitor, f"past_{breach_topic(bundle_id)}", day, alert)
+    return suspended
+
+
+def _alert_on_claims(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, day: date, tests: Sequence[ClaimTest]
+) -> None:
+    breached = [name for name in state.active.values() if OUTCOME_BREACH in state.suspensions[name]]
+    for bundle_id in breached:
+        _alert_on_breach(connection, monitor, state, day, bundle_id, _proofs(tests, bundle_id))
+    warnings = [
+        test for test in tests if test.verdict == "warning" and test.bundle_id in state.active.values()
+    ]
+    # A breach says all that a warning about the same bundle would.
+    if unsaid := [test for test in warnings if test.bundle_id not in breached]:
+        longest, alert = (
+            max(test.horizon_days for test in unsaid),
+            messages.early_warning(monitor, day, unsaid),
+        )
+        outbox.raise_alert(connection, monitor, messages.WARNING_TOPIC, f"{longest} days", day, alert)
+    elif not warnings and not breached:
+        outbox.resolve(connection, monitor, messages.WARNING_TOPIC, day, messages.no_warning(day))
+
+
+def _alert_on_arrival(
+    connection: sa.Connection,
+    monitor: Monitor,
+    day: date,
+    late: Sequence[messages.Overdue],
+    short: Tape | None,
+) -> None:
+    if late:
+        horizons = ", ".join(str(overdue.horizon_days) for overdue in late)
+        alert = messages.overdue(monitor, day, late, short)
+        outbox.raise_alert(connection, monitor, messages.OVERDUE_TOPIC, f"{horizons} days", day, alert)
+    else:
+        outbox.resolve(connection, monitor, messages.OVERDUE_TOPIC, day, messages.arrived(day))
+
+
+def _alert_on_breach(
+    connection: sa.Connection,
+    monitor: Monitor,
+    state: MonitorState,
+    day: date,
+    bundle_id: str,
+    proofs: Sequence[ClaimTest],
+) -> None:
+    proven_on = state.suspensions[bundle_id][OUTCOME_BREACH].event.date
+    alert = messages.breach(monitor, day, bundle_id, proven_on, proofs, state.waived_until(bundle_id))
+    outbox.raise_alert(
+        connection, monitor, breach_topic(bundle_id), "breach" if proofs else "unproven", day, alert
+    )
+
+
+def _proofs(tests: Sequence[ClaimTest], bundle_id: str) -> list[ClaimTest]:
+    """The strongest first."""
+    proofs = (test for test in tests if test.verdict == "breach" and test.bundle_id == bundle_id)
+    return sorted(proofs, key=lambda proof: -proof.evidence)

@@ -1,158 +1,369 @@
-"""Each day's decisions as counts, and which days need counting again."""
+"""Keeps each day's decisions as counts. A day is read again only when something about it has changed."""
 
+import json
+import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date, timedelta
+from functools import lru_cache
+from hashlib import sha256
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
+from reliax.bundle.fields import places_in
+from reliax.columns import audited
+from reliax.config import Monitor
+from reliax.digests import canonical, content_id
 from reliax.evidence import records
-from reliax.evidence.tables import FRESH_EVIDENCE, batches, verdicts
-from reliax.evidence.tables import records as stored_records
-from reliax.outcomes.tables import cohort_days, cohort_tallies, outcome_cohorts
+from reliax.evidence.inputs import load_inputs
+from reliax.evidence.rules import ANSWERS
+from reliax.evidence.tables import verdicts
+from reliax.governance import audit_log
+from reliax.governance.events import Score, Void
+from reliax.methods.conformal import SET_NAMES
+from reliax.methods.labels import UNKNOWN
+from reliax.methods.tallies import COUNTS, LabelledSets
+from reliax.outcomes import loans
+from reliax.outcomes.baseline import EVERYONE, Baseline, Baselines, GroupCounts, LoanGroup
+from reliax.outcomes.loans import counted_horizons, followed_days, outcomes_feed
+from reliax.outcomes.tables import cohort_days, cohort_tallies, outcome_cohorts, outcome_runs
+from reliax.progress import progress
 from reliax.ranker import work_queue
-from reliax.warehouse.bulk import fetch_table
-from reliax.warehouse.planner import hash_joins, index_lookups
+from reliax.scoring.commit import Book
+from reliax.warehouse.bulk import fetch_table, index_lookups
 
-_RECORDS_PER_PIECE = 100_000
-_OWN = pa.schema(
-    [("decision_id", pa.string()), ("position", pa.int64()), ("score", pa.float64()), ("verdict", pa.int64())]
+Row = dict[str, Any]
+COHORT_COUNTS = (
+    "due",
+    "arrived",
+    "bad",
+    "with_set",
+    "covered",
+    "bad_with_set",
+    "bad_covered",
+    "left_in_arrears",
 )
-_SHARED = pa.schema(
-    [
-        ("verdict", pa.int64()),
-        *((name, pa.string()) for name in ("bundle_id", "segment", "prediction_set", "answer")),
-        ("lender_decision", pa.string()),
-        *((name, pa.bool_()) for name in ("booked", "waived")),
-    ]
-)
+CURVES = ("loans", "late_30", "late_60", "late_90", "bad", "closed", "left_in_arrears")
+# Raise it when `cohort_tallies` is laid out or counted otherwise, so that every day is counted again.
+_LAYOUT = 2
+_STALE = {"settings": None}
 
 
-def note_batches(
+@dataclass
+class DayCounts:
+    """One day's rows of `outcome_cohorts` and `cohort_tallies`."""
+
+    cohorts: list[Row] = field(default_factory=list)
+    tallies: list[Row] = field(default_factory=list)
+
+
+def counting_settings(monitor: Monitor) -> str:
+    """A digest of the settings that the counts depend on."""
+    feed = outcomes_feed(monitor)
+    labels = [counted_horizons(feed), feed.horizons, feed.bad_from, feed.is_tape, feed.left_in_arrears]
+    return content_id(canonical([_LAYOUT, labels, sorted(monitor.audit), bool(monitor.decisions.segment)]))
+
+
+def note_outcomes(connection: sa.Connection, monitor: Monitor, ids: pa.Array, since: date | None) -> None:
+    """The days of these decisions need counting again, unless `since` is too late to bear on them."""
+    counted = [cohort_days.c.monitor == monitor.name, cohort_days.c.settings.is_not(None)]
+    if since:
+        counted.append(
+            cohort_days.c.decision_date >= since - timedelta(followed_days(outcomes_feed(monitor)))
+        )
+    if not len(ids) or not connection.scalar(sa.select(sa.exists().where(*counted))):
+        return
+    if loans.reported_by_account(monitor):
+        days = work_queue.days_with_turns(connection, monitor.name, ids.to_pylist())
+    else:
+        query = records.with_ids(connection, monitor.name, ids.to_pylist(), ["decision_date"])
+        with index_lookups(connection):
+            days = connection.scalars(query.distinct()).all()
+    connection.execute(cohort_days.update().where(*counted, cohort_days.c.decision_date.in_(days)), _STALE)
+
+
+def note_tapes(connection: sa.Connection, monitor: Monitor, changed: Sequence[date]) -> None:
+    """These tapes became whole, or ceased to be, which bears on the loans that are not on them."""
+    if changed:
+        first = min(changed) - timedelta(followed_days(outcomes_feed(monitor)))
+        days = cohort_days.c.monitor == monitor.name, cohort_days.c.decision_date.between(first, max(changed))
+        connection.execute(cohort_days.update().where(*days), _STALE)
+
+
+def loans_on_days_of(connection: sa.Connection, monitor: str, ids: pa.Array) -> int:
+    """How many loans were made on the days of these decisions, and in their batches."""
+    found = records.with_ids(connection, monitor, ids.to_pylist(), ["batch_id", "decision_date"])
+    places = connection.execute(found.distinct()).all()
+    query = sa.select(sa.func.sum(verdicts.c.decisions)).where(
+        verdicts.c.batch_id.in_({place.batch_id for place in places}),
+        verdicts.c.decision_date.in_({place.decision_date for place in places}),
+        sa.func.coalesce(verdicts.c.booked, verdicts.c.lender_decision.is_distinct_from("decline")),
+    )
+    return int(connection.scalar(query) or 0)
+
+
+def last_entry_seen(connection: sa.Connection, monitor: str) -> int:
+    """The last entry of the audit log that a check has taken into account."""
+    return connection.scalar(sa.select(sa.func.max(outcome_runs.c.sequence)).filter_by(monitor=monitor)) or 0
+
+
+def counts_are_missing(connection: sa.Connection, monitor: str, seen: int) -> bool:
+    """Whether rows were removed from the tables of counts, or added to them, since a check wrote them."""
+    days = sa.select(sa.func.count(), sa.func.sum(cohort_days.c.stored_rows)).filter_by(monitor=monitor)
+    listed, expected = connection.execute(days).one()
+    if not listed:
+        scored = audit_log.entries(connection, monitor, Score) if seen else []
+        return any(entry.sequence <= seen and entry.event.stored for entry in scored)
+    held = (
+        sa.select(sa.func.count()).where(table.c.monitor == monitor)
+        for table in (outcome_cohorts, cohort_tallies)
+    )
+    return sum(connection.execute(query).scalar_one() for query in held) != (expected or 0)
+
+
+def update_counts(
+    connection: sa.Connection, monitor: Monitor, voided: Collection[int], baselines: Baselines, as_of: date
+) -> list[date]:
+    """Counts the days that need it, and gives them."""
+    name, seen = monitor.name, last_entry_seen(connection, monitor.name)
+    if counts_are_missing(connection, name, seen):
+        for table in (outcome_cohorts, cohort_tallies):
+            connection.execute(table.delete().filter_by(monitor=name))
+        connection.execute(
+            cohort_days.update().filter_by(monitor=name), _STALE | {"content": None, "stored_rows": 0}
+        )
+        seen = 0
+    changed = {int(entry.subject) for entry in audit_log.entries(connection, name, Score, Void, after=seen)}
+    _note_batches(connection, name, changed, voided)
+    if booked := {
+        day for entry in audit_log.entries(connection, name, Book, after=seen) for day in entry.event.days
+    }:
+        days = cohort_days.update().filter_by(monitor=name).where(cohort_days.c.decision_date.in_(booked))
+        connection.execute(days.values(settings=None, revision=cohort_days.c.revision + 1))
+
+    stale, settings = stale_days(connection, monitor, as_of), counting_settings(monitor)
+    horizons, followed = (
+        counted_horizons(outcomes_feed(monitor)),
+        timedelta(followed_days(outcomes_feed(monitor))),
+    )
+    last, following = (
+        loans.last_snapshot(connection, name, as_of),
+        loans.next_snapshot(connection, name, as_of),
+    )
+    updates = []
+    with progress("Counting outcomes", len(stale)) as advance:
+        for day, rows in loans_by_day(connection, monitor, list(stale), as_of):
+            known, due = stale[day], [horizon for horizon in horizons if (as_of - day).days >= horizon]
+            content, stored_rows = _content(rows, due, [settings, known.batches]), known.stored_rows
+            # Most of the days that a tape touches keep their labels, and so their counts.
+            if content != known.content:
+                counts = count_day(connection, monitor, baselines, rows, due)
+                stored_rows = _replace_counts(connection, name, day, counts)
+            updates.append(
+                {
+                    "day": day,
+                    "counted_to": max(due, default=0),
+                    "content": content,
+                    "stored_rows": stored_rows,
+                    "by_month": _by_month(rows, day, last, horizons[-1])
+                    if outcomes_feed(monitor).is_tape
+                    else None,
+                    "last_snapshot": last and min(last, day + followed),
+                    "next_snapshot": following if following and following <= day + followed else None,
+                }
+            )
+            advance(1)
+    if updates:
+        update = cohort_days.update().filter_by(monitor=name, decision_date=sa.bindparam("day"))
+        connection.execute(update.values(settings=settings, revision=cohort_days.c.revision + 1), updates)
+    return list(stale)
+
+
+def _note_batches(
     connection: sa.Connection, monitor: str, changed: Collection[int], voided: Collection[int]
 ) -> None:
     """The days of batches that were scored or voided need counting."""
     by_day: dict[date, set[int]] = defaultdict(set)
-    for batch, day in records.decisions_by_day(connection, monitor, changed):
+    for batch, day in records.decisions_by_day(connection, monitor, changed) if changed else ():
         by_day[day].add(batch)
-    if not by_day:
-        return
-    of_days = cohort_days.c.monitor == monitor, cohort_days.c.decision_date.in_(by_day)
-    for known in connection.execute(cohort_days.select().where(*of_days)):
-        by_day[known.decision_date].update(known.batches)
-    connection.execute(cohort_days.delete().where(*of_days))
-    connection.execute(
-        cohort_days.insert().values(monitor=monitor, counted_to=0),
-        [{"decision_date": day, "batches": sorted(held.difference(voided))} for day, held in by_day.items()],
+    for day, held in by_day.items():
+        place = {"monitor": monitor, "decision_date": day}
+        known = connection.execute(cohort_days.select().filter_by(**place)).first()
+        if known is None:
+            new = {
+                "counted_to": 0,
+                "revision": 1,
+                "stored_rows": 0,
+                "batches": sorted(held.difference(voided)),
+            }
+            connection.execute(cohort_days.insert(), place | new)
+        else:
+            now = {
+                "revision": known.revision + 1,
+                "batches": sorted(held.union(known.batches).difference(voided)),
+            }
+            connection.execute(cohort_days.update().filter_by(**place), _STALE | now)
+
+
+def stale_days(connection: sa.Connection, monitor: Monitor, as_of: date) -> dict[date, sa.Row[Any]]:
+    """The rows of `cohort_days` whose counts do not hold on that date, less those too young to have any."""
+    day, known, feed = cohort_days.c.decision_date, cohort_days.c, outcomes_feed(monitor)
+    horizons = counted_horizons(feed)
+    newly_due = [(day <= as_of - timedelta(horizon)) & (known.counted_to < horizon) for horizon in horizons]
+    changed = (
+        known.settings.is_distinct_from(counting_settings(monitor)),
+        known.last_snapshot > as_of,
+        known.next_snapshot <= as_of,
+    )
+    newest = max(
+        as_of - timedelta(horizons[0]), loans.last_snapshot(connection, monitor.name, as_of) or date.min
+    )
+    query = cohort_days.select().filter_by(monitor=monitor.name).order_by(day)
+    query = query.where(day <= newest, sa.or_(*newly_due, *changed))
+    return {row.decision_date: row for row in connection.execute(query)}
+
+
+def loans_by_day(
+    connection: sa.Connection, monitor: Monitor, days: Sequence[date], as_of: date
+) -> Iterator[tuple[date, pa.Table]]:
+    """Each of the days, with a table that is empty if it has no current decisions."""
+    empty = set(days)
+    for rows in loans.read_loans(connection, monitor, days, as_of):
+        found, starts = np.unique(rows["day"].to_numpy(), return_index=True)
+        for day, (start, end) in zip(found.tolist(), pairwise([*starts, len(rows)]), strict=True):
+            empty.remove(day)
+            yield day, rows.slice(start, end - start)
+    for day in empty:
+        yield day, pa.table({})
+
+
+def _content(rows: pa.Table, horizons: Sequence[int], context: list[object]) -> str:
+    """A digest of all that can change in a day's counts."""
+    content = sha256(canonical([context, horizons]).encode())
+    names = ["lent", "left_in_arrears", *(f"{kind}_{days}" for kind in ("label", "due") for days in horizons)]
+    for name in names if len(rows) else ():
+        content.update(rows[name].to_numpy().tobytes())
+    return content.hexdigest()[:16]
+
+
+def _by_month(rows: pa.Table, day: date, last_snapshot: date | None, horizon: int) -> list[list[int]] | None:
+    """For each month on book that a tape has reached, how many loans had met each of `CURVES`."""
+    if not len(rows) or last_snapshot is None:
+        return None
+    month, on_tape = np.datetime64(day, "M"), ~np.isnan(rows["last_seen"].to_numpy())
+    months = min((np.datetime64(last_snapshot, "M") - month).astype(int), round(horizon / 30.4))
+    ages_at_end = ((month + np.arange(1, months + 2)).astype("datetime64[D]") - np.datetime64(day)).astype(
+        int
+    )
+    ages = {name: rows[name].to_numpy() for name in CURVES[1:-1]}
+    ages["left_in_arrears"] = np.where(rows["left_in_arrears"].to_numpy(), ages["closed"], np.nan)
+    ages["closed"] = np.where(rows["left_in_arrears"].to_numpy(), np.nan, ages["closed"])
+    reached = [np.searchsorted(np.sort(age), ages_at_end) for age in ages.values()]
+    return np.column_stack([np.full(len(ages_at_end), on_tape.sum()), *reached]).tolist()
+
+
+def count_day(
+    connection: sa.Connection, monitor: Monitor, baselines: Baselines, day_rows: pa.Table, horizons: list[int]
+) -> DayCounts:
+    counts = DayCounts()
+    if not len(day_rows) or not horizons:
+        return counts
+    scored_by = ["bundle_id", "policy_id"]
+    numbered = day_rows.select(scored_by).append_column("row", pa.array(np.arange(len(day_rows))))
+    parts = numbered.group_by(scored_by, use_threads=False).aggregate([("row", "list")])
+    for key, members in zip(parts.select(scored_by).to_pylist(), parts["row_list"], strict=True):
+        rows = day_rows.take(members.values) if len(parts) > 1 else day_rows
+        baseline = baselines[key["bundle_id"], key["policy_id"]] if key["bundle_id"] else None
+        scores, lent = rows["score"].to_numpy(), rows["lent"].to_numpy()
+        sets = places_in(SET_NAMES, rows, "prediction_set")
+        answers = pc.index_in(rows["answer"], pa.array(ANSWERS)).to_numpy()
+        tested = baseline.speaks_of(scores, lent, rows["waived"].to_numpy()) if baseline else lent
+        attributes = _attributes(connection, monitor, baseline, rows) if baseline else {}
+        for horizon in horizons:
+            labels, due = rows[f"label_{horizon}"].to_numpy(), rows[f"due_{horizon}"].to_numpy()
+            booked_only = bool(np.any(rows["says_booked"].to_numpy() | ~(due | lent)))
+            place = key | {"horizon_days": horizon, "booked_only": booked_only}
+            left = rows["left_in_arrears"].to_numpy() & (rows["last_seen"].to_numpy() < horizon)
+            marked = {"due": due, "arrived": labels != UNKNOWN, "bad": labels == 1, "left_in_arrears": left}
+            total = dict.fromkeys(COHORT_COUNTS, 0) | {
+                name: int(marks.sum()) for name, marks in marked.items()
+            }
+            if baseline:
+                labelled = LabelledSets(
+                    sets, answers, due, tested, labels, horizon == baseline.labelled.horizon
+                )
+                tally = baseline.count(labelled, scores, attributes)
+                everyone = tally.by_group[EVERYONE]
+                total |= {"with_set": total["arrived"], "bad_with_set": total["bad"]}
+                total |= {name: everyone[name] for name in ("covered", "bad_covered")}
+                counts.tallies.append(place | _packed(tally))
+            if horizon in outcomes_feed(monitor).horizons:
+                counts.cohorts.append(place | total)
+    return counts
+
+
+def _attributes(
+    connection: sa.Connection, monitor: Monitor, baseline: Baseline, rows: pa.Table
+) -> dict[str, pa.Array]:
+    """The segment, with a group for blanks, and the audited attributes. An erased value is in no group."""
+    segments = rows["segment"].combine_chunks()
+    found = {"segment": segments.fill_null("") if monitor.decisions.segment else segments}
+    wanted = {audited(name) for name in monitor.audit} | {baseline.claims.group_column or "segment"}
+    if stored := sorted(wanted - {"segment"}):
+        # `salt` is in every run, so a run that lacks these columns still gives its rows.
+        inputs = load_inputs(
+            connection, rows["batch_id"].to_numpy(), rows["position"].to_numpy(), ["salt", *stored]
+        )
+        found |= {name: inputs[name].combine_chunks() for name in stored if name in inputs.column_names}
+    return found
+
+
+def _packed(counts: GroupCounts) -> Row:
+    return {
+        "groups": json.dumps(counts.groups),
+        "group_counts": counts.counts.astype("<i4").tobytes(),
+        "score_sums": zlib.compress(counts.score_sums.astype("<f8").tobytes(), 1),
+    }
+
+
+def unpacked(groups: str, group_counts: bytes, score_sums: bytes) -> GroupCounts:
+    return GroupCounts(
+        _groups(groups),
+        np.frombuffer(group_counts, "<i4").reshape(-1, len(COUNTS)),
+        np.frombuffer(zlib.decompress(score_sums), "<f8").reshape(4, -1),
     )
 
 
-def note_outcomes(connection: sa.Connection, monitor: str, ids: pa.Array, of_accounts: bool) -> None:
-    """The days of these decisions, or of a ranker's accounts, need counting again."""
-    counted = cohort_days.c.monitor == monitor, cohort_days.c.counted_to > 0
-    if not len(ids) or not connection.scalar(sa.select(sa.exists().where(*counted))):
-        return
-    if of_accounts:
-        days = work_queue.days_with_turns(connection, monitor, ids.to_pylist())
-    else:
-        query = records.with_ids(connection, monitor, ids.to_pylist(), ["decision_date"])
-        with index_lookups(connection):
-            days = connection.scalars(query.distinct()).all()
-    changed = cohort_days.update().where(*counted, cohort_days.c.decision_date.in_(days))
-    connection.execute(changed.values(counted_to=0))
+@lru_cache(maxsize=1_024)
+def _groups(listed: str) -> tuple[LoanGroup, ...]:
+    return tuple(LoanGroup(*group) for group in json.loads(listed))
 
 
-def loans_on_days_of(connection: sa.Connection, monitor: str, ids: pa.Array) -> pa.Table:
-    """The id and score of each loan that was made on the days of these decisions, and in their batches."""
-    found = records.with_ids(connection, monitor, ids.to_pylist(), ["batch_id", "decision_date"])
-    places = connection.execute(found.distinct()).all()
-    same_verdict = (stored_records.c[name] == verdicts.c[name] for name in ("batch_id", "verdict"))
-    query = sa.select(*stored_records.c["decision_id", "score"]).where(
-        *same_verdict,
-        stored_records.c.batch_id.in_({place.batch_id for place in places}),
-        verdicts.c.decision_date.in_({place.decision_date for place in places}),
-        sa.func.coalesce(verdicts.c.booked, verdicts.c.lender_decision.is_distinct_from("decline")),
-    )
-    with hash_joins(connection):
-        return fetch_table(connection, query, pa.schema([_OWN.field("decision_id"), _OWN.field("score")]))
+def _replace_counts(connection: sa.Connection, monitor: str, day: date, counts: DayCounts) -> int:
+    place = {"monitor": monitor, "decision_date": day}
+    for table, rows in ((outcome_cohorts, counts.cohorts), (cohort_tallies, counts.tallies)):
+        connection.execute(table.delete().filter_by(**place))
+        if rows:
+            connection.execute(table.insert(), [place | row for row in rows])
+    return len(counts.cohorts) + len(counts.tallies)
 
 
 def decision_days(connection: sa.Connection, monitor: str) -> list[date]:
+    """Those that have decisions which are not void."""
     query = sa.select(cohort_days.c.decision_date).filter_by(monitor=monitor)
-    return sorted(connection.scalars(query))
-
-
-def days_to_count(
-    connection: sa.Connection, monitor: str, as_of: date, horizons: Sequence[int], settings: str
-) -> dict[date, list[int]]:
-    """The days whose counts do not hold on that date, each with its batches."""
-    day, known = cohort_days.c.decision_date, cohort_days.c
-    newly_due = [(day <= as_of - timedelta(horizon)) & (known.counted_to < horizon) for horizon in horizons]
-    changed = known.settings != settings, known.last_snapshot > as_of, known.next_snapshot <= as_of
-    query = sa.select(day, known.batches).filter_by(monitor=monitor).order_by(day)
-    query = query.where(day <= as_of - timedelta(min(horizons)), sa.or_(*newly_due, *changed))
-    return {row.decision_date: row.batches for row in connection.execute(query)}
-
-
-def decisions_of(
-    connection: sa.Connection, monitor: str, day: date, numbers: Collection[int]
-) -> Iterator[pa.Table]:
-    """The day's records in those batches, less repeats and retrospective ones, a piece at a time."""
-    of_day = verdicts.c.decision_date == day, FRESH_EVIDENCE
-    listed = batches.select().filter_by(monitor=monitor).where(batches.c.batch.in_(numbers))
-    for batch in connection.execute(listed).all():
-        of_batch = verdicts.c.batch_id == batch.batch_id, *of_day
-        query = sa.select(*(verdicts.c[name] for name in _SHARED.names)).where(*of_batch)
-        shared = fetch_table(connection, query, _SHARED)
-        alike = {
-            "batch_id": batch.batch_id,
-            "policy_id": batch.policy_id,
-            "booked_only": "booked" in batch.column_names,
-        }
-        for name, value in alike.items():
-            shared = shared.append_column(name, pa.repeat(value, len(shared)))
-        query = sa.select(*(stored_records.c[name] for name in _OWN.names)).filter_by(batch_id=batch.batch_id)
-        query = query.where(stored_records.c.verdict.in_(sa.select(verdicts.c.verdict).where(*of_batch)))
-        for first in range(0, batch.stored if len(shared) else 0, _RECORDS_PER_PIECE):
-            piece = stored_records.c.position.between(first, first + _RECORDS_PER_PIECE - 1)
-            with hash_joins(connection):
-                rows = fetch_table(connection, query.where(piece), _OWN)
-            if len(rows):
-                yield rows.join(shared, "verdict", use_threads=False)
-
-
-def replace_counts(
-    connection: sa.Connection,
-    monitor: str,
-    day: date,
-    cohorts: Sequence[Mapping[str, Any]],
-    tallies: Sequence[Mapping[str, Any]],
-    **state: object,
-) -> None:
-    """`state` is what `cohort_days` is to say of the day."""
-    place = {"monitor": monitor, "decision_date": day}
-    for table, rows in ((outcome_cohorts, cohorts), (cohort_tallies, tallies)):
-        connection.execute(table.delete().filter_by(**place))
-        if rows:
-            connection.execute(table.insert().values(place), rows)
-    connection.execute(cohort_days.update().filter_by(**place).values(state))
+    return sorted(connection.scalars(query.where(sa.cast(cohort_days.c.batches, sa.Text) != "[]")))
 
 
 def due_cohorts(connection: sa.Connection, monitor: str, horizon: int, as_of: date) -> pa.Table:
     """The counts of each day that is due, over all bundles and policies, oldest first."""
-    names = ("due", "arrived", "bad", "with_set", "covered", "booked_only")
-    day = outcome_cohorts.c.decision_date
+    names, day = (*COHORT_COUNTS, "booked_only"), outcome_cohorts.c.decision_date
     query = sa.select(day, *(sa.func.sum(sa.cast(outcome_cohorts.c[name], sa.Integer)) for name in names))
     query = query.filter_by(monitor=monitor, horizon_days=horizon).where(day <= as_of - timedelta(horizon))
     schema = pa.schema([("day", pa.date32()), *((name, pa.int64()) for name in names)])
     return fetch_table(connection, query.group_by(day).order_by(day), schema)
-
-
-def tallies_between(
-    connection: sa.Connection, monitor: str, horizon: int, first: date, last: date
-) -> Sequence[sa.Row[Any]]:
-    day = cohort_tallies.c.decision_date
-    query = cohort_tallies.select().filter_by(monitor=monitor, horizon_days=horizon)
-    return connection.execute(query.where(day.between(first, last)).order_by(day)).all()

@@ -1,9 +1,12 @@
 """Tests what a bundle claimed against the outcomes of the decisions that it scored."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,26 +16,125 @@ from reliax.config import Monitor
 from reliax.methods import breach
 from reliax.methods.conformal import allowed_misses
 from reliax.methods.labels import UNKNOWN
-from reliax.outcomes.baseline import EVERYONE, Baseline, Group, Tally
-from reliax.outcomes.loads import restating
-from reliax.outcomes.messages import Finding
-from reliax.outcomes.queries import Histories, load_histories, outcomes_feed
-from reliax.outcomes.window import Window
+from reliax.methods.tallies import COUNTS
+from reliax.outcomes.baseline import EVERYONE, Baseline, Baselines, GroupCounts, LoanGroup
+from reliax.outcomes.cohorts import unpacked
+from reliax.outcomes.loans import Histories, load_histories, outcomes_feed
+from reliax.outcomes.messages import ClaimTest
+from reliax.outcomes.tables import cohort_tallies, outcome_loads
+from reliax.outcomes.tapes import grace_days
 
 _EVENTS = {"miss_rate": "missed", "default_rate": "defaulted", "repay_rate": "repaid"}
 # A warning ends once no run of cohorts that ends within this many days supports it.
 _WARNING_DAYS = 30
+# How far back a feed's habit of restating is measured.
+_HABIT_DAYS = 90
 
 
 @dataclass(frozen=True)
-class Claim:
+class CohortWindow:
+    """The last year's due cohorts of one bundle and promise, at one horizon."""
+
+    baseline: Baseline  # under the latest of the policies that make that promise
+    horizon: int
+    days: list[date]  # oldest first
+    groups: dict[LoanGroup, int]  # each one's place in `counts`
+    counts: np.ndarray  # (days, groups, COUNTS)
+    score_sums: np.ndarray  # (days, 4, bins)
+    booked_only: bool
+
+    def of(self, group: LoanGroup, count: str) -> np.ndarray:
+        """Day by day."""
+        if group not in self.groups:
+            return np.zeros(len(self.days), np.int64)
+        return self.counts[:, self.groups[group], COUNTS.index(count)]
+
+    @cached_property
+    def total(self) -> GroupCounts:
+        return GroupCounts(list(self.groups), self.counts.sum(axis=0), self.score_sums.sum(axis=0))
+
+    @property
+    def key(self) -> dict[str, object]:
+        """The columns that each of its stored figures carries."""
+        return {
+            "horizon_days": self.horizon,
+            "bundle_id": self.baseline.bundle_id,
+            "policy_id": self.baseline.policy_id,
+            "population": population(self.booked_only),
+        }
+
+
+def population(booked_only: bool) -> str:
+    return "booked loans" if booked_only else "all decisions"
+
+
+def first_day(horizon: int, as_of: date) -> date:
+    return as_of - timedelta(horizon + breach.WINDOW_DAYS - 1)
+
+
+def load_windows(
+    connection: sa.Connection, monitor: str, baselines: Baselines, horizon: int, as_of: date
+) -> list[CohortWindow]:
+    day = cohort_tallies.c.decision_date
+    query = (
+        cohort_tallies.select().filter_by(monitor=monitor, horizon_days=horizon).order_by(day, "policy_id")
+    )
+    parts, latest = defaultdict(list), {}
+    for row in connection.execute(
+        query.where(day.between(first_day(horizon, as_of), as_of - timedelta(horizon)))
+    ):
+        if baseline := baselines[row.bundle_id, row.policy_id]:
+            claim = row.bundle_id, baseline.policy.promise
+            parts[claim].append(row)
+            latest[claim] = baseline
+    return [_stacked(latest[claim], horizon, rows) for claim, rows in parts.items()]
+
+
+def _stacked(baseline: Baseline, horizon: int, rows: Sequence[sa.Row[Any]]) -> CohortWindow:
+    """A day that two policies share is one cohort."""
+    parts = [unpacked(row.groups, row.group_counts, row.score_sums) for row in rows]
+    days = {day: place for place, day in enumerate(dict.fromkeys(row.decision_date for row in rows))}
+    groups: dict[LoanGroup, int] = {}
+    places = {
+        listed: np.array([groups.setdefault(group, len(groups)) for group in listed])
+        for listed in dict.fromkeys(part.groups for part in parts)
+    }
+    counts = np.zeros((len(days), len(groups), len(COUNTS)), np.int64)
+    sums = np.zeros((len(days), *parts[0].score_sums.shape))
+    for row, part in zip(rows, parts, strict=True):
+        counts[days[row.decision_date], places[part.groups]] += part.counts
+        sums[days[row.decision_date]] += part.score_sums
+    return CohortWindow(
+        baseline, horizon, list(days), groups, counts, sums, any(row.booked_only for row in rows)
+    )
+
+
+def restating(connection: sa.Connection, monitor: str, day: date) -> breach.Restating:
+    """The bad labels that recent loads took back, as a share of the labels that are old enough."""
+    loads, original = outcome_loads.c, outcome_loads.alias()
+    query = sa.select(loads.run_date, loads.stored, loads.withdrawn, original.c.run_date.label("first_sent"))
+    query = query.outerjoin_from(outcome_loads, original, original.c.load_id == loads.oldest_withdrawn)
+    lately = loads.monitor == monitor, loads.run_date.between(day - timedelta(_HABIT_DAYS), day)
+    rows = connection.execute(query.where(*lately)).all()
+    # A label that was restated within the run that loaded it misled no check.
+    late = [row for row in rows if row.first_sent and row.first_sent < row.run_date]
+    if not late:
+        return breach.Restating()
+    days = min(max((row.run_date - row.first_sent).days for row in late), breach.SETTLED_DAYS)
+    withdrawn = sum(row.withdrawn for row in late)
+    aged = sum(row.stored - row.withdrawn for row in rows if (day - row.run_date).days >= days)
+    return breach.Restating(withdrawn / max(aged, withdrawn), days)
+
+
+@dataclass(frozen=True)
+class TestedRate:
     measure: str
-    group: Group
+    group: LoanGroup
     promised: float | None = None
     binding: bool = False  # proof against it is a breach, and not a warning
 
 
-def promises(baseline: Baseline) -> list[Claim]:
+def promises(baseline: Baseline) -> list[TestedRate]:
     """What the policy guarantees. A group that the policy does not name is promised nothing."""
     policy, misses = baseline.policy, 1 - baseline.claims.coverage
     ceiling = policy.max_default_rate if policy.rule == "cutoff" else policy.break_even
@@ -40,23 +142,23 @@ def promises(baseline: Baseline) -> list[Claim]:
     for group in baseline.reference.groups:
         kind, name = group
         if kind in ("all", baseline.claims.group_column) or (kind == "class" and policy.per_class):
-            found.append(Claim("miss_rate", group, misses, binding=True))
+            found.append(TestedRate("miss_rate", group, misses, binding=True))
         elif kind == "zone" and ceiling:
             if name.startswith("approve"):
-                found.append(Claim("default_rate", group, ceiling, binding=True))
+                found.append(TestedRate("default_rate", group, ceiling, binding=True))
             else:
-                found.append(Claim("repay_rate", group, 1 - ceiling, binding=True))
+                found.append(TestedRate("repay_rate", group, 1 - ceiling, binding=True))
     return found
 
 
-def expectations(baseline: Baseline, final: bool) -> list[Claim]:
+def expectations(baseline: Baseline, final: bool) -> list[TestedRate]:
     """What the calibration rows lead one to expect, beyond the promises."""
-    found = [Claim("default_rate", EVERYONE)]
+    found = [TestedRate("default_rate", EVERYONE)]
     if not final:
-        return [*found, Claim("miss_rate", EVERYONE)]
+        return [*found, TestedRate("miss_rate", EVERYONE)]
     promised = {claim.group for claim in promises(baseline)}
     others = (group for group in baseline.reference.groups if group not in promised and group.kind != "zone")
-    return found + [Claim("miss_rate", group, 1 - baseline.claims.coverage) for group in others]
+    return found + [TestedRate("miss_rate", group, 1 - baseline.claims.coverage) for group in others]
 
 
 class Judge:
@@ -66,7 +168,7 @@ class Judge:
         self._restating = restating(connection, monitor.name, as_of)
         self._calibration: dict[str, Histories] = {}
 
-    def reference(self, window: Window) -> Tally | None:
+    def reference(self, window: CohortWindow) -> GroupCounts | None:
         """The calibration rows at the window's horizon, if the feed has labels there for half of them."""
         baseline, labelled = window.baseline, window.baseline.labelled
         if window.horizon == labelled.horizon:
@@ -82,7 +184,9 @@ class Judge:
         enough = 2 * found.by_group[EVERYONE]["tested"] >= baseline.reference.by_group[EVERYONE]["tested"]
         return found if enough else None
 
-    def findings(self, window: Window, reference: Tally | None, cleared_to: date | None) -> list[Finding]:
+    def test_claims(
+        self, window: CohortWindow, reference: GroupCounts | None, cleared_to: date | None
+    ) -> list[ClaimTest]:
         """Cohorts up to `cleared_to` are left out: a person has seen them, and cleared the breach."""
         baseline, final = window.baseline, window.horizon == window.baseline.labelled.horizon
         skipped = bisect_right(window.days, cleared_to) if cleared_to else 0
@@ -92,20 +196,25 @@ class Judge:
         if reference is not None:
             # Counted back from the newest outcome, since silence is no recovery.
             newest = window.days[np.flatnonzero(window.of(EVERYONE, "arrived")).max(initial=0)]
-            lately = newest - timedelta(self._monitor.policy.grace_days + _WARNING_DAYS)
+            lately = newest - timedelta(grace_days(self._monitor) + _WARNING_DAYS)
             recent = max(bisect_left(window.days, lately), skipped)
             found += self._test(window, reference, expectations(baseline, final), skipped, recent)
         return found
 
-    def _implies_final(self, window: Window) -> bool:
+    def _implies_final(self, window: CohortWindow) -> bool:
         """Whether a loan that is bad at this horizon is bad at the guarantee's too."""
         final, arrears = window.baseline.labelled.horizon, self._feed.bad_from
-        as_severe = not self._feed.days_past_due or arrears[window.horizon] >= arrears.get(final, np.inf)
+        as_severe = not self._feed.is_tape or arrears[window.horizon] >= arrears.get(final, np.inf)
         return window.horizon < final and as_severe
 
     def _test(
-        self, window: Window, reference: Tally, claims: Sequence[Claim], skipped: int, ending_from: int
-    ) -> list[Finding]:
+        self,
+        window: CohortWindow,
+        reference: GroupCounts,
+        claims: Sequence[TestedRate],
+        skipped: int,
+        ending_from: int,
+    ) -> list[ClaimTest]:
         """The claims share one risk. Proof is a run of cohorts after `skipped` that reaches `ending_from`."""
         if ending_from >= len(window.days):
             return []
@@ -131,7 +240,7 @@ class Judge:
             run = slice(evidence.first[place], evidence.last[place] + 1) if proven else slice(None)
             decisions = int(trials[run, place].sum())
             findings.append(
-                Finding(
+                ClaimTest(
                     bundle_id=baseline.bundle_id,
                     policy_id=baseline.policy_id,
                     horizon_days=window.horizon,
@@ -154,7 +263,7 @@ class Judge:
 
 
 def _limits(
-    claims: Sequence[Claim], coverage: float, seen: np.ndarray, rows: np.ndarray, risks: np.ndarray
+    claims: Sequence[TestedRate], coverage: float, seen: np.ndarray, rows: np.ndarray, risks: np.ndarray
 ) -> np.ndarray:
     # Tied scores leave a threshold fewer misses than its rank allows, but its noise is that of the rank.
     ranked = np.array([claim.binding and claim.measure == "miss_rate" for claim in claims])

@@ -1,8 +1,14 @@
 """Takes what is new in the outcomes feed into the warehouse, in one transaction."""
 
 import re
-from dataclasses import dataclass
-from datetime import date
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from datetime import UTC, date, datetime
+from functools import cache
+from hashlib import sha256
+from pathlib import PurePath
 
 import numpy as np
 import pyarrow as pa
@@ -13,25 +19,73 @@ from reliax.alerts import outbox
 from reliax.config import Monitor
 from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
+from reliax.feeds.answers import UnclearAnswers
+from reliax.feeds.outcomes import read_outcomes
+from reliax.feeds.record_ids import SUFFIX_LENGTH
 from reliax.feeds.sources import Source, StillWriting, changed_at, file_errors, list_sources
 from reliax.feeds.spool import whole_ids
+from reliax.feeds.times import INSTANT, business_days
+from reliax.governance import audit_log
+from reliax.governance.events import Erase
 from reliax.methods.restatements import CONTRADICTED, KNOWN, NEW, STALE, Statements, sift
-from reliax.outcomes import cohorts
-from reliax.outcomes import loads as outcome_loads
-from reliax.outcomes import messages as outcome_alerts
-from reliax.outcomes.coding import LabelCoding
-from reliax.outcomes.delivery import ORIGIN, Delivery, read_delivery
-from reliax.outcomes.loads import Load, RowCounts
-from reliax.outcomes.queries import outcomes_feed, reported_by_account, stored_reports
+from reliax.outcomes import cohorts, messages
+from reliax.outcomes.events import (
+    SEALED_OUTCOME,
+    LabelValues,
+    OutcomesLoaded,
+    as_csv,
+    is_chained,
+    record_earlier_runs,
+)
+from reliax.outcomes.loans import (
+    next_snapshot,
+    outcomes_feed,
+    report_schema,
+    reported_by_account,
+    stored_reports,
+)
+from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
+from reliax.outcomes.tapes import update_tapes
 from reliax.progress import progress
-from reliax.warehouse.bulk import IDS_PER_QUERY
+from reliax.warehouse.bulk import IDS_PER_QUERY, insert_table, one_of
 from reliax.warehouse.database import writing
 
 _REASONS = {
-    CONTRADICTED: "the same delivery gives this outcome two values",
+    CONTRADICTED: "the same file gives this outcome two values",
     STALE: "another file has restated this outcome; to restate it back, send it in a new file",
 }
-_DATE_IN_NAME = re.compile(r"(?<!\d)(20\d\d)[-_/]?(0[1-9]|1[0-2])[-_/]?([0-3]\d)")
+_DATE_IN_NAME = re.compile(r"(?<!\d)(20\d\d)[-_/]?(0[1-9]|1[0-2])(?:[-_/]?([0-3]\d)|(?!\d))")
+# What a file knows of a report, besides what is stored.
+_ORIGIN = pa.schema([("source_row", pa.int64()), ("updated_at", INSTANT)])
+_NOT_FOR_READING = {
+    "path",
+    "late_days",
+    "horizons",
+    "bad_from",
+    "score_horizon",
+    "left_in_arrears",
+    "max_leaving",
+}
+# Among fewer loans than this, most may well be bad.
+_FEW_LOANS = 20
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """What became of the rows that were read."""
+
+    stored: int = 0
+    already_stored: int = 0
+    blank: int = 0
+    rejected: int = 0
+    withdrawn: int = 0  # those of the stored that took back a bad label
+
+    @property
+    def rows_read(self) -> int:
+        return self.stored + self.already_stored + self.blank + self.rejected
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(*(rows + getattr(other, name) for name, rows in asdict(self).items()))
 
 
 @dataclass(frozen=True)
@@ -41,52 +95,177 @@ class Loaded:
     arriving: tuple[str, ...]  # the same for those that are still being written
 
 
+@dataclass(frozen=True)
+class OutcomeFile:
+    """All that one file, or one query of a table, has to say."""
+
+    reports: pa.Table  # sorted
+    unreadable: pa.Table
+    blank: int
+    superseded: int = 0  # by a row for the same outcome that was updated later
+    updated_until: date | None = None
+
+    def digest(self) -> str:
+        """The same rows give the same digest, whatever their order and format."""
+        rows = self.reports.drop_columns(_ORIGIN.names)
+        if "as_of" in rows.column_names and rows["label"].null_count == len(rows):
+            rows = rows.drop_columns("label")
+        content = sha256()
+        for start in range(0, len(rows), IDS_PER_QUERY):
+            content.update(as_csv(rows.slice(start, IDS_PER_QUERY)))
+        if len(self.unreadable):
+            content.update(canonical(sorted(self.unreadable["raw"].to_pylist())).encode())
+        return content.hexdigest()
+
+
 def load_outcomes(monitor: Monitor, day: date) -> Loaded:
     """A broken file is refused whole, and the others are still taken."""
-    feed = outcomes_feed(monitor)
-    counts, refused, arriving = RowCounts(), list[str](), list[str]()
+    counts, refused, arriving, snapshot_dates = RowCounts(), list[str](), list[str](), list[date]()
     try:
-        sources = list_sources(monitor, feed)
+        sources = list_sources(monitor, outcomes_feed(monitor))
     except FeedError as error:
         sources, refused = [], [str(error)]
-    reading = feed.model_dump(exclude={"path", "late_days", "horizons", "bad_from", "score_horizon"})
-    settings = canonical([reading, monitor.timezone.key])
-    versions = {s: content_id(canonical([s.name, s.version, settings])) for s in sources}
     with writing(monitor.name) as connection:
-        known = outcome_loads.known_versions(connection, monitor.name, versions.values())
-        unread = _oldest_first(
-            [source for source in sources if source.table or versions[source] not in known]
-        )
-        coding = LabelCoding(connection, monitor, unread)
+        if not is_chained(connection, monitor.name):
+            record_earlier_runs(connection, monitor.name)
+            snapshot_dates.append(date.min)
+        monitor = _with_label_values(connection, monitor)
+        unread = _unread(connection, monitor, sources)
+        others_plain = cache(lambda: _are_plain(monitor, list(unread)))
         with progress("Loading outcomes", len(unread)) as advance:
-            for source in unread:
-                loader = _Loader(connection, monitor, source, versions[source])
+            for source, version in unread.items():
+                loader = _Loader(connection, monitor, source, version)
                 try:
-                    delivery = read_delivery(monitor, loader.source)
-                    coding.refuse_doubtful(source, delivery.reports)
+                    file = _read(monitor, loader.source)
+                    if _only_bad(connection, monitor, file):
+                        plain = others_plain()
+                        if plain is False or (plain is None and _most_loans(connection, monitor, file)):
+                            raise FeedError(messages.only_bad_labels(source.name))
                 except FeedError as error:
                     (arriving if isinstance(error, StillWriting) else refused).append(str(error))
                 else:
-                    counts += loader.take(delivery, day)
+                    counts += loader.take(file, day)
+                    snapshot_dates += loader.snapshot_dates
                 advance(1)
-        topic = outcome_alerts.FEED_TOPIC
+        changed = update_tapes(connection, monitor, min(snapshot_dates, default=None))
+        cohorts.note_tapes(connection, monitor, changed)
         if refused:
-            alert = outcome_alerts.refused(monitor, day, refused)
-            outbox.raise_alert(connection, monitor, topic, content_id(canonical(refused)), day, alert)
+            state, alert = content_id(canonical(refused)), messages.refused(monitor, day, refused)
+            outbox.raise_alert(connection, monitor, messages.FEED_TOPIC, state, day, alert)
         elif not arriving:
-            outbox.resolve(connection, monitor, topic, day, outcome_alerts.readable(day))
+            outbox.resolve(connection, monitor, messages.FEED_TOPIC, day, messages.readable(day))
     return Loaded(counts, tuple(refused), tuple(arriving))
 
 
-def _oldest_first(sources: list[Source]) -> list[Source]:
-    """By the files' times. Copying a folder scrambles those, so dated names keep their own order."""
-    if len(sources) < 2:
-        return sources
-    with file_errors("a file under `outcomes.path`", remote=bool(sources[0].store)):
-        by_time = sorted(sources, key=changed_at)
-    dates = {source: found.groups() for source in sources if (found := _DATE_IN_NAME.search(source.name))}
-    by_date = iter(sorted((source for source in by_time if source in dates), key=dates.__getitem__))
-    return [next(by_date) if source in dates else source for source in by_time]
+def _with_label_values(connection: sa.Connection, monitor: Monitor) -> Monitor:
+    """Where the monitor file names only one side of the labels, the calibration data gave the other."""
+    feed = outcomes_feed(monitor)
+    if bool(feed.bad_value) == bool(feed.good_value):
+        return monitor
+    for entry in reversed(audit_log.entries(connection, monitor.name, LabelValues)):
+        if entry.event.bad == feed.bad_value or entry.event.good == feed.good_value:
+            values = {"bad_value": entry.event.bad, "good_value": entry.event.good}
+            return monitor.model_copy(update={"outcomes": feed.model_copy(update=values)})
+    return monitor
+
+
+def _unread(connection: sa.Connection, monitor: Monitor, sources: Sequence[Source]) -> dict[Source, str]:
+    """Each source that changed or is read in another way, with its version, oldest first."""
+    settings = canonical([outcomes_feed(monitor).model_dump(exclude=_NOT_FOR_READING), monitor.timezone.key])
+    versions = {s: content_id(canonical([s.name, s.version, settings])) for s in sources}
+    query = sa.select(outcome_loads.c.version).filter_by(monitor=monitor.name)
+    query = query.where(one_of(connection, outcome_loads.c.version, list(versions.values())))
+    known = set(connection.scalars(query))
+    unread = [source for source in sources if source.table or versions[source] not in known]
+    if len(unread) > 1:
+        with file_errors("a file under `outcomes.path`", remote=bool(unread[0].store)):
+            unread.sort(key=changed_at)
+    # Copying a folder scrambles the files' times, so dated names keep their own order.
+    dated = iter(sorted((s for s in unread if _date_in(s.name)), key=lambda source: _date_in(source.name)))
+    ordered = (next(dated) if _date_in(source.name) else source for source in unread)
+    return {source: versions[source] for source in ordered}
+
+
+def _date_in(name: str) -> str:
+    """The year-first date or month in a file's name, or else in its folders', as text that sorts."""
+    found = _DATE_IN_NAME.search(PurePath(name).name) or _DATE_IN_NAME.search(name)
+    return "".join(found.groups("")) if found else ""
+
+
+def _read(monitor: Monitor, source: Source) -> OutcomeFile:
+    feed = outcomes_feed(monitor)
+    schema = pa.schema([*report_schema(feed), *_ORIGIN])
+    pieces, unreadable, blank = [schema.empty_table()], [], 0
+    for chunk in read_outcomes(monitor, source):
+        sound = chunk["problem"].is_null()
+        unreadable.append(chunk.filter(pc.invert(sound)))
+        columns = [
+            chunk[field.name] if field.name in chunk.column_names else pa.nulls(len(chunk), field.type)
+            for field in schema
+        ]
+        rows = pa.table(columns, schema=schema).filter(sound)
+        # On a tape, a blank row still shows that the loan has not left.
+        pieces.append(rows if feed.is_tape else rows.filter(~_is_blank(rows)))
+        blank += len(rows) - len(pieces[-1])
+    problems = pa.concat_tables(unreadable) if unreadable else pa.table({})
+    rows = pa.concat_tables(pieces)
+    if len(problems) > len(rows) + blank:
+        [(commonest, _)] = Counter(problems["problem"].to_pylist()).most_common(1)
+        raise FeedError(
+            f"{source.name}: {len(problems):,} of its {len(problems) + len(rows) + blank:,} rows are bad, "
+            f"most often because {commonest}"
+        )
+    rows = rows.sort_by([(name, "ascending") for name in report_schema(feed).names])
+    if not feed.updated_at or not len(rows):
+        return OutcomeFile(rows, problems, blank)
+    latest = rows.filter(_updated_last(rows))
+    days = business_days(rows["updated_at"].combine_chunks(), monitor.timezone)
+    until = pc.max(days.filter(pc.less_equal(days, monitor.today()))).as_py()
+    return OutcomeFile(latest, problems, blank, len(rows) - len(latest), until)
+
+
+def _is_blank(reports: pa.Table) -> np.ndarray:
+    said = pc.or_(reports.column(2).is_valid(), reports["label"].is_valid())
+    return ~pc.or_(said, reports["closed"].fill_null(False)).to_numpy()
+
+
+def _updated_last(reports: pa.Table) -> np.ndarray:
+    """Of each outcome's rows, which lie together, those that were updated last. Undated ones are oldest."""
+    starts = np.zeros(len(reports), bool)
+    starts[0] = True
+    for key in reports.columns[:2]:
+        starts[1:] |= pc.not_equal(key[1:], key[:-1]).to_numpy()
+    times = reports["updated_at"].cast(pa.int64()).fill_null(np.iinfo(np.int64).min).to_numpy()
+    return times == np.maximum.reduceat(times, np.flatnonzero(starts))[np.cumsum(starts) - 1]
+
+
+def _only_bad(connection: sa.Connection, monitor: Monitor, file: OutcomeFile) -> bool:
+    """A feed that has sent nothing but 1s may be coded 1 and 2, and a false breach would latch."""
+    feed = outcomes_feed(monitor)
+    if feed.is_tape or feed.bad_value or feed.good_value or pc.min(file.reports["label"]).as_py() != 1:
+        return False
+    repaid = sa.select(outcomes.c.load_id).filter_by(monitor=monitor.name, label=0)
+    return connection.scalar(repaid.limit(1)) is None
+
+
+def _most_loans(connection: sa.Connection, monitor: Monitor, file: OutcomeFile) -> bool:
+    ids = file.reports["decision_id"].unique()
+    return (
+        len(ids) >= _FEW_LOANS and 2 * len(ids) > cohorts.loans_on_days_of(connection, monitor.name, ids) > 0
+    )
+
+
+def _are_plain(monitor: Monitor, sources: Sequence[Source]) -> bool | None:
+    """What the first file that shows a second label says of the coding, if one does."""
+    for source in sources:
+        # A file that is broken in another way is refused in its own turn.
+        with suppress(FeedError):
+            try:
+                if any(pc.min(rows["label"]).as_py() == 0 for rows in read_outcomes(monitor, source)):
+                    return True
+            except UnclearAnswers:
+                return False
+    return None
 
 
 class _Loader:
@@ -94,88 +273,156 @@ class _Loader:
 
     def __init__(self, connection: sa.Connection, monitor: Monitor, source: Source, version: str) -> None:
         self.connection, self.monitor, self.source, self.version = connection, monitor, source, version
-        self._earlier = outcome_loads.loads_of(connection, monitor.name, source.name)
-        self._last = next(reversed(self._earlier.values()), None)
+        self.snapshot_dates: list[date] = []  # the first and last that were taken
+        loads = outcome_loads.select().filter_by(monitor=monitor.name).order_by(outcome_loads.c.load_id)
+        self._own = connection.execute(loads.filter_by(source_file=source.name)).all()
+        self._last = self._own[-1] if self._own else None
         # Other settings may read the same rows otherwise, so a table is then read whole.
         self._bookmark = self._last.updated_until if self._last and self._last.version == version else None
         if source.table:
             [self.source] = list_sources(monitor, outcomes_feed(monitor), self._bookmark)
+        self._sealed, self._withdrawn_from = sha256(), list[int]()
 
-    def take(self, delivery: Delivery, day: date) -> RowCounts:
-        connection, name = self.connection, self.monitor.name
-        until = max(filter(None, (self._bookmark, delivery.updated_until)), default=None)
-        load = Load(self.source.name, self.version, delivery.digest(), until)
-        counts = RowCounts(already_stored=delivery.superseded, blank=delivery.blank)
-        repeats = RowCounts(already_stored=len(delivery.reports))
-        if load == self._last:
-            return counts + repeats + RowCounts(already_stored=len(delivery.unreadable))
-        if self._last:
-            known = load.content == self._last.content
-        else:
-            known = outcome_loads.has_content(connection, name, load.content)
+    def take(self, file: OutcomeFile, day: date) -> RowCounts:
+        connection, name, reports = self.connection, self.monitor.name, file.reports
+        until = max(filter(None, (self._bookmark, file.updated_until)), default=None)
+        content = file.digest()
+        load = {"version": self.version, "content": content, "updated_until": until}
+        counts = RowCounts(already_stored=file.superseded, blank=file.blank)
+        if self._last and load.items() <= self._last._asdict().items():
+            return counts + RowCounts(already_stored=len(reports) + len(file.unreadable))
+        if "as_of" in reports.column_names and len(reports):
+            self.snapshot_dates = list(pc.min_max(reports["as_of"]).as_py().values())
+        is_resend = self._is_resend(content)
 
-        load_id = outcome_loads.begin_load(connection, name, load, day)
-        if known:
-            counts += repeats
+        run = {
+            "monitor": name,
+            "source_file": self.source.name,
+            "run_date": day,
+            "loaded_at": datetime.now(UTC),
+        }
+        begun = outcome_loads.insert().returning(outcome_loads.c.load_id)
+        load_id = connection.execute(begun, load | run | asdict(counts) | {"rows_read": 0}).scalar_one()
+        if is_resend:
+            counts += RowCounts(already_stored=len(reports))
         else:
-            starts = range(0, len(delivery.reports), IDS_PER_QUERY)
-            for piece in whole_ids(delivery.reports.slice(start, IDS_PER_QUERY) for start in starts):
-                counts += self._take_piece(load_id, counts.stored, piece)
-        if len(bad := delivery.unreadable):
+            may_restate, newer = self._may_restate(), self._newer_loads()
+            starts = range(0, len(reports), IDS_PER_QUERY)
+            for piece in whole_ids(reports.slice(start, IDS_PER_QUERY) for start in starts):
+                counts += self._take_piece(load_id, counts.stored, piece, may_restate, newer)
+        if len(bad := file.unreadable):
             counts += self._reject(load_id, bad, bad["problem"], bad["raw"].to_pylist())
-        outcome_loads.finish_load(connection, load_id, counts)
+        totals = asdict(counts) | {"rows_read": counts.rows_read}
+        totals["oldest_withdrawn"] = min(self._withdrawn_from, default=None)
+        connection.execute(outcome_loads.update().filter_by(load_id=load_id).values(totals))
+        audit_log.append(
+            connection, name, OutcomesLoaded.of(run | totals, self._sealed.hexdigest()), str(load_id)
+        )
         return counts
 
-    def _take_piece(self, load_id: int, position: int, piece: pa.Table) -> RowCounts:
+    def _is_resend(self, content: str) -> bool:
+        """A copy of an earlier file says nothing new, unless its name gives a later date."""
+        if self._last:
+            return content == self._last.content
+        query = sa.select(outcome_loads.c.source_file).filter_by(monitor=self.monitor.name, content=content)
+        dated = _date_in(self.source.name)
+        return any(not "" < _date_in(name) < dated for name in self.connection.scalars(query))
+
+    def _newer_loads(self) -> list[int]:
+        """Those of files whose names give a later date. A file that comes late does not undo them."""
+        if self._own or not (dated := _date_in(self.source.name)):
+            return []
+        query = sa.select(*outcome_loads.c["load_id", "source_file"]).filter_by(monitor=self.monitor.name)
+        return [load_id for load_id, name in self.connection.execute(query) if _date_in(name) > dated]
+
+    def _may_restate(self) -> bool:
+        """A new month's tape cannot, so the loans' earlier rows need not be read."""
+        if not self.snapshot_dates:
+            return True
+        first, last = self.snapshot_dates
+        stored = next_snapshot(self.connection, self.monitor.name, date.fromordinal(first.toordinal() - 1))
+        return stored is not None and stored <= last
+
+    def _take_piece(
+        self, load_id: int, position: int, piece: pa.Table, may_restate: bool, newer: list[int]
+    ) -> RowCounts:
         connection, monitor, size = self.connection, self.monitor, len(piece)
         ids = piece["decision_id"].unique()
-        stored = stored_reports(connection, monitor, ids)
+        stored = stored_reports(connection, monitor, ids if may_restate else ids[:0], *self.snapshot_dates)
         loads, held = stored["load_id"].to_numpy(), _statements(stored, ids)
-        if self.source.window and piece["updated_at"].null_count:
-            # An undated row comes back in every window, long after the row that restated it has left.
-            dated = piece["updated_at"].is_valid().to_numpy()
-            piece = piece.filter(dated | ~np.isin(_statements(piece, ids).key, held.key))
+        if len(stored):
+            keys = _statements(piece, ids).key
+            # A blank restates nothing. An undated row comes back in every window, long after its successor.
+            weak = _is_blank(piece) | (piece["updated_at"].is_null().to_numpy() & bool(self.source.window))
+            piece = piece.filter(
+                ~(weak & np.isin(keys, held.key)) & ~np.isin(keys, held.key[np.isin(loads, newer)])
+            )
         sent = _statements(piece, ids)
-        sifted = sift(sent, held, loads, np.array(list(self._earlier), np.int64))
+        sifted = sift(sent, held, loads, np.array([load.load_id for load in self._own], np.int64))
         fates, replaced = sifted.fates, sifted.replaced
         # Both are in order of key. The lowest bit only says that the loan is closed.
         restating = sent.value[(fates == NEW) & np.isin(sent.key, held.key)]
         withdrawn = replaced[held.value[replaced] // 2 > restating // 2]
-        if len(withdrawn):
-            outcome_loads.note_withdrawn(connection, load_id, int(loads[withdrawn].min()))
+        self._withdrawn_from += np.unique(loads[withdrawn]).tolist()
 
-        new = piece.filter(fates == NEW).drop_columns(ORIGIN.names)
-        outcome_loads.add_outcomes(connection, monitor.name, load_id, position, new)
-        cohorts.note_outcomes(
-            connection, monitor.name, new["decision_id"].unique(), reported_by_account(monitor)
-        )
-        counts = RowCounts(
-            len(new), already_stored=size - int(np.sum(fates != KNOWN)), withdrawn=len(withdrawn)
-        )
+        new = piece.filter(fates == NEW)
+        columns = [
+            new[f.name] if f.name in new.column_names else pa.nulls(len(new), f.type) for f in SEALED_OUTCOME
+        ]
+        rows = pa.table(columns, schema=SEALED_OUTCOME)
+        self._sealed.update(as_csv(rows))
+        rows = rows.append_column("position", pa.array(np.arange(position, position + len(rows))))
+        insert_table(connection, outcomes, self._of_monitor(rows), load_id=load_id)
+        cohorts.note_outcomes(connection, monitor, new["decision_id"].unique(), pc.min(rows["as_of"]).as_py())
+        counts = RowCounts(len(new), size - int(np.sum(fates != KNOWN)), withdrawn=len(withdrawn))
         for fate, reason in _REASONS.items():
             if len(rows := piece.filter(fates == fate)):
-                raw = [canonical(row) for row in rows.drop_columns(ORIGIN.names).to_pylist()]
+                raw = [canonical(row) for row in rows.drop_columns(_ORIGIN.names).to_pylist()]
                 counts += self._reject(load_id, rows, [reason] * len(rows), raw)
         return counts
 
     def _reject(
         self, load_id: int, rows: pa.Table, reasons: pa.ChunkedArray | list[str], raw: list[str]
     ) -> RowCounts:
+        """Keeps the rows that were not rejected before."""
+        connection, name, ids = self.connection, self.monitor.name, rows["decision_id"].to_pylist()
+        erased = {entry.subject for entry in audit_log.entries(connection, name, Erase)}
+        if self.monitor.decisions.ranker:
+            # A request names an account, and the log names each of its records.
+            erased = {text[:-SUFFIX_LENGTH] for text in erased}
+            ids = (
+                ids if reported_by_account(self.monitor) else [text and text[:-SUFFIX_LENGTH] for text in ids]
+            )
+        # A row whose cells could not be told apart has no values, so its place stands for it.
+        places = (f"{self.source.name}:{row}" for row in rows["source_row"].to_pylist())
+        prints = [content_id(at if text == "{}" else text) for text, at in zip(raw, places, strict=True)]
+        query = sa.select(rejected_outcomes.c.fingerprint).filter_by(monitor=name)
+        known = set(
+            connection.scalars(query.where(one_of(connection, rejected_outcomes.c.fingerprint, prints)))
+        )
+        firsts = {fingerprint: at for at, fingerprint in reversed(list(enumerate(prints)))}
         described = {
-            "fingerprint": [content_id(text) for text in raw],
+            "fingerprint": prints,
             "decision_id": rows["decision_id"],
             "reason": reasons,
             "source_file": pa.repeat(self.source.name, len(rows)),
             "source_row": rows["source_row"],
-            "raw_values": raw,
+            "raw_values": [None if loan in erased else text for loan, text in zip(ids, raw, strict=True)],
         }
-        kept = outcome_loads.add_rejected(self.connection, self.monitor.name, load_id, pa.table(described))
-        return RowCounts(rejected=kept, already_stored=len(rows) - kept)
+        fresh = np.array([at for fingerprint, at in firsts.items() if fingerprint not in known], np.int64)
+        insert_table(
+            connection, rejected_outcomes, self._of_monitor(pa.table(described).take(fresh)), load_id=load_id
+        )
+        return RowCounts(rejected=len(fresh), already_stored=len(rows) - len(fresh))
+
+    def _of_monitor(self, rows: pa.Table) -> pa.Table:
+        return rows.append_column("monitor", pa.repeat(self.monitor.name, len(rows)))
 
 
 def _statements(reports: pa.Table, ids: pa.Array) -> Statements:
-    """Packs each report into two integers. Dates need 23 bits, and days past due 17."""
+    """Packs each report into two integers. Dates need 23 bits, and days past due 17 below the label."""
     loan = pc.index_in(reports["decision_id"], ids).to_numpy().astype(np.int64)
     point = reports.column(1).cast(pa.int32()).to_numpy() + 2**20
     value = reports.column(2).cast(pa.int64()).fill_null(-(2**16)).to_numpy() + 2**16
+    value += reports["label"].fill_null(0).to_numpy().astype(np.int64) << 17
     return Statements(loan * 2**23 + point, 2 * value + reports["closed"].fill_null(False).to_numpy())

@@ -7,8 +7,10 @@ from datetime import date
 from reliax.alerts.content import Alert, Option, recovery
 from reliax.config import Monitor
 from reliax.formatting import exact_percent, percent
+from reliax.outcomes.tapes import Tape, grace_days
 
 FEED_TOPIC, OVERDUE_TOPIC, WARNING_TOPIC = "outcomes_feed", "outcomes_overdue", "outcomes_warning"
+UNMATCHED_TOPIC = "outcomes_unmatched"
 _FINDINGS_SHOWN = 6
 
 
@@ -22,10 +24,40 @@ class Overdue:
     last: date
     due: int
     arrived: int
+    days_late: int  # of the oldest, since it was due
+
+    def words(self) -> str:
+        days = f"{self.cohorts} days from {self.first} to {self.last}" if self.cohorts > 1 else self.first
+        return (
+            f"At {self.horizon_days} days: {self.arrived:,} of {self.due:,} have arrived, for {days}. "
+            f"{self.due - self.arrived:,} are missing, and the oldest were due {self.days_late} days ago."
+        )
 
 
 @dataclass(frozen=True)
-class Finding:
+class UnmatchedIds:
+    """Among a sample of one file's ids."""
+
+    source_file: str
+    sampled: int
+    unmatched: int
+    near: dict[str, int]  # how many would match but for each difference
+    outcome_form: str
+    decision_form: str
+
+    def words(self) -> str:
+        causes = [
+            f"{count:,} differ from a decision's id only in {cause}. " for cause, count in self.near.items()
+        ]
+        return (
+            f"Of {self.sampled:,} ids looked at in {self.source_file}, {self.unmatched:,} match no decision. "
+            f"{''.join(causes)}They look like {self.outcome_form}, "
+            f"and decisions' ids like {self.decision_form}."
+        )
+
+
+@dataclass(frozen=True)
+class ClaimTest:
     """One test's result: a row of `outcome_claims`."""
 
     bundle_id: str
@@ -62,15 +94,15 @@ class Finding:
 def group_title(kind: str, name: str) -> str:
     if kind == "class":
         return "defaulters" if name == "default" else "repayers"
-    return "all" if kind == "all" else f"{kind.removeprefix('audit:')}: {name}"
+    return "all" if kind == "all" else f"{kind.removeprefix('audit:')}: {name or '(blank)'}"
 
 
 def breach(
     monitor: Monitor,
     day: date,
     bundle_id: str,
-    proven_on: str,
-    proofs: Sequence[Finding],
+    proven_on: date,
+    proofs: Sequence[ClaimTest],
     waived_until: date | None,
 ) -> Alert:
     effect = "Its decisions are routed BLOCK until a new bundle is approved or a person clears this."
@@ -100,7 +132,7 @@ def breach(
     )
 
 
-def past_breach(day: date, bundle_id: str, proofs: Sequence[Finding]) -> Alert:
+def past_breach(day: date, bundle_id: str, proofs: Sequence[ClaimTest]) -> Alert:
     return Alert(
         severity="warning",
         title="An earlier bundle did not keep its promise",
@@ -111,7 +143,7 @@ def past_breach(day: date, bundle_id: str, proofs: Sequence[Finding]) -> Alert:
     )
 
 
-def early_warning(monitor: Monitor, day: date, warnings: Sequence[Finding]) -> Alert:
+def early_warning(monitor: Monitor, day: date, warnings: Sequence[ClaimTest]) -> Alert:
     strongest = sorted(warnings, key=lambda finding: -finding.evidence)
     return Alert(
         severity="warning",
@@ -129,7 +161,7 @@ def no_warning(day: date) -> Alert:
     return recovery("The early warning has ended", f"As of {day}, no active bundle's outcomes support it.")
 
 
-def overdue(monitor: Monitor, day: date, late: Sequence[Overdue]) -> Alert:
+def overdue(monitor: Monitor, day: date, late: Sequence[Overdue], short: Tape | None) -> Alert:
     policy, causes = monitor.policy, ["If they just take longer, raise `policy.grace_days`."]
     if monitor.decisions.booked is None:
         causes.append("If only booked loans get one, set `decisions.booked`.")
@@ -139,16 +171,8 @@ def overdue(monitor: Monitor, day: date, late: Sequence[Overdue]) -> Alert:
         severity="warning",
         title="Outcomes are overdue",
         summary=f"As of {day}, some days' decisions have under {exact_percent(policy.completeness)} "
-        f"of their outcomes, more than {policy.grace_days} days after they were due.",
-        details=tuple(
-            f"At {each.horizon_days} days: {each.arrived:,} of {each.due:,} have arrived, for "
-            + (
-                f"{each.cohorts} days from {each.first} to {each.last}"
-                if each.cohorts > 1
-                else f"{each.first}"
-            )
-            for each in late
-        ),
+        f"of their outcomes, more than {grace_days(monitor)} days after they were due.",
+        details=(*(each.words() for each in late), *([cut_short(short)] if short else [])),
         effect="Routes do not change. The guarantee is not called held, and a breach could go unseen.",
         next_step=" ".join(["Send the missing outcomes, and run the check again.", *causes]),
         command=monitor.command("outcomes", f"--date {day}"),
@@ -157,6 +181,38 @@ def overdue(monitor: Monitor, day: date, late: Sequence[Overdue]) -> Alert:
 
 def arrived(day: date) -> Alert:
     return recovery("No outcomes are overdue", f"As of {day}, none of the last year's cohorts is overdue.")
+
+
+def cut_short(tape: Tape) -> str:
+    return (
+        f"The tape of {tape.as_of} seems to be cut short, so it closes no loan: it lacks {tape.missing:,} "
+        f"of the {tape.expected:,} that were open on {tape.compared_with}. "
+        "If they did leave, set `outcomes.max_leaving`."
+    )
+
+
+def unmatched(monitor: Monitor, day: date, ids: UnmatchedIds) -> Alert:
+    return Alert(
+        severity="warning",
+        title="Outcomes' ids do not match the decisions'",
+        summary=ids.words(),
+        effect="Routes do not change. Those outcomes count for no decision, so a breach could go unseen.",
+        next_step="Send them again with the ids as the decisions have them, or check `outcomes.id`.",
+        command=monitor.command("outcomes", f"--date {day}"),
+    )
+
+
+def matched(day: date) -> Alert:
+    return recovery(
+        "Outcomes' ids match again", f"As of {day}, the latest outcomes have their decisions' ids."
+    )
+
+
+def only_bad_labels(file: str) -> str:
+    return (
+        f"{file}: every label in it would read as bad, and the feed has yet to show a repaid loan; "
+        "set `outcomes.bad_value` to the value that means bad"
+    )
 
 
 def refused(monitor: Monitor, day: date, faults: Sequence[str]) -> Alert:
@@ -175,7 +231,7 @@ def readable(day: date) -> Alert:
     return recovery("The outcomes feed can be read again", f"On {day}, no file was refused.")
 
 
-def _described(findings: Sequence[Finding]) -> tuple[str, ...]:
+def _described(findings: Sequence[ClaimTest]) -> tuple[str, ...]:
     lines = [finding.words() for finding in findings[:_FINDINGS_SHOWN]]
     if more := len(findings) - len(lines):
         lines.append(f"{more:,} more are in the `outcome_claims` table.")

@@ -6,6 +6,8 @@ import sqlalchemy as sa
 
 from reliax.warehouse.schema import Id, Instant, Json, Serial, column, monitor_column, table
 
+_ON_TAPE = sa.text("as_of IS NOT NULL")
+
 outcome_loads = table(
     "outcome_loads",
     "One version of a file of outcomes. rows_read = stored + already_stored + blank + rejected.",
@@ -38,13 +40,32 @@ outcomes = table(
     monitor_column(),
     column("decision_id", Id, "The decision, which need not have been scored."),
     column("horizon_days", sa.Integer, "For a label: the days that it speaks of.", null=True),
-    column("label", sa.SmallInteger, "1 if the loan went bad within them, 0 if not.", null=True),
+    column(
+        "label",
+        sa.SmallInteger,
+        "1 if the loan went bad within them, 0 if not. On a tape, 1 for a bad status.",
+        null=True,
+    ),
     column("as_of", sa.Date, "For a snapshot: its date.", null=True),
     column("days_past_due", sa.Integer, "The days past due on that date.", null=True),
     column("closed", sa.Boolean, "The loan is closed, so it keeps its last label.", null=True),
     sa.Index(None, "decision_id"),
+    sa.Index(None, "monitor", "as_of", sqlite_where=_ON_TAPE, postgresql_where=_ON_TAPE),
     append_only=True,
     sqlite_with_rowid=False,
+)
+
+tapes = table(
+    "tapes",
+    "Each month's loan tape, and whether it is whole. A loan that is missing from a whole one has left.",
+    monitor_column(key=True),
+    column("as_of", sa.Date, "Its date.", key=True),
+    column("loans", sa.BigInteger, "The loans on it."),
+    column("compared_with", sa.Date, "The earlier tape that it was set against.", null=True),
+    column("expected", sa.BigInteger, "The loans that were open on that one."),
+    column("missing", sa.BigInteger, "Those of them that are not on this one."),
+    column("whole", sa.Boolean, "No more are missing than may have left."),
+    column("max_leaving", sa.Double, "`outcomes.max_leaving` when it was judged.", null=True),
 )
 
 rejected_outcomes = table(
@@ -75,15 +96,25 @@ cohort_days = table(
     monitor_column(key=True),
     column("decision_date", sa.Date, "The business day.", key=True),
     column("batches", Json, "The numbers of the batches that hold its decisions, less the voided ones."),
-    column("counted_to", sa.Integer, "The longest horizon that is counted; 0 after any change."),
-    column("settings", sa.Text, "A digest of the settings that it was counted under.", null=True),
+    column("counted_to", sa.Integer, "The longest horizon that is counted."),
+    column(
+        "settings",
+        sa.Text,
+        "A digest of the settings that it was counted under; null after any change.",
+        null=True,
+    ),
     column("last_snapshot", sa.Date, "The latest snapshot that was counted.", null=True),
     column("next_snapshot", sa.Date, "The earliest that lay after the check's date.", null=True),
+    column("content", sa.Text, "A digest of the labels that were counted.", null=True),
+    column("by_month", Json, "Its part of `vintage_curves`.", null=True),
+    column("revision", sa.Integer, "Rises whenever its loans may have changed."),
+    column("stored_rows", sa.Integer, "Its rows in `outcome_cohorts` and `cohort_tallies`."),
 )
 
 outcome_cohorts = table(
     "outcome_cohorts",
     "One day's decisions at one horizon, as last counted. Voided and retrospective records are left out.",
+    column("cohort_id", Serial, "The row's key.", key=True),
     monitor_column(),
     column("horizon_days", sa.Integer, "The horizon."),
     column("decision_date", sa.Date, "The business day of the decisions."),
@@ -95,6 +126,11 @@ outcome_cohorts = table(
     column("with_set", sa.BigInteger, "Those that have an outcome and a set."),
     column("covered", sa.BigInteger, "Those whose set held the outcome."),
     column("booked_only", sa.Boolean, "Only booked loans are due."),
+    column("bad_with_set", sa.BigInteger, "The bad ones that have a set."),
+    column("bad_covered", sa.BigInteger, "The bad ones whose set held the outcome."),
+    column(
+        "left_in_arrears", sa.BigInteger, "The loans that left the tape before the horizon, late but not bad."
+    ),
     sa.Index(None, "monitor", "decision_date"),
 )
 
@@ -109,7 +145,7 @@ cohort_tallies = table(
     column("booked_only", sa.Boolean, "Only booked loans are due."),
     column("groups", sa.Text, "The kind and name of each group, as JSON."),
     column("group_counts", sa.LargeBinary, "Each group's counts, as little-endian 32-bit integers."),
-    column("score_sums", sa.LargeBinary, "Counts and sums by score, as little-endian doubles."),
+    column("score_sums", sa.LargeBinary, "Counts and sums by score, as little-endian doubles under zlib."),
 )
 
 
@@ -125,7 +161,9 @@ def _claim_key() -> list[sa.Column[Any]]:
     return [
         *_check_key(),
         column("bundle_id", sa.Text, "The bundle that scored the decisions.", key=True),
-        column("policy_id", sa.Text, "The policy that routed them.", key=True),
+        column(
+            "policy_id", sa.Text, "The latest of the policies that routed them under one promise.", key=True
+        ),
     ]
 
 
@@ -136,7 +174,12 @@ def _population() -> sa.Column[Any]:
 def _group_key() -> list[sa.Column[Any]]:
     return [
         column("kind", sa.Text, "`all`, `class`, `zone`, `segment` or `audit:NAME`.", key=True),
-        column("group_name", sa.Text, "The group within that kind; empty for `all`.", key=True),
+        column(
+            "group_name",
+            sa.Text,
+            "The group within that kind; empty for `all` and for a blank segment.",
+            key=True,
+        ),
     ]
 
 
@@ -164,6 +207,16 @@ outcome_checks = table(
     column("default_rate", sa.Double, "The share of arrived outcomes that are bad.", null=True),
     column("overdue_cohorts", sa.Integer, "The last year's days that are incomplete after the grace period."),
     _population(),
+    column("defaulter_coverage", sa.Double, "`coverage` among the loans that went bad.", null=True),
+    column("current_defaulter_coverage", sa.Double, "`current_coverage` among them.", null=True),
+    column("overdue_outcomes", sa.BigInteger, "The outcomes that the overdue days lack.", null=True),
+    column("days_late", sa.Integer, "How long ago the oldest of those was due.", null=True),
+    column(
+        "left_in_arrears",
+        sa.BigInteger,
+        "Loans that left the tape before the horizon, late but not bad.",
+        null=True,
+    ),
 )
 
 outcome_claims = table(
@@ -203,6 +256,12 @@ outcome_groups = table(
     column("automatic_error_rate", sa.Double, "The share of those whose answer was wrong.", null=True),
     column("thin", sa.Boolean, "It has too few outcomes to judge, or too few calibration rows."),
     _population(),
+    column("defaulter_coverage", sa.Double, "`coverage` among the loans that went bad.", null=True),
+    column(
+        "arrived_review_share", sa.Double, "The share of `arrived` that was routed to a person.", null=True
+    ),
+    column("arrived_review_low", sa.Double, "The lower end of its interval.", null=True),
+    column("arrived_review_high", sa.Double, "Its upper end.", null=True),
 )
 
 validation_figures = table(
@@ -211,7 +270,7 @@ validation_figures = table(
     *_claim_key(),
     column("loans", sa.BigInteger, "The outcomes."),
     column("defaults", sa.BigInteger, "The bad ones."),
-    column("auc", sa.Double, "The AUC, with scores cut at the calibration's percentiles.", null=True),
+    column("auc", sa.Double, "The AUC, with scores cut into fine bins.", null=True),
     column("calibration_auc", sa.Double, "The same among like calibration rows.", null=True),
     column("auc_change", sa.Double, "`auc` less `calibration_auc`.", null=True),
     column("auc_p_value", sa.Double, "The one-sided p-value of a fall that large.", null=True),
@@ -226,7 +285,7 @@ validation_bands = table(
     "validation_bands",
     "Defaults against the score at its own horizon, over the same cohorts.",
     *_claim_key(),
-    column("scale", sa.Text, "`band` (calibration deciles) or `reliability` (15 equal bins).", key=True),
+    column("scale", sa.Text, "`band` (calibration deciles) or `reliability` (of equal count).", key=True),
     column("band", sa.Integer, "Its number, from 1 for the lowest scores.", key=True),
     column("score_from", sa.Double, "Its lower edge."),
     column("score_to", sa.Double, "Its upper edge."),
@@ -247,4 +306,20 @@ vintages = table(
     column("arrived", sa.BigInteger, "Those that have one."),
     column("default_rate", sa.Double, "Null until all of the month is due and complete.", null=True),
     _population(),
+)
+
+vintage_curves = table(
+    "vintage_curves",
+    "Early indicators from the loan tape, up to the last horizon. Each count is of all months so far.",
+    monitor_column(key=True),
+    column("vintage", sa.Date, "The first day of the month of the decisions.", key=True),
+    column("months_on_book", sa.Integer, "Calendar months since then, from 0.", key=True),
+    column("as_of", sa.Date, "The last day of that month."),
+    column("loans", sa.BigInteger, "The vintage's loans that have been on the tape."),
+    column("late_30", sa.BigInteger, "Those that had ever been 30 days late, or had a bad status."),
+    column("late_60", sa.BigInteger, "The same for 60 days."),
+    column("late_90", sa.BigInteger, "The same for 90 days."),
+    column("bad", sa.BigInteger, "Those that were bad by the last horizon's definition."),
+    column("closed", sa.BigInteger, "Those that had closed or left, less the next."),
+    column("left_in_arrears", sa.BigInteger, "Those that had left while late, but not bad."),
 )

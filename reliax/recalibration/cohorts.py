@@ -1,7 +1,7 @@
 """The decisions that a candidate may be fitted and tested on: recent, mature and complete."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -13,10 +13,10 @@ from reliax.columns import audited, feature
 from reliax.config import Monitor
 from reliax.methods.holdout import complete_days, last_change
 from reliax.methods.labels import is_complete
-from reliax.outcomes.queries import labels_for
-from reliax.ranker.calibration import unseen_by_ranker, without_repeats
+from reliax.outcomes.calibration import last_mature_day, with_labels
 from reliax.recalibration.history import History
 from reliax.recalibration.past_decisions import DayCount, Scope, count_days, sample_decisions, with_inputs
+from reliax.scores import source_of
 
 # More outcomes barely sharpen a threshold, and a larger reference slows every day's scoring.
 WANTED_OUTCOMES, WANTED_DECISIONS = 12_000, 40_000
@@ -46,8 +46,10 @@ class Cohorts:
 def from_warehouse(
     connection: sa.Connection, monitor: Monitor, scope: Scope, history: History, day: date
 ) -> Cohorts:
-    horizon = monitor.outcomes.label_horizon if monitor.outcomes else 0
-    last_mature = day - timedelta(horizon)
+    last_mature = last_mature_day(connection, monitor, day) if monitor.outcomes else day
+    if monitor.outcomes and monitor.outcomes.is_tape:
+        # The tape books loans whose flag is not set, so the flags cannot size the sample.
+        scope = replace(scope, says_booked=False)
     since = max(history.first_day(monitor), last_mature - timedelta(OLDEST_DAYS))
     days = [
         count
@@ -64,10 +66,7 @@ def from_warehouse(
         sampled |= share < 1
         del days[len(days) - length :]
         if monitor.outcomes:
-            labels = labels_for(connection, monitor, sample["decision_id"], sample["day"], horizon, day)
-            sample = _complete(
-                monitor, sample.append_column("label", pa.array(labels, mask=labels < 0)), left_out
-            )
+            sample = _complete(monitor, with_labels(connection, monitor, sample, day), left_out)
         else:
             sample = sample.append_column("label", pa.nulls(len(sample), pa.int8()))
         periods.append(sample)
@@ -82,7 +81,8 @@ def from_warehouse(
         connection, sample, pa.schema(needed), [audited(name) for name in dict.fromkeys(monitor.audit)]
     )
     left_out["erased"] = int(_booked(sample).sum() - _booked(rows).sum())
-    rows = without_repeats(monitor, unseen_by_ranker(monitor, rows))
+    source = source_of(monitor)
+    rows = source.without_repeats(source.unseen(rows))
     return Cohorts(
         rows.sort_by("decision_id"), monitor.outcomes is not None, since, changed, left_out, sampled
     )
@@ -99,7 +99,7 @@ def from_file(monitor: Monitor, rows: pa.Table, since: date | None, day: date) -
     rows = rows.filter(~(young | earlier))
     if labelled:
         rows = _complete(monitor, rows, left_out)
-    rows = without_repeats(monitor, rows)
+    rows = source_of(monitor).without_repeats(rows)
     return Cohorts(rows.sort_by("decision_id"), labelled, since, since is not None, left_out)
 
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.evidence.inputs import inputs_by_run
-from reliax.evidence.tables import FRESH_EVIDENCE, batches, records, verdicts
+from reliax.evidence.tables import FRESH_EVIDENCE, batches, bookings, records, verdicts
 from reliax.feeds.times import INSTANT
+from reliax.outcomes.loans import with_late_bookings
 from reliax.outcomes.tables import outcome_checks, outcome_claims
-from reliax.warehouse.bulk import fetch_table
-from reliax.warehouse.planner import hash_joins
+from reliax.warehouse.bulk import fetch_table, hash_joins
 
 # Knuth's multiplicative hash spreads a sample evenly over a batch, whatever its order means.
 _SPREAD, _WHOLE = 2_654_435_761, 2**32
@@ -46,15 +46,15 @@ class Scope:
 class DayCount:
     day: date
     decisions: int
-    booked: int  # or not declined, where the feed does not say
+    booked: int  # or not declined, where the decision does not say
     batch_ids: tuple[int, ...]
 
 
 def count_days(connection: sa.Connection, scope: Scope, first: date, last: date) -> list[DayCount]:
     """Oldest first. It reads no record."""
-    unbooked = (
-        verdicts.c.booked.is_not(True) if scope.says_booked else verdicts.c.lender_decision == "decline"
-    )
+    booked_late = sa.select(sa.exists().where(bookings.c.monitor == scope.monitor))
+    by_flag = scope.says_booked and not connection.scalar(booked_late)
+    unbooked = verdicts.c.booked.is_not(True) if by_flag else verdicts.c.lender_decision == "decline"
     booked = sa.case((unbooked, 0), else_=verdicts.c.decisions)
     keys = verdicts.c.decision_date, verdicts.c.batch_id
     query = (
@@ -90,7 +90,8 @@ def sample_decisions(
         place = sa.cast(records.c.position, sa.BigInteger) + records.c.batch_id * 1_009
         query = query.where(place * _SPREAD % _WHOLE < int(share * _WHOLE))
     with hash_joins(connection):
-        return fetch_table(connection, query, _SCHEMA)
+        rows = fetch_table(connection, query, _SCHEMA)
+    return with_late_bookings(connection, scope.monitor, rows)
 
 
 def with_inputs(

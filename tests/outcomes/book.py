@@ -18,6 +18,10 @@ SNAPSHOTS = {
 class Book(Lender):
     """A loan that goes bad does so on a day drawn evenly from its first 90."""
 
+    def __init__(self, folder, seed=0, **settings):
+        super().__init__(folder, seed, **settings)
+        (folder / "outcomes").mkdir(exist_ok=True)
+
     def applicants(self, count, on, **population):
         rows = super().applicants(count, on, **population)
         for row, age in zip(rows, self.random.integers(1, 91, count), strict=True):

@@ -3,10 +3,12 @@ import json
 import pytest
 
 from reliax.bundle.fitting import fit_bundle
+from reliax.config import Policy
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
 from reliax.governance import audit_log
 from reliax.governance.bundles import store_bundle
+from reliax.governance.events import Promote
 from reliax.scoring import interventions
 from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, day, query, run_cli, scalar, write_csv
@@ -212,9 +214,7 @@ def test_a_replaced_bundles_breach_is_recorded_and_leaves_its_successor_alone(tm
     new = fit_bundle(book.monitor, read_calibration(book.monitor, file_source(file)))
     with writing("cards") as connection:
         store_bundle(connection, "cards", new)
-        audit_log.append(
-            connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old}
-        )
+        audit_log.append(connection, "cards", Promote(model_version=None, replaces=old), new.id)
     book.report(book.days(2, 1, 1_000, odds=10), "new", [90])
     result = book.check(92)
     final = result.horizons[-1]
@@ -231,3 +231,24 @@ def test_a_warning_ends_with_sound_cohorts_and_not_with_silence(tmp_path):
     book.report(book.days(91, 1, 4_000), "sound", [30])
     assert book.verdicts(121)[0] == "held"
     assert said("outcomes_warning") == ["raised", "reminder", "recovered"]
+
+
+def test_only_settings_that_define_the_promise_restart_its_test(tmp_path):
+    book = calibrated(tmp_path, 1_000, early_labels=False, outcomes={"horizons": [90]})
+    rows = book.days(0, 1, 100)
+    book.configure(policy={"grace_days": 20, "review_below": 0.02})
+    book.send(late := book.applicants(30, day(0), prefix="late"), "late")
+    rows += late + book.days(1, 1, 100)
+    book.configure(policy={"coverage": 0.9})
+    book.report(rows + book.days(2, 1, 70), "all", [90])
+    book.check(92)
+    tested = query("SELECT decisions FROM outcome_claims WHERE binding ORDER BY decisions")
+    assert tested == [(70,), (230,)]
+
+
+def test_a_new_setting_at_its_default_leaves_a_policys_stored_form_alone():
+    class Later(Policy):
+        new_setting: int = 3
+
+    assert Later(coverage=0.9).stored_form() == Policy(coverage=0.9).stored_form()
+    assert json.loads(Later(new_setting=4).stored_form())["new_setting"] == 4

@@ -43,6 +43,18 @@ def test_approvals_with_no_outcome_are_still_overdue(deciding):
     assert (check.due - check.arrived, check.verdict) == (50, "overdue")
 
 
+def test_a_later_flag_books_a_loan(tmp_path):
+    book = Book(tmp_path, decisions={"booked": "booked"}, outcomes={"horizons": [90]})
+    book.calibrate(300)
+    book.send(rows := [row | {"booked": 0} for row in book.applicants(50, day(0))])
+    book.score(day(0))
+    book.report(rows, "all", [90])
+    assert book.check(90).horizons[0].due == 0
+    book.send([row | {"booked": 1} for row in rows[:20]], "booked")
+    book.score(day(3))
+    assert book.check(90).horizons[0].arrived == 20
+
+
 def test_an_overdue_horizon_that_is_never_reported_names_its_setting(tmp_path):
     book = Book(tmp_path)
     book.calibrate()

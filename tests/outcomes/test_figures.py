@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from reliax.methods.calibration import calibration_error
-from reliax.outcomes import cohorts
+from reliax.outcomes.loans import read_loans
 from reliax.scoring import interventions
 from tests.lender import CALIBRATION_DAY, day, query, run_cli, scalar
 from tests.outcomes.book import HORIZONS, SNAPSHOTS, Book, decided, said
@@ -49,7 +49,7 @@ def test_due_arrived_and_coverage_equal_a_recount(tmp_path, each_database):
 
 
 def test_groups_and_validators_figures_equal_independent_ones(tmp_path, each_database, monkeypatch):
-    monkeypatch.setattr(cohorts, "_RECORDS_PER_PIECE", 400)
+    monkeypatch.setattr("reliax.outcomes.loans._RECORDS_PER_PIECE", 400)
     book = Book(tmp_path, decisions={"segment": "product"}, audit=["region"])
     book.calibrate()
     rows = book.applicants(1_500, day(0))
@@ -164,13 +164,13 @@ def test_only_days_that_changed_are_read_again(book, monkeypatch):
     rows = book.days(0, 5, 30)
     book.report(rows, "all")
     book.check(93)
-    read, decisions_of = [], cohorts.decisions_of
+    read = []
 
-    def spy(connection, monitor, decided_on, batches):
-        read.append(decided_on)
-        return decisions_of(connection, monitor, decided_on, batches)
+    def spy(connection, monitor, days, as_of):
+        read.extend(days)
+        return read_loans(connection, monitor, days, as_of)
 
-    monkeypatch.setattr(cohorts, "decisions_of", spy)
+    monkeypatch.setattr("reliax.outcomes.loans.read_loans", spy)
     book.check(93)
     assert read == []
     book.send_labels("restated", [(rows[0]["id"], 90, 1 - rows[0]["bad"])])
@@ -224,3 +224,67 @@ def test_decisions_with_no_set_are_due_but_claim_nothing(tmp_path):
 def test_a_monitor_without_outcomes_says_so(tmp_path):
     ran = run_cli("outcomes", Book(tmp_path, outcomes=None).file, "--date", day(0))
     assert (ran.returncode, "has no `outcomes`" in ran.stdout) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("squeeze", "has_auc"), [(lambda p: 0.02 * p, True), (lambda p: 0.99 + p / 1e3, False)]
+)
+def test_scores_outside_the_calibrations_range_get_their_auc_or_a_note(book, squeeze, has_auc):
+    book.calibrate(500)
+    book.send(rows := [row | {"pd": squeeze(row["pd"])} for row in book.applicants(1_000, day(0))])
+    book.score(day(0))
+    book.report(rows, "all", [90])
+    book.check(90)
+    [figures] = stored("validation_figures", 90)
+    exact = roc_auc_score(*np.array([(row["bad"], row["pd"]) for row in rows]).T)
+    assert figures.auc == (pytest.approx(exact, abs=0.005) if has_auc else None)
+    assert has_auc or "too close together" in figures.note
+
+
+def test_a_low_default_book_shows_its_defaulters_blank_segments_and_even_bins(tmp_path):
+    book = Book(tmp_path, decisions={"segment": "region", "booked": "booked"}, outcomes={"horizons": [90]})
+    book.calibrate()
+    rows = [row | {"region": ""} if n % 3 else row for n, row in enumerate(book.applicants(900, day(0)))]
+    book.send(rows)
+    book.score(day(0))
+    book.report(booked := [row for row in rows if row["booked"]], "all", [90])
+    [check], evidence = book.check(90).horizons, records()
+    covered = np.mean([holds(evidence[row["id"]], 1) for row in booked if row["bad"]])
+    assert check.defaulter_coverage == check.current_defaulter_coverage == pytest.approx(covered)
+    groups = {(row.kind, row.group_name): row for row in stored("outcome_groups", 90)}
+    assert groups["segment", ""].arrived == sum(not row["region"] for row in booked)
+    assert sum(row.arrived for (kind, _), row in groups.items() if kind == "segment") == len(booked)
+    reviewed = np.mean([evidence[row["id"]].route != "ALLOW" for row in booked])
+    assert groups["all", ""].arrived_review_share == pytest.approx(reviewed)
+    sizes = [band.loans for band in stored("validation_bands", 90, "scale = 'reliability'")]
+    assert (len(sizes), sum(sizes)) == (15, len(booked)) and max(sizes) < 1.5 * len(booked) / 15
+
+
+def test_a_voided_month_has_no_vintage(book):
+    book.calibrate(300)
+    book.report(book.days(29, 2, 20), "all")
+    book.check(121)
+    interventions.void(book.monitor, 2, "risk-lead", "a bad export")
+    assert book.check(122).horizons[-1].due == 20
+    assert {
+        str(row.vintage) for row in stored("outcome_checks JOIN vintages USING (check_date)", 122, "TRUE")
+    } == {"2025-06-01"}
+
+
+@pytest.mark.parametrize(
+    ("spelling", "words"),
+    [
+        (lambda name: name.lstrip("0"), "only in leading zeros"),
+        (str.lower, "only in upper and lower case"),
+        (lambda name: f"LN{name[2:]}", "They look like AA99999999-99999"),
+    ],
+)
+def test_ids_that_match_no_decision_are_announced_with_how_they_differ(book, spelling, words):
+    book.calibrate(300)
+    rows = book.days(0, 1, 40, prefix="0A")
+    book.report([row | {"id": spelling(row["id"])} for row in rows], "first")
+    assert words in book.check(90).unmatched.words()
+    assert rows[0]["id"][2:] not in str(scalar("SELECT body FROM alerts WHERE topic = 'outcomes_unmatched'"))
+    book.report(rows, "second")
+    assert book.check(91).unmatched is None
+    assert said("outcomes_unmatched") == ["raised", "recovered"]

@@ -1,10 +1,12 @@
-"""A file of nothing but 1s: the defaults, or the good loans of a feed coded 1 and 2."""
+"""What labels mean is settled once, and the feed is held to it."""
 
-import numpy as np
 import pytest
 
-from reliax.methods.label_coding import score_like_good_loans
-from tests.lender import scalar
+from reliax.feeds.decisions import read_calibration
+from reliax.feeds.sources import file_source
+from reliax.outcomes.calibration import with_outcomes
+from reliax.outcomes.loading import load_outcomes
+from tests.lender import CALIBRATION_DAY, day, query, scalar, write_csv
 from tests.outcomes.book import Book
 
 
@@ -39,25 +41,11 @@ def test_a_few_1s_are_refused_beside_a_file_that_shows_a_2(scored):
     assert (len(result.refused), result.new_outcomes) == (2, 0)
 
 
-def test_a_few_good_loans_coded_1_are_known_by_their_scores(scored):
-    send(scored, "good", scored.good[: len(scored.bad)], 1)
+def test_a_stray_0_does_not_make_a_code_of_1_and_2_plain(scored):
+    coded = [(name, 90, 1) for name in scored.good[1:]] + [(name, 90, 2) for name in scored.bad]
+    scored.send_labels("all", [(scored.good[0], 90, 0), *coded])
     result = scored.check(100)
     assert "`outcomes.bad_value`" in result.refused[0] and not result.new_outcomes
-
-
-@pytest.mark.parametrize(
-    ("label", "size", "least", "most"), [(1, 1, 0, 0.01), (1, 20, 0, 0.01), (0, 20, 0.9, 1)]
-)
-def test_how_often_a_sample_is_taken_for_good_loans(label, size, least, most):
-    random = np.random.default_rng(0)
-    scores = 1 / (1 + np.exp(2 + 1.25 * random.normal(size=2_000)))
-    taken = []
-    for _ in range(1_000):
-        sample = random.choice(
-            np.flatnonzero((random.random(len(scores)) < scores) == label), size, replace=False
-        )
-        taken.append(score_like_good_loans(scores, np.isin(np.arange(len(scores)), sample)))
-    assert least <= np.mean(taken) <= most
 
 
 def test_defaults_that_come_first_need_no_setting(scored):
@@ -71,3 +59,17 @@ def test_any_number_of_1s_load_where_a_later_file_shows_a_0(scored):
     send(scored, "2025-09-02", scored.bad, 0)
     result = scored.check(100)
     assert (result.refused, result.new_outcomes) == ((), 400)
+
+
+def test_the_feed_is_held_to_the_good_value_that_calibration_showed(tmp_path):
+    book = Book(tmp_path, outcomes={"bad_value": ["Charged Off", "Default"]})
+    words = ["Fully Paid"] * 8 + ["Charged Off", "Default"]
+    rows = [row | {"bad": words[at % 10]} for at, row in enumerate(book.applicants(200, CALIBRATION_DAY))]
+    source = file_source(write_csv(tmp_path / "past.csv", rows))
+    past = with_outcomes(book.monitor, read_calibration(book.monitor, source), source, day(0))
+    assert sum(past["label"].to_pylist()) == 40
+    book.send_labels("sound", [("a", 90, "FULLY PAID"), ("b", 90, "Default")])
+    book.send_labels("other", [("c", 90, "Written Off"), ("d", 90, "Written Off"), ("e", 90, "Default")])
+    [refusal] = load_outcomes(book.monitor, day(100)).refused
+    assert "other.csv" in refusal and "`outcomes.bad_value`" in refusal
+    assert query("SELECT decision_id, label FROM outcomes ORDER BY 1") == [("a", 0), ("b", 1)]

@@ -5,9 +5,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from reliax.outcomes import loading, loads
+from reliax.outcomes import judging, loading
 from reliax.outcomes.loading import load_outcomes
-from reliax.outcomes.queries import labels_for
+from reliax.outcomes.loans import load_histories
 from reliax.warehouse.database import reading
 from tests.lender import day, query, run_cli, scalar
 from tests.outcomes.book import SNAPSHOTS, Book, said
@@ -20,7 +20,11 @@ def load(book, offset=100):
 def labels(book, ids, horizon=90, offset=200):
     with reading() as connection:
         days = np.full(len(ids), np.datetime64(day(0)))
-        return labels_for(connection, book.monitor, pa.array(list(ids)), days, horizon, day(offset)).tolist()
+        return (
+            load_histories(connection, book.monitor, pa.array(list(ids)), days, day(offset))
+            .labels(horizon)
+            .tolist()
+        )
 
 
 def test_every_row_is_accounted_for(book, each_database):
@@ -111,14 +115,14 @@ def test_a_file_larger_than_one_piece_loads_the_same(book, monkeypatch):
 def test_a_failure_part_way_leaves_nothing_and_a_rerun_takes_it_all(book, each_database, monkeypatch):
     book.send_labels("a", [("a", 90, 0)])
     book.send_labels("b", [("b", 90, 1)])
-    finish, calls = loads.finish_load, iter([False, True])
+    finish, calls = loading.audit_log.append, iter([False, True])
 
     def fail_second(*arguments):
         finish(*arguments)
         if next(calls, False):
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(loads, "finish_load", fail_second)
+    monkeypatch.setattr(loading.audit_log, "append", fail_second)
     with pytest.raises(KeyboardInterrupt):
         load(book)
     assert scalar("SELECT count(*) FROM outcomes") == 0
@@ -142,15 +146,46 @@ def test_a_broken_file_is_refused_with_one_alert_and_the_rest_is_checked(book):
     assert said("outcomes_feed") == ["raised", "recovered"]
 
 
-def test_a_file_that_stops_in_its_last_number_is_awaited(tmp_path):
+def test_a_last_number_that_was_half_written_gives_way_to_the_whole_one(tmp_path):
     book = Book(tmp_path, outcomes=SNAPSHOTS)
-    book.send_snapshots("june", [("a", day(30), 0, 0)])
     july = tmp_path / "outcomes" / "july.csv"
     july.write_text(f"id,on,closed,dpd\na,{day(60)},0,3")
-    assert "july.csv is still being written" in load_outcomes(book.monitor, day(100)).arriving[0]
+    os.utime(july, (1_700_000_000,) * 2)
+    load(book)
     july.write_text(f"{july.read_text()}5\n")
     assert load(book).stored == 1
-    assert query("SELECT days_past_due FROM outcomes ORDER BY as_of") == [(0,), (35,)]
+    assert labels(book, "a", 60) == [1]
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(
+    "names", [("2025-09-01", "2025-09-02", "2025-09-03"), ("202509", "202510", "202511")]
+)
+def test_dated_files_that_say_bad_good_bad_end_bad(book, names, together):
+    for name, label in zip(names, (1, 0, 1), strict=True):
+        path = book.send_labels(name, [("a", 90, label), ("b", 90, 0)])
+        if not together:
+            load(book)
+    load(book)
+    assert labels(book, "a") == [1]
+    shutil.copy(path.with_stem(names[1]), path.with_stem(f"{names[1]} copy"))
+    assert load(book).stored == 0
+
+
+def test_a_dated_file_that_comes_late_does_not_undo_a_later_one(book):
+    book.send_labels("2025-09-02", [("a", 90, 0)])
+    load(book)
+    book.send_labels("2025-09-01", [("a", 90, 1), ("b", 90, 1)])
+    load(book)
+    assert labels(book, "ab") == [0, 1]
+
+
+def test_snapshots_with_impossible_dates_are_rejected(tmp_path):
+    book = Book(tmp_path, outcomes=SNAPSHOTS)
+    dates = [day(30), day(60), day(90), "1970-01-01", "2142-01-31"]
+    book.send_snapshots("a", [("a", on, 0, 0) for on in dates])
+    counts = load(book)
+    assert (counts.stored, counts.rejected) == (3, 2)
 
 
 def test_a_file_of_mostly_bad_rows_is_refused_whole(book):
@@ -184,7 +219,7 @@ def test_a_loan_that_closed_early_keeps_its_last_label(tmp_path):
         ([(45, 30, 0), (105, 70, 0)], [0, 1, 0]),  # it reached each mark just after the horizon
         ([(30, 0, 0), (89, 0, 0)], [0, 0, -1]),
         ([(20, 0, 1)], [0, 0, 0]),
-        ([(60, 40, 0), (65, "", 1)], [0, 1, 1]),  # written off
+        ([(60, 40, 0), (65, "", 1)], [0, 1, 0]),  # closed before it was 60 days late
         ([(30, 30, 0), (40, 0, 1)], [1, 1, 0]),  # paid off
         ([(90, "", 0)], [-1, -1, -1]),
         ([(-5, 90, 0), (90, 0, 0)], [0, 0, 0]),
@@ -206,5 +241,14 @@ def test_only_bad_labels_that_are_taken_back_later_count_as_a_habit(book, each_d
     book.send_labels("c", [(1, 90, 0), (2, 90, 0), (50, 90, 1)])
     load(book, 110)
     with reading() as connection:
-        habits = [loads.restating(connection, "cards", day(on)) for on in (109, 110, 201)]
+        habits = [judging.restating(connection, "cards", day(on)) for on in (109, 110, 201)]
     assert [(habit.share, habit.days) for habit in habits] == [(0, 0), (0.02, 10), (0, 0)]
+
+
+def test_a_rejected_outcome_that_comes_after_an_erasure_keeps_no_values(book):
+    book.calibrate(300)
+    gone, kept, *others = (row["id"] for row in book.days(0, 1, 10))
+    assert run_cli("erase", book.file, gone, "--by", "dpo", "--reason", "asked").returncode == 0
+    book.send_labels("a", [(gone, "soon", 0), (kept, "soon", 0), *((name, 90, 0) for name in others)])
+    load(book)
+    assert query("SELECT decision_id FROM rejected_outcomes WHERE raw_values IS NOT NULL") == [(kept,)]

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import outcomes_study as study
 from reliax.methods import breach, validation
 from reliax.methods.conformal import allowed_misses
-from reliax.methods.tallies import COUNTS, Loans, count_classes
+from reliax.methods.tallies import COUNTS, LabelledSets, count_classes
 
 cohorts = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 60)), min_size=1, max_size=8)
 
@@ -45,7 +45,8 @@ def test_missing_and_early_labels_never_add_to_the_evidence_against_a_class(rows
     reported = np.where(known, labels, -1 if final else 0)
     found = []
     for loans in (
-        Loans(sets, sets * 0, everyone, everyone, *seen) for seen in ((reported, final), (labels, True))
+        LabelledSets(sets, sets * 0, everyone, everyone, *seen)
+        for seen in ((reported, final), (labels, True))
     ):
         counts = count_classes(loans, loans.marks())
         found.append(

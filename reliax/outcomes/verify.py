@@ -1,0 +1,178 @@
+"""Whether stored outcomes, counts and checks are what the audit log says. Nothing here writes.
+
+Each fault is a place and a problem.
+"""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from datetime import date
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from reliax.config import Monitor
+from reliax.evidence.records import decisions_by_day
+from reliax.governance import audit_log
+from reliax.governance.audit_log import Entry
+from reliax.governance.events import Clear, Erase, Retention, Score, Void
+from reliax.governance.state import load_state
+from reliax.outcomes import cohorts, events
+from reliax.outcomes.baseline import Baselines
+from reliax.outcomes.check import check_settings, judge
+from reliax.outcomes.events import OutcomesChecked, OutcomesLoaded
+from reliax.outcomes.loans import counted_horizons, outcomes_feed
+from reliax.outcomes.tables import (
+    cohort_days,
+    cohort_tallies,
+    outcome_checks,
+    outcome_cohorts,
+    outcome_loads,
+    outcomes,
+)
+from reliax.outcomes.tapes import judge_tapes, stored_tapes
+from reliax.scoring.commit import Book
+
+Fault = tuple[str, str]
+
+
+def verify_outcomes(connection: sa.Connection, monitor: str) -> Iterator[Fault]:
+    """Loads of release 0.2.0 that are not in the chain yet are only counted."""
+    chained = events.is_chained(connection, monitor)
+    entered = {
+        int(entry.subject): entry.event for entry in audit_log.entries(connection, monitor, OutcomesLoaded)
+    }
+    loads = {
+        row["load_id"]: row
+        for row in connection.execute(outcome_loads.select().filter_by(monitor=monitor)).mappings()
+    }
+    counted = (
+        sa.select(outcomes.c.load_id, sa.func.count()).filter_by(monitor=monitor).group_by(outcomes.c.load_id)
+    )
+    sizes = dict(connection.execute(counted).all())
+    for load_id in sorted(entered.keys() | loads.keys() | sizes.keys()):
+        place, load, size = f"outcome load {load_id}", loads.get(load_id), sizes.get(load_id, 0)
+        if load_id not in entered and (chained or load is None):
+            yield place, f"it is not in the audit log, yet it has {size:,} outcomes"
+        elif load is None:
+            yield place, "its row in `outcome_loads` is missing"
+        elif size != (stored := entered[load_id].stored if chained else load["stored"]):
+            yield place, f"it stored {stored:,} outcomes, and there are now {size:,}"
+        elif chained and events.stored_load(connection, load) != entered[load_id]:
+            yield place, "its outcomes, or its row in `outcome_loads`, were altered"
+
+    checks = {entry.subject: entry.event for entry in audit_log.entries(connection, monitor, OutcomesChecked)}
+    for day in sorted({*checks, *map(str, events.check_dates(connection, monitor))}) if chained else ():
+        if day not in checks:
+            yield f"outcome check of {day}", "it is not in the audit log"
+        elif events.check_digest(connection, monitor, date.fromisoformat(day)) != checks[day].sha256:
+            yield f"outcome check of {day}", "its verdicts or tests were altered or removed"
+    if cohorts.counts_are_missing(connection, monitor, cohorts.last_entry_seen(connection, monitor)):
+        yield "outcome counts", "rows were removed or added; the next `reliax outcomes` counts them again"
+
+
+def replay_outcomes(connection: sa.Connection, monitor: Monitor) -> Iterator[Fault]:
+    """Counts every day again from records and outcomes, and judges the latest check again.
+
+    That needs the settings that the check ran under. Days that got outcomes since are left to the next.
+    """
+    name, checks = monitor.name, audit_log.entries(connection, monitor.name, OutcomesChecked)
+    if monitor.outcomes is None or not checks or checks[-1].event.settings != check_settings(monitor):
+        return
+    day, seen = date.fromisoformat(checks[-1].subject), cohorts.last_entry_seen(connection, name)
+    if list(judge_tapes(connection, monitor, date.min, [])) != stored_tapes(connection, name):
+        yield "tapes", "the stored outcomes give other rows than this table holds"
+    stale, baselines = cohorts.stale_days(connection, monitor, day), Baselines(connection, name)
+    booked = {
+        day for entry in audit_log.entries(connection, name, Book, after=seen) for day in entry.event.days
+    }
+    faults = [
+        *_replay_days(connection, name, seen),
+        *_replay_counts(connection, monitor, baselines, day, {*stale, *booked}),
+    ]
+    yield from faults
+    if not faults and not stale and not _changed_since(connection, checks[-1], seen):
+        state = load_state(connection, name, before=checks[-1].sequence)
+        found = judge(connection, monitor, state, baselines, day).horizons
+        query = sa.select(*outcome_checks.c["horizon_days", "due", "arrived", "verdict"])
+        stored = connection.execute(query.filter_by(monitor=name, check_date=day).order_by("horizon_days"))
+        if [tuple(row) for row in stored] != [(h.horizon_days, h.due, h.arrived, h.verdict) for h in found]:
+            yield f"outcome check of {day}", "the stored outcomes give other verdicts"
+
+
+def _changed_since(connection: sa.Connection, check: Entry[OutcomesChecked], seen: int) -> bool:
+    since = audit_log.entries(connection, check.monitor, after=check.sequence)
+    counted = (
+        entry
+        for entry in since
+        if entry.sequence <= seen and entry.action in (Score.action, Void.action, Book.action)
+    )
+    others = (OutcomesLoaded.action, Erase.action, Retention.action, Clear.action)
+    return any(counted) or any(entry.action in others for entry in since)
+
+
+def _replay_days(connection: sa.Connection, monitor: str, seen: int) -> Iterator[Fault]:
+    voided = load_state(connection, monitor, before=seen + 1).voided
+    scored = {
+        int(entry.subject)
+        for entry in audit_log.entries(connection, monitor, Score)
+        if entry.sequence <= seen
+    }
+    expected = set(decisions_by_day(connection, monitor, scored.difference(voided)))
+    listed = connection.execute(cohort_days.select().filter_by(monitor=monitor))
+    for day in sorted(
+        {day for _, day in expected ^ {(n, row.decision_date) for row in listed for n in row.batches}}
+    ):
+        yield f"outcome counts of {day}", "`cohort_days` does not list the batches that hold its decisions"
+
+
+def _replay_counts(
+    connection: sa.Connection, monitor: Monitor, baselines: Baselines, as_of: date, stale: set[date]
+) -> Iterator[Fault]:
+    horizons, name = counted_horizons(outcomes_feed(monitor)), monitor.name
+    days = [day for day in cohorts.decision_days(connection, name) if (as_of - day).days >= horizons[0]]
+    # An erased input takes its decision out of its audited groups.
+    erased = bool(audit_log.entries(connection, name, Erase, Retention))
+    for day, rows in cohorts.loans_by_day(
+        connection, monitor, [day for day in days if day not in stale], as_of
+    ):
+        due = [horizon for horizon in horizons if (as_of - day).days >= horizon]
+        counts = cohorts.count_day(connection, monitor, baselines, rows, due)
+        for table, recounted in ((outcome_cohorts, counts.cohorts), (cohort_tallies, counts.tallies)):
+            query = (
+                table.select().filter_by(monitor=name, decision_date=day).where(table.c.horizon_days.in_(due))
+            )
+            stored = {_key(row): row for row in connection.execute(query).mappings()}
+            if stored.keys() != set(map(_key, recounted)) or not all(
+                _agree(row, stored[_key(row)], erased) for row in recounted
+            ):
+                yield (
+                    f"outcome counts of {day}",
+                    f"its records and outcomes give other rows than `{table.name}` holds",
+                )
+                break
+
+
+def _key(row: Mapping[Any, Any]) -> tuple[object, ...]:
+    return row["horizon_days"], row["bundle_id"], row["policy_id"]
+
+
+def _agree(recounted: Mapping[Any, Any], stored: Mapping[Any, Any], erased: bool) -> bool:
+    if "groups" not in recounted:
+        return all(stored[name] == value for name, value in recounted.items())
+    try:
+        both = [
+            cohorts.unpacked(row["groups"], row["group_counts"], row["score_sums"])
+            for row in (recounted, stored)
+        ]
+        groups = [
+            {
+                group: n
+                for group, n in counts.by_group.items()
+                if not (erased and group.kind.startswith("audit"))
+            }
+            for counts in both
+        ]
+        return groups[0] == groups[1] and bool(np.allclose(both[0].score_sums, both[1].score_sums))
+    except (ValueError, TypeError, zlib.error):
+        return False
