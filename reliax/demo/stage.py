@@ -15,7 +15,7 @@ from reliax.errors import ReliaxError
 from reliax.orchestration.discovery import dag_id
 from reliax.orchestration.runner import FinishedRun, Runner
 from reliax.outcomes.cohorts import due_cohorts
-from reliax.reports.dashboard.queries import latest_refusal
+from reliax.reports.queries import latest_refusal
 from reliax.reports.status import Status, read_status
 from reliax.warehouse.database import reading
 

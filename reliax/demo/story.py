@@ -18,7 +18,7 @@ from reliax.errors import ReliaxError
 from reliax.orchestration.runner import dag_runner
 from reliax.recalibration.calibrate import calibrate
 from reliax.recalibration.promotion import approve
-from reliax.reports.dashboard.build import write_report
+from reliax.reports.build import write_report
 
 _QUIET_WEEKS, _WEEKS = 6, 39
 _SHIFT_DAY = 7 * _QUIET_WEEKS
