@@ -35,11 +35,15 @@ def prepare_home(home: Path, monitors: Sequence[Path]) -> dict[str, str]:
     (home / "dags" / "reliax_monitors.py").write_text(
         f"from reliax.orchestration.dags import build_airflow_dags\n\nbuild_airflow_dags(*{places!a})\n"
     )
+    (home / "config").mkdir(exist_ok=True)
+    (home / "config" / "airflow_local_settings.py").write_text("import reliax.orchestration.sqlite_locks\n")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)}
     return {
         **inherited,
         **_SETTINGS,
         "AIRFLOW_HOME": str(home),
+        # SQLite's own five seconds are soon over while scoring keeps every core busy.
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home / 'airflow.db'}?timeout=120",
         MONITORS_VARIABLE: os.pathsep.join(places),
         URL_VARIABLE: warehouse_url().render_as_string(hide_password=False),
     }

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import sqlite3
+import subprocess
 import sys
 import time
 from contextlib import closing, suppress
@@ -123,6 +124,19 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     assert up.finished(admin, "cards_outcomes", "scheduled") == ["success"]
     assert not up.runs(admin, "cards_recalibrate", "asset_triggered")
     assert_private(up, admin)
+    assert {part["status"] for part in admin.get("monitor/health").json().values()} == {"healthy"}
+    (log,) = up.home.glob("logs/dag_id=cards_score/run_id=scheduled*/task_id=score/*.log")
+    lines = [json.loads(line) for line in log.read_text().splitlines()]
+    assert any("40 rows: 40 stored, 0 quarantined" in line["event"] for line in lines)
+    assert {line["logger"].split(".")[0] for line in lines} <= {"reliax", "airflow", "task"}
+
+    # The form refuses what could never run.
+    for request, refusal in (
+        ({"logical_date": None, "conf": {"first_day": "2025-02-01", "last_day": "2025-01-01"}}, "is before"),
+        ({"logical_date": f"{lender.today + timedelta(3)}T00:00:00Z"}, "in the future"),
+    ):
+        refused = admin.post("dags/cards_score/dagRuns", json=request)
+        assert (refused.status_code, refusal in refused.json()["detail"]) == (400, True)
 
     # A backfill of two days before the first that was scored.
     earlier = [lender.today - timedelta(back) for back in (127, 126)]
@@ -152,22 +166,36 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     assert candidate in first["subject"]
     assert "| Active bundle | Candidate |" in first["body"]
 
-    # Six hours of silence renew the request, and approve nothing.
-    with closing(sqlite3.connect(up.home / "airflow.db", timeout=60)) as airflow, airflow:
-        airflow.execute("UPDATE task_instance SET trigger_timeout = '2020-01-01' WHERE task_id = 'approval'")
-    up.wait_for(lambda: request_made(up, admin, task)["created_at"] != first["created_at"])
-    assert lender.status().pending_bundle == candidate
-
+    # Silence approves nothing, and the request follows the monitor file.
     answer = {"chosen_options": ["Approve"], "params_input": {"reason": "coverage is back"}}
     assert admin.patch(f"{task}/-1/hitlDetails", json=answer).status_code == 403
+    lender.configure(schedule={"approvers": ["risk-lead", "admin"]})
+    wake(up)
+    up.wait_for(lambda: "Only risk-lead or admin may answer" in request_made(up, admin, task)["body"])
+    assert lender.status().pending_bundle == candidate
+    assert (
+        admin.patch(f"{task}/-1/hitlDetails", json=answer | {"params_input": {"reason": ""}}).status_code
+        == 400
+    )
+
+    # An answer given while the file is broken waits for it.
+    sound = lender.file.read_text()
+    lender.file.write_text(f"{sound}\npolicy: [unclosed")
+    up.wait_for(lambda: admin.get("dags/cards_score").json()["is_stale"])
     up.log_in("risk-lead").patch(f"{task}/-1/hitlDetails", json=answer).raise_for_status()
+    up.wait_for(lambda: "no need to answer again" in request_made(up, admin, task)["body"])
+    up.wait_for(lambda: any("is not valid YAML" in text for text in fake_slack.texts))
+    lender.file.write_text(sound)
+    wake(up)
     assert up.finished(admin, "cards_recalibrate", "asset_triggered") == ["success"]
     promotions = query(
         "SELECT subject, actor, reason FROM audit_log WHERE action = 'promote' ORDER BY sequence"
     )
     assert promotions[1:] == [(candidate, "risk-lead", "coverage is back")]
     assert lender.status().guarantee == "active"
-    assert any("risk-lead approved" in text for text in fake_slack.texts)
+    approved = [message for message in fake_slack.messages if "risk-lead approved" in message["text"]]
+    assert [message.get("reply_broadcast", True) for message in approved].count(True) == 1
+    assert any("monitor file loads again" in text for text in fake_slack.texts)
     assert {message["channel"] for message in fake_slack.messages} == {CHANNEL}
 
     assert up.finished(admin, "cards_drift", "scheduled") == ["success"]
@@ -178,6 +206,12 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     assert up.process.wait(120) == 0
     _, alive = psutil.wait_procs(family, timeout=30)
     assert not [member for member in alive if member.status() != psutil.STATUS_ZOMBIE]
+
+
+def wake(up):
+    """As when the approval task's minutes of waiting are over."""
+    with closing(sqlite3.connect(up.home / "airflow.db", timeout=60)) as airflow, airflow:
+        airflow.execute("UPDATE task_instance SET trigger_timeout = '2020-01-01' WHERE task_id = 'approval'")
 
 
 def request_made(up, client, task):
@@ -205,7 +239,13 @@ def assert_private(up, admin):
     loaded = sorted(dag["dag_id"] for dag in admin.get("dags").json()["dags"])
     assert loaded[0].startswith("broken_monitor.loans.")
     assert up.finished(admin, loaded[0], "scheduled") == ["failed"]
-    assert loaded[1:] == ["cards_drift", "cards_outcomes", "cards_recalibrate", "cards_score"]
+    assert loaded[1:] == [
+        "cards_drift",
+        "cards_outcomes",
+        "cards_recalibrate",
+        "cards_score",
+        "loans_recalibrate",
+    ]
 
 
 def test_with_no_monitor_it_says_what_to_do(tmp_path):
@@ -247,3 +287,21 @@ def test_a_passwords_file_that_was_edited_badly_is_refused_by_name(tmp_path):
     assert result.returncode == 1
     assert "passwords.json must be a JSON object" in result.stderr
     assert "open-sesame" not in result.stderr
+
+
+def test_a_transaction_that_opens_with_a_savepoint_waits_for_other_writers(tmp_path):
+    script = """
+import sqlite3, sys, sqlalchemy as sa
+import reliax.orchestration.sqlite_locks
+other = sqlite3.connect(sys.argv[1], timeout=0, isolation_level=None)
+other.executescript("PRAGMA journal_mode = WAL; CREATE TABLE runs (id)")
+with sa.create_engine(f"sqlite:///{sys.argv[1]}").begin() as airflow, airflow.begin_nested():
+    airflow.exec_driver_sql("SELECT * FROM runs").all()
+    try:
+        other.execute("INSERT INTO runs VALUES (1)")
+    except sqlite3.OperationalError:
+        print("the other must wait")
+    airflow.exec_driver_sql("INSERT INTO runs VALUES (2)")
+"""
+    said = subprocess.check_output([sys.executable, "-c", script, tmp_path / "airflow.db"], text=True)
+    assert said == "the other must wait\n"
