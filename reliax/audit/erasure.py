@@ -9,14 +9,13 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.audit.chain import Removals
 from reliax.config import Monitor
 from reliax.errors import ReliaxError, WarehouseError
 from reliax.evidence import calibration_rows
-from reliax.evidence.inputs import pack_inputs, unpack_inputs
+from reliax.evidence.inputs import blanked, pack_inputs, unpack_inputs
 from reliax.evidence.records import with_ids
 from reliax.evidence.tables import batches, inputs, quarantine, records, verdicts
 from reliax.feeds.record_ids import accounts_of
@@ -27,7 +26,7 @@ from reliax.governance.events import Erase, Fit, Retention, Score
 from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
 from reliax.ranker.work_queue import blank_reasons
 from reliax.scores import source_of
-from reliax.scoring import staging
+from reliax.scoring import shards
 from reliax.warehouse.bulk import hash_joins, one_of
 from reliax.warehouse.database import reading, writing
 from reliax.warehouse.dialects import dialect_of
@@ -56,7 +55,7 @@ def erase(monitor: Monitor, ids: Sequence[str], by: str, reason: str) -> Removed
         decisions = {name: source.record_ids(connection, name) for name in ids}
         removed = _erase(connection, monitor.name, decisions, by, reason, bool(monitor.decisions.ranker))
         # A batch that is not sealed yet may hold them too. Its run measures it again.
-        staging.clear(connection, monitor.name)
+        shards.clear(connection, monitor.name)
     with reading() as connection:
         if not dialect_of(connection).purge(connection):
             raise WarehouseError(
@@ -64,18 +63,6 @@ def erase(monitor: Monitor, ids: Sequence[str], by: str, reason: str) -> Removed
                 "bytes are still in its files; run the same command again when that has ended"
             )
     return removed
-
-
-def keep_erased(connection: sa.Connection, monitor: str, batch: int) -> None:
-    """Within a new batch's transaction: a resend or a conflict must not bring erased values back."""
-    if ids := _erased_ids_in(connection, monitor, batch):
-        _erase(
-            connection,
-            monitor,
-            {name: [name] for name in ids},
-            audit_log.SYSTEM,
-            "it was sent again after its erasure",
-        )
 
 
 def apply_retention(monitor: Monitor, day: date) -> Removed:
@@ -128,7 +115,7 @@ def _erase(
     decisions: Mapping[str, list[str]],
     by: str,
     reason: str,
-    accounts: bool = False,
+    accounts: bool,
 ) -> Removed:
     """`decisions` has the ids of the records that each requested id stands for."""
     ids = [name for names in decisions.values() for name in names]
@@ -170,8 +157,8 @@ def _erase(
     _blank_rejected_outcomes(
         connection, monitor, one_of(connection, rejected_outcomes.c.decision_id, every_name)
     )
-    blanked = (_blank_inputs(connection, monitor, batch, np.array(at)) for batch, at in positions.items())
-    return Removed(sum(blanked), quarantined, sum(map(len, fitted.values())), tuple(older))
+    counts = (_blank_inputs(connection, monitor, batch, np.array(at)) for batch, at in positions.items())
+    return Removed(sum(counts), quarantined, sum(map(len, fitted.values())), tuple(older))
 
 
 def _older_bundles(
@@ -212,22 +199,6 @@ def _quarantined_rows(
     return sorted(rows)
 
 
-def _erased_ids_in(connection: sa.Connection, monitor: str, batch: int) -> list[str]:
-    """The ids that were erased before, and that this batch holds again."""
-    held = quarantine.c
-    erased = [entry.subject for entry in audit_log.entries(connection, monitor, Erase)]
-    if not erased:
-        return []
-    stored = sa.select(records.c.decision_id).where(
-        records.c.batch_id == _batch_id(connection, monitor, batch),
-        one_of(connection, records.c.decision_id, erased),
-    )
-    refused = sa.select(held.decision_id).filter_by(monitor=monitor, batch=batch)
-    return sorted(
-        connection.scalars(sa.union(stored, refused.where(one_of(connection, held.decision_id, erased))))
-    )
-
-
 def _positions_through(connection: sa.Connection, monitor: str, batch: int, last_day: date) -> np.ndarray:
     """The batch's records that were decided on or before that day."""
     batch_id = _batch_id(connection, monitor, batch)
@@ -242,7 +213,7 @@ def _positions_through(connection: sa.Connection, monitor: str, batch: int, last
 def _blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions: np.ndarray) -> int:
     """Returns how many of these records still had inputs."""
     blank_reasons(connection, monitor, batch, positions)
-    batch_id, blanked = _batch_id(connection, monitor, batch), 0
+    batch_id, total = _batch_id(connection, monitor, batch), 0
     starts = sorted(connection.scalars(sa.select(inputs.c.first_position).filter_by(batch_id=batch_id)))
     runs = np.searchsorted(starts, positions, "right") - 1
     for index in np.unique(runs):
@@ -256,11 +227,10 @@ def _blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions
         wanted = np.zeros(len(run), bool)
         wanted[positions[runs == index] - starts[index]] = True
         if count := int((wanted & run["salt"].is_valid().to_numpy()).sum()):
-            blank = [pc.if_else(wanted, pa.scalar(None, column.type), column) for column in run.columns]
-            content = pack_inputs(pa.table(blank, schema=run.schema))
+            content = pack_inputs(blanked(run, wanted))
             connection.execute(inputs.update().filter_by(**key).values(content=content))
-            blanked += count
-    return blanked
+            total += count
+    return total
 
 
 def _blank_quarantined(connection: sa.Connection, monitor: str, which: sa.ColumnElement[bool]) -> int:

@@ -140,9 +140,15 @@ def read_table(folder: Path, name: str, kind: Format, schema: pa.Schema) -> Iter
     else:
         file = pq.ParquetFile(path, pre_buffer=False)
         found, pieces = file.schema_arrow, file.iter_batches(_READ_ROWS)
-    if not found.equals(schema):
+    # An earlier release's pack lacks the later columns. A null adds nothing to a record's hash.
+    if not found.equals(pa.schema(field for field in schema if field.name in found.names)):
         raise ValueError(f"{path.name} has other columns")
-    return (pa.table(piece) for piece in pieces if len(piece))
+    whole = (
+        pa.concat_tables([schema.empty_table(), pa.table(piece)], promote_options="default")
+        for piece in pieces
+        if len(piece)
+    )
+    return (piece.combine_chunks() for piece in whole)
 
 
 def _with_original_text(piece: pa.RecordBatch) -> pa.RecordBatch:

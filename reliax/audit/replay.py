@@ -30,8 +30,8 @@ from reliax.governance.registry import load_policy
 from reliax.governance.state import DRIFT_ALARM, load_state
 from reliax.methods import drift
 from reliax.scores import source_of
-from reliax.scoring.measuring import assess_rows
-from reliax.scoring.parts import Tally
+from reliax.scoring.drift_test import advance
+from reliax.scoring.measuring import measure_rows
 
 _TOLERANCE = 1e-9
 # Relative. Another processor may choose differently between neighbours that tie in single precision.
@@ -67,7 +67,7 @@ class DriftReplay:
             self.pass_over(uncaused)
         counts = np.array(step.counts)
         self._counted[batch] = counts, tolerance
-        self._state = self.bundle.drift.advance(self._state, counts, tolerance)
+        self._state, _ = advance(self.bundle, self._state, (), counts, tolerance)
         self._compare(step, step.tolerance == tolerance)
         return counts
 
@@ -82,7 +82,7 @@ class DriftReplay:
             return
         self._state = self.bundle.drift.start()
         for counts, tolerance in self._counted.values():
-            self._state = self.bundle.drift.advance(self._state, counts, tolerance)
+            self._state, _ = advance(self.bundle, self._state, (), counts, tolerance)
         if (step := self.next_step()) and step.kind == "replay":
             self._compare(step)
         else:
@@ -205,15 +205,14 @@ class Replay:
             rows = rows.append_column(name, piece.inputs[name].filter(kept))
 
         self._compare_scores(batch, records, rows)
-        tally = Tally([], (), {}, [])
-        assessment = assess_rows(batch.assessors, rows, tally)
+        assessment, counted = measure_rows(batch.assessors, rows)
         self._compare_measures(batch, records, assessment)
         self._compare_verdicts(batch, piece, records, places, assessment)
         self._report.checked["records replayed"] += len(rows)
         batch.rows += len(rows)
-        for name, counts in tally.drift_counts.items():
+        for name, counts in counted.tails.items():
             batch.drift_counts[name] += counts
-        for count in tally.bin_counts:
+        for count in counted.bins:
             batch.bin_counts[count.bundle_id, count.day] += np.concatenate(count.counts)
 
     def _compare_scores(self, batch: _ReplayedBatch, records: pa.Table, rows: pa.Table) -> None:
@@ -246,7 +245,7 @@ class Replay:
         assessment: pa.Table,
     ) -> None:
         findings, replayed_places = distinct_findings(assessment)
-        verdicts = [batch.router.verdict(finding) for finding in findings.to_pylist()]
+        verdicts = [vars(verdict) for verdict in batch.router.verdicts(findings)]
         digests = hashing.verdict_digests(verdicts)
         wrong = (digests[replayed_places] != piece.verdicts.digests[places]).any(axis=1)
         for index in self._report.some_of(wrong):

@@ -22,13 +22,14 @@ from reliax.audit.replay import Replay
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.evidence import calibration_rows
-from reliax.evidence.tables import batches, quarantine
+from reliax.evidence.tables import batches, bookings, quarantine
 from reliax.governance.audit_log import Entry
 from reliax.governance.events import Clear, Event, Fit, Score, Suspend, Void
 from reliax.governance.tables import audit_log
 from reliax.governance.topics import suspension_topic
 from reliax.progress import progress
 from reliax.review import queue
+from reliax.scoring.commit import Book
 from reliax.warehouse import guards, views
 from reliax.warehouse.database import warehouse_name
 from reliax.warehouse.dialects import dialect_of
@@ -42,6 +43,7 @@ def verify(monitor: Monitor, head: Head | None = None, replay: bool = False) -> 
         _check_calibration_rows(connection, log, report)
         _check_batches(connection, log, report, Replay(connection, monitor, report) if replay else None)
         _check_reviews(connection, report)
+        _check_bookings(connection, report)
         _check_alerts(connection, log, report)
         _check_for_strays(connection, log, report)
         _check_views_and_guards(connection, report)
@@ -133,6 +135,14 @@ def _check_reviews(connection: sa.Connection, report: Verification) -> None:
     with report.examining("the table reviews", connection):
         for sequence in queue.altered(connection, report.monitor):
             report.add(f"the reviews of audit entry {sequence}", "were edited, removed or inserted")
+
+
+def _check_bookings(connection: sa.Connection, report: Verification) -> None:
+    with report.examining("the table bookings", connection):
+        logged = sum(entry.event.rows for entry in stored_entries(connection, report.monitor, Book))
+        stored = connection.scalar(sa.select(sa.func.count()).where(bookings.c.monitor == report.monitor))
+        if stored != logged:
+            report.add("the table bookings", f"has {stored:,} rows, and the audit log counts {logged:,}")
 
 
 def _check_alerts(connection: sa.Connection, log: LogSummary, report: Verification) -> None:

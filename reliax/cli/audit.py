@@ -74,6 +74,8 @@ def erase(
             "These bundles were fitted by an earlier release, and still hold the id, fields and audited "
             f"groups: {', '.join(removed.older_bundles)}. The chain holds their hashes, so they stay."
         )
+    if monitor.publish:
+        console.print(f"The lakehouse follows at the next run of: {monitor.command('publish')}")
 
 
 @commands.command()
@@ -121,6 +123,23 @@ def partition() -> None:
     from reliax.audit.partitions import start_partition
 
     console.print(f"From now on, records go to the partition {start_partition()}.")
+
+
+@commands.command()
+def publish(
+    file: MonitorFile,
+    to: Annotated[
+        str | None, typer.Option(metavar="URL", help="A folder or a bucket. The default is `publish.to`.")
+    ] = None,
+    with_inputs: Annotated[bool, typer.Option("--with-inputs", help="Include applicants' inputs.")] = False,
+) -> None:
+    """Bring Delta tables of the evidence, outcomes, reviews, metrics and audit log up to date."""
+    from reliax.publish.delta import publish
+
+    sent = publish(load_monitor(file), to, with_inputs)
+    console.print("The tables are up to date. Rows sent:")
+    for name, rows in sent.items():
+        console.print(f"  {name:<24} {rows:>12,}")
 
 
 def _print_report(report: "Verification") -> None:

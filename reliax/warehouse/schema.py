@@ -42,12 +42,6 @@ class Erasure:
     refused: str  # the condition on a NEW row that erasure never leaves
 
 
-_ERASURES = {
-    "quarantine": Erasure(("raw_values", "salt"), "NEW.raw_values IS NOT NULL OR NEW.salt IS NOT NULL"),
-    "inputs": Erasure(("content",), "NEW.content IS NULL"),
-}
-
-
 def table(
     name: str,
     doc: str,
@@ -56,7 +50,7 @@ def table(
     erasure: Erasure | None = None,
     **options: Any,
 ) -> sa.Table:
-    info = {"doc": doc, "append_only": append_only, "erasure": erasure or _ERASURES.get(name)}
+    info = {"doc": doc, "append_only": append_only, "erasure": erasure}
     return sa.Table(name, metadata, *items, info=info, **options)
 
 

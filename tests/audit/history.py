@@ -35,6 +35,7 @@ class History(Lender):
             "decision": "decision",
             "booked": "booked",
             "segment": "region",
+            "exposure": "amount",
             "model_version": "version",
         }
         super().__init__(
@@ -68,7 +69,8 @@ class History(Lender):
     def applicants(self, count, on, **population):
         rows = super().applicants(count, on, **population)
         return [
-            row | {"sex": "fm"[at % 2], "codes": "R1;R2" if at % 3 else ""} for at, row in enumerate(rows)
+            row | {"amount": 1000 + at, "sex": "fm"[at % 2], "codes": "R1;R2" if at % 3 else ""}
+            for at, row in enumerate(rows)
         ]
 
     def _send_bad_and_late_rows(self):

@@ -59,7 +59,11 @@ def record_hash(verdict, committed, record):
     message += b"".join(
         number(record[name], ">d") for name in ("score", "distance", "input_p_value", "priority")
     )
-    return sha256(message + text(record["decision_id"]) + text(record["reason_codes"])).digest()
+    message += text(record["decision_id"]) + text(record["reason_codes"])
+    for name in ("exposure", "points", "grade"):
+        if (value := record.get(name)) is not None:
+            message += text(name[0]) + (value.encode() if name == "grade" else number(value, ">d"))
+    return sha256(message).digest()
 
 
 class Recheck:

@@ -42,6 +42,10 @@ def test_a_batch_that_the_drift_test_did_not_count_may_come_before_a_void_or_a_c
     assert found(verify(lender.monitor, replay=True)) == ""
 
 
+def routed_with(**changes):
+    return Router, "route", lambda verdict: replace(verdict, **changes)
+
+
 def scaled_distances(factor):
     return InputCheck, "measure", lambda found: replace(found, distance=found.distance * factor)
 
@@ -50,15 +54,15 @@ def scaled_distances(factor):
     ("fault", "finding"),
     [
         (
-            (Router, "verdict", lambda verdict: verdict | {"route": "ALLOW"}),
+            routed_with(route="ALLOW"),
             "replay gives route 'REVIEW', not 'ALLOW'",
         ),
         (
-            (Router, "verdict", lambda verdict: verdict | {"prediction_set": "neither"}),
+            routed_with(prediction_set="neither"),
             "replay gives prediction_set",
         ),
         (
-            (Router, "verdict", lambda verdict: verdict | {"drift": "WATCH"}),
+            routed_with(drift="WATCH"),
             "replay gives drift 'OK', not 'WATCH'",
         ),
         ((Brackets, "at", lambda ends: (ends[0], ends[1] + 1e-9)), "replay gives bracket_high"),

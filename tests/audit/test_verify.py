@@ -25,7 +25,7 @@ from tests.lender import day, run_cli, scalar
 RECORD = "batch_id = 5 AND position = 3"
 NAMED = "batch 5, position 3, decision '20250603-00003'"
 HELD = "batch = 2 AND position = 0"
-COPY = "verdict, 'extra', revision, decided_us, score, distance, input_p_value, priority, reason_codes"
+COPY = ", ".join(["verdict", "'extra'", *full_schema().tables["records"].c.keys()[4:]])
 ITS_VERDICT = f"batch_id = 5 AND verdict = (SELECT verdict FROM records WHERE {RECORD})"
 VOID = "monitor = 'cards' AND action = 'void'"
 
@@ -144,6 +144,9 @@ TAMPERING = [
         "UPDATE calibration_rows SET content = (SELECT content FROM inputs LIMIT 1)",
         "the calibration rows of bundle",
     ),
+    (f"UPDATE records SET exposure = 1 WHERE {RECORD}", NAMED),
+    ("INSERT INTO bookings VALUES ('cards', '2025-06-01', 'extra', '2025-06-02')", "the table bookings"),
+    ("DELETE FROM alerts", "the table alerts: has 0 rows"),
     ("DELETE FROM alerts", "suspended the guarantee, and its alert is gone"),
     ("DROP VIEW evidence_history", "the view evidence_history"),
     ("DROP TABLE seals", "batch 1: is damaged"),

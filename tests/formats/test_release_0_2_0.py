@@ -5,7 +5,9 @@ an approved bundle for a second model version, a weekly check, and outcomes that
 in breach. `accounts` has a ranker. The PostgreSQL file is from `pg_dump --rows-per-insert`.
 """
 
+import tarfile
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -13,6 +15,7 @@ import sqlalchemy as sa
 from reliax.audit.chain import Head
 from reliax.audit.erasure import Removed, erase
 from reliax.audit.explain import explain
+from reliax.audit.pack import verify_pack
 from reliax.audit.verify import verify
 from reliax.errors import WarehouseError
 from reliax.warehouse import migrations
@@ -69,6 +72,16 @@ def test_erasure_names_the_bundles_that_still_hold_a_person(plain, cards):
     assert erase(cards.monitor, ["20250101-00003"], "privacy-officer", "asked").older_bundles == (fitted,)
     assert erase(cards.monitor, ["20250601-00050"], "privacy-officer", "asked") == Removed(records=1)
     assert verify(cards.monitor).findings == []
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+def test_its_evidence_packs_verify(tmp_path, kind):
+    with tarfile.open(Path(__file__).with_name("0.2.0.packs.tar.xz")) as packs:
+        for file in packs:
+            (tmp_path / file.name).parent.mkdir(exist_ok=True)
+            (tmp_path / file.name).write_bytes(packs.extractfile(file).read())
+    report = verify_pack(tmp_path / kind, Head.parse(HEADS["sqlite"]))
+    assert (report.findings, report.checked["records"]) == ([], 98)
 
 
 def test_an_upgrade_keeps_grants_and_the_views_that_users_have_built(plain, each_database):

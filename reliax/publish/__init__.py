@@ -1,0 +1,1 @@
+"""Keeps Delta tables in the lender's lakehouse up to date."""
