@@ -19,17 +19,23 @@ def init(
     out: Annotated[
         Path | None, typer.Option(metavar="MONITOR.yaml", help="Write the draft here. It never overwrites.")
     ] = None,
-    encoding: Annotated[str, typer.Option(help="The encoding of a CSV file.")] = "utf-8",
+    tape: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A loan tape: one row for each loan and month.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="The encoding of CSV files.")] = "utf-8",
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sample's sheet in a workbook.")
+    ] = None,
 ) -> None:
     """Draft a monitor file from a sample of your data."""
     from reliax.onboarding.init import draft_monitor
 
-    draft = draft_monitor(file, out, encoding)
+    draft = draft_monitor(file, out, encoding, tape, sheet)
     if out is None:
         typer.echo(draft.text.encode(), nl=False)
         errors.print(f"{len(draft.doubts)} points are marked CHECK. Use --out to save the draft.")
         return
-    console.print(f"Wrote {out}. These points are marked CHECK in it:")
+    console.print(f"Wrote {out} and {draft.suite}. These points are marked CHECK:")
     for doubt in draft.doubts:
         console.print(f"  {doubt}")
     console.print(f"Then: reliax check {shlex.quote(str(out))}")

@@ -11,6 +11,7 @@ from reliax.alerts.deliver import check_channels
 from reliax.config import Feed, Monitor
 from reliax.errors import ReliaxError
 from reliax.feeds.decisions import read_decisions
+from reliax.feeds.expectations import load_suite
 from reliax.feeds.outcomes import read_outcomes
 from reliax.feeds.rules import first_broken_rule
 from reliax.feeds.sources import Source, StillWriting, list_sources
@@ -35,6 +36,8 @@ def check_monitor(monitor: Monitor) -> dict[str, Diagnosis]:
         "warehouse": lambda: _warehouse(monitor),
         "alerts": lambda: Diagnosis("ok", check_channels(monitor)),
     }
+    if monitor.decisions.expectations:
+        parts["suite"] = lambda: _suite(monitor)
     return {part: _tried(attempt) for part, attempt in parts.items()}
 
 
@@ -57,6 +60,11 @@ def _decisions(monitor: Monitor) -> Diagnosis:
     if monitor.decisions.ranker and stored_schema() != HEAD:
         return Diagnosis("failed", "no ranker can be read from the warehouse yet; see `reliax ranker train`")
     return _feed(source_of(monitor).pinned().monitor, monitor.decisions, _checked_decisions)
+
+
+def _suite(monitor: Monitor) -> Diagnosis:
+    count = len(load_suite(source_of(monitor).pinned().monitor))
+    return Diagnosis("ok", f"{monitor.decisions.expectations} has {count:,} expectations that can be used")
 
 
 def _outcomes(monitor: Monitor) -> Diagnosis:
