@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Self
@@ -71,17 +70,6 @@ class Monitor(Section):
         if relative := re.fullmatch("sqlite:///([^/].*)", url):
             return f"RELIAX_WAREHOUSE_URL={shlex.quote(f'sqlite:///{Path(relative[1]).absolute()}')} {line}"
         return line
-
-    def scored_by(self, ranker_id: str, numeric: Sequence[str], categorical: Sequence[str]) -> Self:
-        """The monitor with that very ranker, and with those fields besides the listed ones."""
-        fields = {}
-        for kind, given in (("numeric", numeric), ("categorical", categorical)):
-            listed = [name for name in getattr(self.features, kind) if name not in (*numeric, *categorical)]
-            fields[kind] = (*given, *listed)
-        decisions = self.decisions.model_copy(update={"ranker": ranker_id})
-        return self.model_copy(
-            update={"decisions": decisions, "features": self.features.model_copy(update=fields)}
-        )
 
     @model_validator(mode="after")
     def _fits_its_kind_of_model(self) -> Self:

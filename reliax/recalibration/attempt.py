@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import PurePath
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
@@ -20,6 +21,7 @@ from reliax.governance.events import Gate, SideBySide
 from reliax.governance.state import MonitorState
 from reliax.methods.holdout import later_rows
 from reliax.methods.scales import Scale
+from reliax.outcomes.calibration import with_outcomes
 from reliax.progress import progress
 from reliax.recalibration import calibration_file, cohorts, trial
 from reliax.recalibration.cohorts import Cohorts
@@ -27,7 +29,7 @@ from reliax.recalibration.comparison import compare
 from reliax.recalibration.data_gates import data_gates
 from reliax.recalibration.history import History, load_history
 from reliax.recalibration.past_decisions import Scope
-from reliax.scores import source_of
+from reliax.scores import ScoreSource, source_of
 from reliax.scores.scorecard import read_scorecard
 
 
@@ -60,13 +62,26 @@ def from_warehouse(
     return _try(monitor, attempt, history.incumbent, found, history.incumbent.scale, day)
 
 
-def from_file(
-    connection: sa.Connection, monitor: Monitor, state: MonitorState, data: Source, day: date
-) -> Attempt:
-    monitor = calibration_file.with_fields(monitor, calibration_file.fields_in(monitor, data))
-    scores = source_of(monitor).pinned()
-    monitor = scores.monitor
-    version, given = calibration_file.choose_version(monitor, state, data, read_calibration(monitor, data))
+@dataclass(frozen=True)
+class Offer:
+    """Data that is brought for a candidate, with its outcomes."""
+
+    name: str
+    scores: ScoreSource
+    rows: pa.Table
+
+
+def read_offer(monitor: Monitor, data: Source, day: date) -> Offer:
+    """It may load the tape, so it runs outside any transaction."""
+    scores = source_of(
+        calibration_file.with_fields(monitor, calibration_file.fields_in(monitor, data))
+    ).pinned()
+    return Offer(data.name, scores, with_outcomes(monitor, read_calibration(scores.monitor, data), data, day))
+
+
+def from_file(connection: sa.Connection, state: MonitorState, data: Offer, day: date) -> Attempt:
+    scores, monitor = data.scores, data.scores.monitor
+    version, given = calibration_file.choose_version(monitor, state, data.name, data.rows)
     history = load_history(connection, monitor, state, version)
     try:
         rows, scale = scores.for_calibration(given, history.incumbent)

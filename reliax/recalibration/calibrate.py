@@ -25,14 +25,16 @@ from reliax.governance.events import (
 from reliax.governance.state import load_state
 from reliax.methods.calibration import auc
 from reliax.methods.conformal import fit_thresholds, holds
+from reliax.outcomes.calibration import with_outcomes
 from reliax.progress import progress
 from reliax.scores import ScoreSource, source_of
 from reliax.scores.scorecard import read_scorecard
-from reliax.warehouse.database import writing
+from reliax.warehouse.database import upgrade, writing
 
 
 def calibrate(monitor: Monitor, data: Location, until: date | None = None) -> list[Assessor]:
     """One bundle for each model version in the data, from its decisions up to `until`."""
+    upgrade()
     scores = source_of(monitor).pinned()
     monitor = scores.monitor
     with progress("Fitting"):
@@ -107,7 +109,7 @@ def _fit(scores: ScoreSource, data: Source, until: date | None) -> Iterator[Bund
     decisions = read_calibration(monitor, data)
     if until and not len(decisions := decisions.filter(pc.less_equal(decisions["day"], until))):
         raise FeedError(f"{data.name} has no decision up to {until}")
-    for version, given in by_model_version(decisions):
+    for version, given in by_model_version(with_outcomes(monitor, decisions, data, monitor.today())):
         rows = given
         try:
             rows, scale = scores.for_calibration(given, None)

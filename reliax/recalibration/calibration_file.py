@@ -45,7 +45,7 @@ def fields_in(monitor: Monitor, data: Source) -> list[str]:
 
 
 def choose_version(
-    monitor: Monitor, state: MonitorState, data: Source, rows: pa.Table
+    monitor: Monitor, state: MonitorState, origin: str, rows: pa.Table
 ) -> tuple[str | None, pa.Table]:
     """Of a file's several versions, the one that has no bundle yet."""
     if monitor.decisions.model_version is None:
@@ -54,7 +54,7 @@ def choose_version(
     chosen = [version for version in versions if version not in state.active] or list(versions)
     if len(chosen) > 1:
         raise FeedError(
-            f"{data.name} holds {len(versions)} model versions in {monitor.decisions.model_version!r}; "
+            f"{origin} holds {len(versions)} model versions in {monitor.decisions.model_version!r}; "
             "a candidate is for one, so give each its own file"
         )
     return chosen[0], versions[chosen[0]]

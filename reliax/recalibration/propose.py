@@ -16,6 +16,7 @@ from reliax.governance import audit_log
 from reliax.governance.assessors import store_assessor
 from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import store_bundle
+from reliax.governance.conditions import is_calibrated
 from reliax.governance.events import (
     Gate,
     Propose,
@@ -27,11 +28,11 @@ from reliax.governance.registry import policy_id
 from reliax.governance.state import STATE_CHANGES, MonitorState, load_state
 from reliax.governance.topics import candidate_topic
 from reliax.recalibration import attempt, promotion
-from reliax.recalibration.attempt import Attempt
+from reliax.recalibration.attempt import Attempt, Offer
 from reliax.recalibration.history import load_history
 from reliax.recalibration.messages import approval_request, candidate_waits, no_candidate, source_of
 from reliax.recalibration.tables import recalibration_refusals
-from reliax.warehouse.database import reading, warehouse_name, writing
+from reliax.warehouse.database import reading, upgrade, warehouse_name, writing
 
 # An attempt is made again if one of these is recorded while it runs.
 _OVERTAKING = (*STATE_CHANGES, Refuse)
@@ -52,27 +53,29 @@ class Recalibration:
 def recalibrate(monitor: Monitor, day: date, data: Location | None = None) -> Recalibration:
     """As of the end of `day`, from the warehouse or from `data`."""
     check_days(day)
+    upgrade()
+    if not is_calibrated(monitor):
+        first = monitor.command("calibrate", "--data FILE")
+        return Recalibration(
+            f"There is no candidate. {monitor.name} has no bundle to replace in the warehouse "
+            f"{warehouse_name()}; fit the first with: {first}"
+        )
     lapsed = promotion.lapse_if_stale(monitor, day)
+    offer = attempt.read_offer(monitor, source_at(data), day) if data else None
     result = None
     while result is None:
-        result = _run(monitor, day, data)
+        result = _run(monitor, day, offer)
     return replace(result, message=f"{lapsed} {result.message}") if lapsed else result
 
 
-def _run(monitor: Monitor, day: date, data: Location | None) -> Recalibration | None:
+def _run(monitor: Monitor, day: date, offer: Offer | None) -> Recalibration | None:
     """The fit holds no lock, so scoring goes on meanwhile. None means that it was overtaken."""
     with reading() as connection:
         state, head = load_state(connection, monitor.name), audit_log.head(connection, monitor.name)
-        if not state.active:
-            first = monitor.command("calibrate", "--data FILE")
-            return Recalibration(
-                f"There is no candidate. {monitor.name} has no bundle to replace in the warehouse "
-                f"{warehouse_name()}; fit the first with: {first}"
-            )
         attempts: list[Attempt] = []
         not_due: list[str] = []
-        if data:
-            attempts = [attempt.from_file(connection, monitor, state, source_at(data), day)]
+        if offer:
+            attempts = [attempt.from_file(connection, state, offer, day)]
         elif state.pending is None:
             attempts, not_due = _try_each_version(connection, monitor, state, day)
     if not attempts and not_due:

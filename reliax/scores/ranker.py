@@ -20,13 +20,12 @@ from reliax.errors import FeedError
 from reliax.evidence.routing import Verdict
 from reliax.feeds.record_ids import accounts_of
 from reliax.methods.ranking import highest
-from reliax.ranker import queries as rankers
 from reliax.ranker import work_queue
-from reliax.ranker.monitoring import fitted_on, inputs_of, one_for_each_account
+from reliax.ranker.fitted_rows import id_digests
 from reliax.ranker.queue import ROWS_THAT_PROVE_A_LOSS, build_queue, refuse_lost_features
 from reliax.ranker.repeats import DAYS_WITHOUT_OUTCOMES, AccountSample
-from reliax.ranker.scoring import Scores
-from reliax.ranker.store import StoredRanker, load_ranker
+from reliax.ranker.scoring import Ranker, Scores
+from reliax.ranker.store import StoredRanker, latest_run, load_ranker
 from reliax.ranker.tables import REASON_COLUMNS
 from reliax.scores.source import ScoreSource, SourceWriter
 from reliax.warehouse.database import reading
@@ -123,7 +122,7 @@ class RankerSource(ScoreSource):
         monitor, feed, bundle = self.monitor, self.monitor.decisions, bundles[None]
         assert feed.ranker and feed.capacity
         with reading() as connection:
-            named = rankers.latest_run(connection, feed.ranker)
+            named = latest_run(connection, feed.ranker)
             opening = not work_queue.has_turns(connection, monitor.name, voided)
         if named is None or named.ranker_id != bundle.ranker_id:
             now = f"now stands for {named.ranker_id}" if named else "is not in the warehouse"
@@ -244,3 +243,32 @@ class QueueWriter(SourceWriter):
 def _days(rows: pa.Table) -> Iterator[tuple[date, np.ndarray]]:
     for day in rows["day"].drop_null().unique():
         yield day.as_py(), pc.equal(rows["day"], day).fill_null(False).to_numpy()
+
+
+def inputs_of(ranker: Ranker, rows: pa.Table) -> pa.Table:
+    """From a table of parsed decisions, under the lender's own names."""
+    return pa.table({name: rows[feature(name)] for name in ranker.config.inputs})
+
+
+def fitted_on(stored: StoredRanker, rows: pa.Table) -> np.ndarray:
+    """Marks the parsed rows that may be among the ranker's training and calibration rows."""
+    fitted, evaluation = stored.fitted_rows, stored.evaluation
+    same_inputs = fitted.has_inputs(inputs_of(stored.ranker, rows))
+    if not len(fitted.ids):
+        return same_inputs
+    # A ranker's days are in UTC, whatever the monitor's time zone.
+    last_seen = evaluation.calibration.last_day or stored.trained_at.date()
+    early = pc.less_equal(pc.min_element_wise(rows["day"], rows["decided_at"].cast(pa.date32())), last_seen)
+    by_id = early.to_numpy() & fitted.has_ids(accounts_of(rows["decision_id"]))
+    # Dormant accounts are all alike, and dropping them would skew the reference. So equal inputs count
+    # only where they are commoner than chance, as after a renumbering. A new row equals a fitted one
+    # about as often as fitted rows have a twin (Good and Turing), which is at most this.
+    by_chance = 2 * (1 - len(fitted.inputs) / (evaluation.training.rows + evaluation.calibration.rows))
+    return by_id | same_inputs if same_inputs[~by_id].sum() > by_chance * (~by_id).sum() else by_id
+
+
+def one_for_each_account(rows: pa.Table) -> pa.Table:
+    """Picked by a hash of the record's id, so neither the values nor the order of the rows have a say."""
+    shuffled = np.argsort(id_digests(rows["decision_id"]), kind="stable")
+    accounts = accounts_of(rows["decision_id"]).take(shuffled)
+    return rows.take(np.sort(shuffled[pc.index_in(accounts.unique(), accounts).to_numpy()]))

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from reliax.errors import ReliaxError
-from reliax.ranker import queries as rankers
+from reliax.ranker import store
 from reliax.ranker.store import load_ranker
 from reliax.warehouse.database import reading
 
@@ -34,13 +34,13 @@ def test_the_same_rows_in_any_order_are_stored_once_and_a_name_means_its_last_ru
 
 def test_an_altered_ranker_is_not_used(train, monkeypatch):
     train()
-    stored = rankers.content
+    stored = store._content
 
     def altered(*arguments):
         content = stored(*arguments)
-        return rankers.Content(**vars(content) | {"model": content.model.replace("In arrears", "Other")})
+        return store.RankerContent(**vars(content) | {"model": content.model.replace("In arrears", "Other")})
 
-    monkeypatch.setattr(rankers, "content", altered)
+    monkeypatch.setattr(store, "_content", altered)
     with pytest.raises(ReliaxError, match="was altered"):
         load_ranker()
 
