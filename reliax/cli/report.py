@@ -9,7 +9,7 @@ from reliax.cli.options import AsJson, parse_day
 from reliax.cli.terminal import console, errors, print_json, print_pairs
 from reliax.config import load_monitor
 from reliax.errors import ConfigError, ReliaxError
-from reliax.orchestration.discovery import Found, find_monitors
+from reliax.orchestration.discovery import MonitorFiles, find_monitors
 
 if TYPE_CHECKING:
     from reliax.reports.status import Status
@@ -82,8 +82,8 @@ def _one_file(places: list[Path]) -> bool:
     return len(places) == 1 and not places[0].is_dir()
 
 
-def _find(places: list[Path]) -> Found:
-    found = Found([load_monitor(places[0])], {}) if _one_file(places) else find_monitors(places)
+def _find(places: list[Path]) -> MonitorFiles:
+    found = MonitorFiles([load_monitor(places[0])], {}) if _one_file(places) else find_monitors(places)
     if not found.monitors:
         raise ConfigError("\n".join(found.broken.values()))
     return found

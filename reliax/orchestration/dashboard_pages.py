@@ -1,59 +1,63 @@
 """The dashboard's pages in Airflow's API server, which leaves all authorisation of a plugin to it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from airflow.api_fastapi.app import API_ROOT_PATH, get_auth_manager
-from airflow.api_fastapi.core_api.security import GetUserDep, get_user
 from fastapi import Depends, FastAPI, HTTPException, Request, Response, status
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from reliax.config import Monitor
 from reliax.errors import ReliaxError
+from reliax.orchestration.compat import web_security
 from reliax.orchestration.discovery import (
     DAG_KINDS,
     MONITORS_VARIABLE,
+    MonitorFiles,
+    broken_dag_id,
     configured_places,
     dag_id,
     find_monitors,
+    stand_in,
 )
 from reliax.reports.build import build_list, build_report
 from reliax.reports.document import Chapter, Report, Section
 from reliax.reports.html import security_policy, to_html
+from reliax.reports.queries import Selection
 
+API_ROOT_PATH, get_auth_manager, get_user = web_security()
 app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
 
 
-def _readable_monitors(user: GetUserDep) -> dict[str, Monitor]:
+def _readable(user: Annotated[Any, Depends(get_user)]) -> MonitorFiles:
     """A dashboard shows the work of all of a monitor's DAGs, so it takes the right to read each."""
-    readable = get_auth_manager().get_authorized_dag_ids(user=user)
-    return {
-        monitor.name: monitor
-        for monitor in find_monitors(configured_places()).monitors
-        if all(dag_id(monitor, kind) in readable for kind in DAG_KINDS)
-    }
+    readable, found = get_auth_manager().get_authorized_dag_ids(user=user), find_monitors(configured_places())
+    return MonitorFiles(
+        [each for each in found.monitors if all(dag_id(each, kind) in readable for kind in DAG_KINDS)],
+        {file: why for file, why in found.broken.items() if broken_dag_id(file) in readable},
+    )
 
 
-Readable = Annotated[dict[str, Monitor], Depends(_readable_monitors)]
+Readable = Annotated[MonitorFiles, Depends(_readable)]
 
 
 @app.get("/")
-def monitor_list(monitors: Readable) -> Response:
+def monitor_list(found: Readable) -> Response:
     if not configured_places():
         return _notice(
             "No monitors", f"Set {MONITORS_VARIABLE} for the API server to their files or folders."
         )
-    if not monitors:
+    if not found.monitors and not found.broken:
         return _notice("No monitors", "A monitor is listed once Airflow has its DAGs, if you may read them.")
-    return _page(build_list(list(monitors.values()), {}))
+    return _page(build_list(found.monitors, found.broken))
 
 
 @app.get("/{name}")
-def dashboard(name: str, monitors: Readable) -> Response:
-    if name not in monitors:
-        # The same answer as for a hidden monitor, so that names cannot be found by trying.
-        return _notice("No such monitor", "Either there is none, or you may not read its DAGs.", 404)
-    return _page(build_report([monitors[name]]))
+def dashboard(name: str, found: Readable, segment: str | None = None) -> Response:
+    if monitors := [monitor for monitor in found.monitors if monitor.name == name]:
+        return _page(build_report(monitors, Selection(segment=segment)))
+    if reasons := [why for file, why in found.broken.items() if stand_in(file).name == name]:
+        return _notice(f"{name} is not running", reasons[0], 503)
+    # The same answer as for a hidden monitor, so that names cannot be found by trying.
+    return _notice("No such monitor", "Either there is none, or you may not read its DAGs.", 404)
 
 
 @app.exception_handler(status.HTTP_401_UNAUTHORIZED)
@@ -65,7 +69,7 @@ def to_login(request: Request, error: HTTPException) -> Response:
 
 @app.exception_handler(ReliaxError)
 def unavailable(request: Request, error: ReliaxError) -> Response:
-    return _notice("The state of the guarantee is unknown", str(error), 503)
+    return _notice("The page cannot be shown", str(error), 503)
 
 
 def _notice(title: str, text: str, status_code: int = 200) -> Response:

@@ -6,6 +6,8 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
+from reliax.orchestration.trigger_form import TriggerCheck
+
 
 async def _pages(*request: Any) -> None:
     """Every task's process loads the plugins too, so the web app is imported at its first request."""
@@ -30,7 +32,10 @@ class _AddSlash:
 class ReliaxPlugin(AirflowPlugin):
     name = "reliax"
     fastapi_apps = [{"name": "Reliax", "url_prefix": "/reliax", "app": _pages}]  # noqa: RUF012
-    fastapi_root_middlewares = [{"name": "Reliax", "middleware": _AddSlash}]  # noqa: RUF012
+    fastapi_root_middlewares = [  # noqa: RUF012
+        {"name": "Reliax", "middleware": _AddSlash},
+        {"name": "Reliax trigger check", "middleware": TriggerCheck},
+    ]
     # The address is relative, so it holds where Airflow is served under a path.
     external_views = [  # noqa: RUF012
         {

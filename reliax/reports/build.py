@@ -29,7 +29,7 @@ from reliax.reports.html import to_html
 from reliax.reports.model import ModelFindings
 from reliax.reports.outcomes import OutcomeCheck
 from reliax.reports.queries import Facts, Selection
-from reliax.reports.stability import FieldStability, drift_section
+from reliax.reports.stability import FieldStability, drift_section, suspects
 from reliax.reports.summary import Summary
 from reliax.warehouse.database import reading
 
@@ -139,9 +139,13 @@ class _Page:
         stability, outcomes = FieldStability(facts), OutcomeCheck(facts)
         first: list[Block] = [self.verdict, *model.tiles()]
         if book:
-            first += self.guarantee, outcomes.coverage_tile(), self.summary.drift_tile(stability.suspects())
+            first += [*self._decisions(), model.changes()] if facts.period else []
+            first += (
+                self.guarantee,
+                outcomes.coverage_tile(),
+                self.summary.drift_tile(suspects(facts) or stability.suspects()),
+            )
             first += history.review_tile(facts), outcomes.arrival_tile()
-            first += [model.changes(), *self._decisions()] if facts.period else []
         else:
             first.append(f"The colour above is the whole model's. Every figure is for {facts.segment} alone.")
         yield Section("summary", "Summary", first)
@@ -183,7 +187,7 @@ class _Page:
     def _decisions(self) -> list[Block]:
         return [
             Table(
-                "", {"What needs a decision": "text"}, [[line] for line in self.decisions() or ["Nothing."]]
+                "What needs a decision", {"": "text"}, [[line] for line in self.decisions() or ["Nothing."]]
             )
         ]
 
@@ -242,7 +246,7 @@ def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Call
     for page in pages:
         drift, alerts = page.summary.drift_tile(), [alert.title for alert in page.facts.open_alerts]
         headlines = page.verdict, page.guarantee
-        why = [line for headline in headlines if headline.tone != "good" for line in headline.why]
+        why = [line for headline in headlines if headline.tone in ("bad", "caution") for line in headline.why]
         rows.append(
             (
                 Link(page.facts.name, address(page.facts.name)),

@@ -159,7 +159,7 @@ def events_section(facts: Facts) -> Section:
         for title, shown in (("", rows[:recent]), ("Earlier", rows[recent:]))
         if shown
     ]
-    alerts = [(alert.alert_date, _level(alert), _alert(alert)) for alert in facts.alerts]
+    alerts = [(alert.alert_date, _level(alert), _alert(alert, facts.live)) for alert in facts.alerts]
     waiting = facts.status.pending_alerts if facts.live else 0
     note = f"Not yet delivered: {formatting.counted(waiting, 'alert')}." if waiting else ""
     table = Table("Alerts, newest first", {"Day": "day", "Level": "text", "Alert": "text"}, alerts, note)
@@ -182,9 +182,10 @@ def _events(facts: Facts) -> Iterator[tuple[date | None, str, str, Entry]]:
     for day, entry in reversed(facts.log):
         subject = entry.subject
         match entry.event:
-            case events.Suspend(cause=cause, date=found):
+            case events.Suspend(cause=cause, date=found, segments=segments):
                 name, text = _SUSPENSIONS[cause]
-                yield min(found, facts.day), name, text.format(subject), entry
+                only = f" Only for {formatting.named(segments)}." * bool(segments)
+                yield min(found, facts.day), name, text.format(subject) + only, entry
             case events.Clear():
                 yield day, "Cleared", f"The suspension of bundle {subject} was cleared.", entry
             case events.Promote():
@@ -199,6 +200,8 @@ def _events(facts: Facts) -> Iterator[tuple[date | None, str, str, Entry]]:
                 yield day, "Waiver", f"The guarantee was waived until {formatting.day(until)}.", entry
             case events.Void():
                 yield day, "Voided", f"Batch {subject} was voided.", entry
+            case _ if entry.action == "acknowledge":
+                yield day, "Acknowledged", f"The movement in {subject} was acknowledged.", entry
             case events.PolicyStored() if day:
                 yield day, "New policy", f"The policy changed to {subject}.", entry
 
@@ -210,10 +213,10 @@ def _level(alert: Row) -> Rating:
     return Rating(_SEVERITIES[alert.severity], alert.severity.capitalize() + when)
 
 
-def _alert(alert: Row) -> Detail:
+def _alert(alert: Row, live: bool) -> Detail:
     body = alert.body
     lines = [body["summary"], *body["details"], body["effect"]]
-    if alert.open:
+    if alert.open and live:
         lines.append(" ".join(filter(None, (body["next_step"], body["command"]))))
         lines += [f"{option['when']} {option['command']}" for option in body.get("options", ())]
     return Detail(alert.title, list(filter(None, lines)))

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from reliax.charts import Chart, to_svg
-from reliax.reports.document import Cell, Report, Table, in_words
+from reliax.reports.document import Cell, Detail, Report, Table, in_words
 from reliax.spreadsheet import csv_text
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -63,8 +63,8 @@ def _svg(chart: Chart, width: int) -> Markup:
 
 
 def _is_prose(table: Table) -> bool:
-    texts = (getattr(cell, "text", cell) for row in table.rows for cell in row)
-    return len(table.columns) <= 5 and any(isinstance(text, str) and len(text) > _PROSE for text in texts)
+    cells = (cell for row in table.rows for cell in row)
+    return len(table.columns) <= 3 and any(isinstance(c, Detail) or len(str(c)) > _PROSE for c in cells)
 
 
 def _csv_address(headings: Iterable[str], rows: Iterable[Sequence[Cell]]) -> str:

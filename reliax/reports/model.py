@@ -13,7 +13,7 @@ from reliax.errors import ReliaxError
 from reliax.health import messages
 from reliax.health.results import TRAILING, Figure, read_colours, read_figures, read_health, worst
 from reliax.methods.metrics import METRIC, METRICS, Metric
-from reliax.outcomes.tables import validation_figures, vintages
+from reliax.outcomes.tables import validation_figures, vintage_curves, vintages
 from reliax.reports import periods
 from reliax.reports.document import (
     Block,
@@ -29,7 +29,7 @@ from reliax.reports.document import (
     Trend,
     split_small,
 )
-from reliax.reports.queries import Facts
+from reliax.reports.queries import Facts, Row
 
 _TONES: dict[str, Tone] = {"green": "good", "amber": "caution", "red": "bad", "unknown": "unknown"}
 _TILES = (
@@ -39,6 +39,7 @@ _TILES = (
 )
 _BY_GROUP = ("volume", "approval_rate", "default_rate", "actual_to_expected", "gini")
 _MONTHS_DRAWN, _MONTHS_IN_TREND, _DRIVERS_SHOWN = 36, 12, 3
+_VINTAGE_COLOURS = ("red", "orange", "purple", "blue", "green", "grey", "pale")
 _EARLIER = ("orange", "green", "purple", "grey")
 
 
@@ -212,7 +213,10 @@ class ModelFindings:
         return Section("calibration", "Predicted against actual", blocks)
 
     def vintage_section(self) -> Section:
-        blocks = [*self.blocks("forecast"), *(self._vintages() if self.facts.segment is None else ())]
+        blocks = [
+            *self.blocks("forecast"),
+        ]
+        blocks += [*self._curves(), *self._vintages()] if self.facts.segment is None else []
         blocks += filter(None, [self.health.forecast_needs])
         return Section(
             "vintages", "Vintages and forecast", blocks or ["No whole month has reached a horizon yet."]
@@ -371,14 +375,38 @@ class ModelFindings:
         whose = f"at {bands[0].horizon_days} days, by {kind.lower()} ({_period(bands[0])})"
         yield Chart(f"Default rate {whose}", series, "percent", "Predicted default rate", "percent")
         book = self.find("actual_to_expected", period)
+        unit, labels = self._own_unit(bands)
         hidden = book.n - sum(band.n for band in bands) if book else 0
         yield Table(
             f"Predicted against actual {whose}",
-            {kind: "text", "PD from": "percent", "PD to": "percent", "Loans": "count", "Defaults": "count"}
+            {
+                kind: "text",
+                **dict.fromkeys(unit, "text"),
+                "PD from": "percent",
+                "PD to": "percent",
+                "Loans": "count",
+                "Defaults": "count",
+            }
             | {"Predicted": "percent", "Actual": "percent", "Jeffreys p": "fine", "Colour": "text"},
-            [*rows, *[("(suppressed)", None, None, hidden, *[None] * 5)] * (hidden > 0)],
+            [
+                *((row[0], *label, *row[1:]) for row, label in zip(rows, labels, strict=True)),
+                *[("(suppressed)", *[None] * (2 + len(unit)), hidden, *[None] * 5)] * (hidden > 0),
+            ],
             "A small p-value means that the score understates the risk.",
         )
+
+    def _own_unit(self, bands: Sequence[Figure]) -> tuple[list[str], list[list[str]]]:
+        """A heading and each band's range, where the lender's scores are points. Grades name themselves."""
+        if self.facts.monitor.decisions.scale and bands[0].model and not bands[0].slice.startswith("grade"):
+            from reliax.governance.bundles import load_bundle
+
+            if scale := load_bundle(self.facts.connection, self.facts.name, bands[0].model).scale:
+                ends = [
+                    [scale.label(pd) if pd and pd < 1 else "…" for pd in (b.score_from, b.score_to)]
+                    for b in bands
+                ]
+                return [scale.unit.capitalize()], [[f"{low} to {high}"] for low, high in ends]
+        return [], [[] for _ in bands]
 
     def _errors(self) -> Iterator[Table]:
         rows = self.facts.checked_on(validation_figures, self.facts.status.last_outcome_check)
@@ -395,6 +423,38 @@ class ModelFindings:
                 [(row.bundle_id, row.loans, row.defaults, row.brier, row.calibration_error) for row in rows],
                 folded=True,
             )
+
+    def _curves(self) -> Iterator[Chart | Download]:
+        """Each recent quarter's loans, as far as all of its months have aged."""
+        facts, stored = self.facts, vintage_curves.c
+        query = (
+            vintage_curves.select()
+            .filter_by(monitor=facts.name)
+            .where(stored.loans >= max(facts.smallest_group, 1))
+        )
+        query = query.where(stored.as_of <= facts.day, stored.vintage <= facts.last_drawn)
+        rows = facts.read(query.order_by(stored.vintage, stored.months_on_book))
+        quarters: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        for row in rows:
+            quarters[periods.in_words(periods.whole(row.vintage, 3))][row.months_on_book].append(row)
+        recent = list(zip(reversed(quarters.items()), _VINTAGE_COLOURS, strict=False))[::-1]
+        for count, title in (("late_30", "Ever 30 days late"), ("bad", "Gone bad")):
+            series = []
+            for (name, ages), colour in recent:
+                whole = {
+                    age: found for age, found in ages.items() if len(found) == max(map(len, ages.values()))
+                }
+                points = [
+                    Point(age, sum(getattr(row, count) for row in found) / sum(row.loans for row in found))
+                    for age, found in sorted(whole.items())
+                ]
+                series.append(Series(name, points, "line", colour))
+            if series:
+                yield Chart(f"{title}, by quarter of decision", series, "percent", "Months on book", "count")
+        if rows:
+            names = ["vintage", "months_on_book", "loans", "late_30", "late_60", "late_90", "bad", "closed"]
+            cells = [[getattr(row, name) for name in names] for row in rows]
+            yield Download("vintages", Table("Each month's curve", dict.fromkeys(names, "text"), cells))
 
     def _vintages(self) -> Iterator[Block]:
         facts = self.facts

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from reliax import formatting
 from reliax.charts import Chart, Point, Series
 from reliax.evidence.tables import batches
+from reliax.feeds.tables import expectation_results
 from reliax.governance.state import OUTCOME_BREACH
 from reliax.methods.intervals import wilson_interval
 from reliax.outcomes import tables
@@ -28,6 +29,7 @@ _VERDICTS = {
     "no_claim": Rating("unknown", "Nothing claimed"),
     "not_due": Rating("unknown", "Not due yet"),
 }
+_UNCHECKED = Rating("caution", "Not checked since")
 _KINDS = {"all": "All", "class": "Outcome", "zone": "Zone", "segment": "Segment"}
 _GROUPS_OF_A_KIND, _FINDINGS_SHOWN = 12, 8
 
@@ -96,18 +98,24 @@ class OutcomeCheck:
             note = f"No decision was {self.checks[0].horizon_days} days old on {checked}."
             return Tile("arrival", title, "Not due yet", note, "unknown")
         share = Number(sum(check.arrived for check in self.checks) / due, "percent")
+        days = max(check.days_late or 0 for check in self.checks)
+        oldest = f" The oldest are {formatting.counted(days, 'day')} late." * bool(days)
         if late := [str(check.horizon_days) for check in self.checks if check.overdue_cohorts]:
             return Tile(
                 "arrival",
                 title,
                 share,
-                f"Some are overdue at {', '.join(late)} days, as of {checked}.",
+                f"Some are overdue at {', '.join(late)} days, as of {checked}.{oldest}",
                 "caution",
             )
         return Tile("arrival", title, share, f"Of those due by {checked}. None is overdue.", "good")
 
     def arrival_section(self) -> Section:
-        blocks = [*self._rows_read(), *(self._arrival() if self.checks else [self.no_data])]
+        blocks = [
+            *self._rows_read(),
+            *self._expectations(),
+            *(self._arrival() if self.checks else [self.no_data]),
+        ]
         return Section("arrival", "Data quality and outcome arrival", blocks)
 
     def coverage_section(self) -> Section:
@@ -129,7 +137,8 @@ class OutcomeCheck:
             "A thin group has too few rows to judge."
         )
         for place, rows in enumerate(self.scopes):
-            yield self._group_table(rows, folded=place > 0)
+            if self.facts.live or rows[0].horizon_days == self.scopes[0][0].horizon_days:
+                yield self._group_table(rows, folded=place > 0)
         names = [name for name in tables.outcome_groups.c.keys() if name != "monitor"]  # noqa: SIM118
         shown = [row for rows in self.scopes for groups, _ in self._by_kind(rows).values() for row in groups]
         cells = [[getattr(row, name) for name in names] for row in shown]
@@ -148,20 +157,61 @@ class OutcomeCheck:
                 sums,
             )
 
+    def _expectations(self) -> Iterator[Table]:
+        """The lender's own data checks, those that failed most first."""
+        facts, results = self.facts, expectation_results.c
+        key = results.description, results.on_failure
+        failed = sa.func.count().filter(~results.success)
+        query = sa.select(
+            *key, sa.func.count(), failed, sa.cast(sa.func.sum(results.unexpected_count), sa.BigInteger)
+        )
+        query = query.where(
+            results.monitor == facts.name, results.run_date.between(facts.first, facts.last_drawn)
+        )
+        query = query.where(results.batch.is_(None) | results.batch.not_in(facts.state.voided))
+        if facts.cutoff and facts.cutoff.time:
+            query = query.where(results.checked_at < facts.cutoff.time)
+        rows = [
+            (*row, Rating("caution", "Failed") if row[3] else Rating("good", "Passed"))
+            for row in facts.read(query.group_by(*key).order_by(failed.desc(), *key))
+        ]
+        if rows:
+            yield Table(
+                "Your own data checks, in those runs",
+                {"Expectation": "text", "On failure": "text", "Runs": "count", "Failed": "count"}
+                | {"Rows at fault": "count", "Finding": "text"},
+                rows,
+            )
+
     def _arrival(self) -> Iterator[Block]:
         def finding(check: Row) -> Rating:
             if check.overdue_cohorts:
                 return Rating("caution", "Overdue")
             if self.facts.status.outcome_check_late:
-                return Rating("caution", "Not checked since")
+                return _UNCHECKED
             return Rating("good", "None overdue") if check.due else Rating("unknown", "Not due yet")
 
         yield Table(
             f"Arrival of outcomes{self.booked}, as of {formatting.day(self.day)}",
-            {"Horizon": "text", "Due": "count", "Arrived": "count", "Finding": "text"},
+            {
+                "Horizon": "text",
+                "Due": "count",
+                "Arrived": "count",
+                "Overdue": "count",
+                "Oldest, days late": "count",
+            }
+            | {"Left in arrears": "count", "Finding": "text"},
             [
-                (f"{check.horizon_days} days", check.due, check.arrived, finding(check))
-                for check in self.checks
+                (
+                    f"{c.horizon_days} days",
+                    c.due,
+                    c.arrived,
+                    c.overdue_outcomes,
+                    c.days_late,
+                    c.left_in_arrears,
+                    finding(c),
+                )
+                for c in self.checks
             ],
             "A missing outcome is unknown, never repaid. A day's outcomes are overdue if under "
             f"{formatting.exact_percent(self.policy.completeness)} have come when their grace period ends.",
@@ -277,8 +327,14 @@ class OutcomeCheck:
                 finding = findings.get(
                     (kind, row.group_name), Rating("unknown", "Thin") if row.thin else None
                 )
-                figures = [row.arrived, row.coverage, row.coverage_low, row.coverage_high, row.review_share]
-                lines.append([title, row.group_name, *figures, finding])
+                figures = [
+                    row.arrived,
+                    row.coverage,
+                    row.coverage_low,
+                    row.coverage_high,
+                    row.arrived_review_share,
+                ]
+                lines.append([title, row.group_name or "(blank)" * (kind != "all"), *figures, finding])
                 if kind == "all" and row.automatic:
                     wrong = formatting.percent(row.automatic_error_rate)
                     note = f"Of the {row.automatic:,} that were routed ALLOW, {wrong} had the wrong answer."
@@ -322,6 +378,8 @@ class OutcomeCheck:
 
     def _verdict(self, verdict: str) -> Rating:
         """A person may have cleared a breach since the check found it."""
+        if verdict == "not_due" and self.facts.status.outcome_check_late:
+            return _UNCHECKED
         suspended = any(OUTCOME_BREACH in causes for causes in self.facts.state.suspensions.values())
         return _VERDICTS["cleared" if verdict == "breach" and not suspended else verdict]
 

@@ -50,8 +50,10 @@ def _block(block: Block, alone: bool) -> Any:
                 max((len(row[n]["text"]) + sum(map(len, row[n].get("lines", ()))) for row in rows), default=0)
                 for n in range(len(units))
             ]
-            headings = list(block.columns)
-            return {"title": block.title, "note": block.note, "headings": headings} | {
+            return {
+                "title": block.title,
+                "note": block.note,
+                "headings": list(block.columns),
                 "units": units,
                 "longest": longest,
                 "rows": rows,

@@ -52,7 +52,7 @@ class Facts:
         # Charts show what led up to a period, too.
         self.first_drawn = min(self.first, self.last - timedelta(730)) if self.period else FIRST_PLAUSIBLE_DAY
         self.last_drawn = min(self.last, self.day) if self.period else self.day
-        self.smallest_group = 10
+        self.smallest_group = monitor.report.smallest_group
 
     def dated(self, table: sa.Table, *columns: str) -> sa.Select[*tuple[Any, ...]]:
         """The rows, or those columns, of a table of checks, up to the report's date."""

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from reliax import formatting
 from reliax.charts import Chart, Point, Series
+from reliax.drift.queries import latest_investigation
 from reliax.drift.tables import psi_checks, weekly_checks
 from reliax.drift.week import MOVED
 from reliax.formatting import Unit
@@ -63,6 +64,12 @@ class FieldStability:
         return f"In {self.when}, most of all: {', '.join(self.moved[:3])}."
 
     def blocks(self) -> list[Block]:
+        if cause := suspects(self.facts):
+            # The last weekly check may be older than the change, and would seem to deny it.
+            since = (
+                f"The drift test has seen applicants move. {cause} The weekly check below may predate that."
+            )
+            return [since, *(self._blocks(self.day) if self.day else ())]
         if self.checks and self.day:
             return list(self._blocks(self.day))
         return [
@@ -216,6 +223,9 @@ def drift_section(facts: Facts) -> Section:
         "it runs."
     )
     lines = (("Any movement", "WATCH", WATCH_LINE), ("Material movement", "ALARM", ALARM_LINE))
+    explained = [
+        Table(a["headline"], {"": "text"}, [[line] for line in a["lines"]]) for a in _investigations(facts)
+    ]
     charts = []
     for place, (title, level, line) in enumerate(lines):
         points = []
@@ -225,7 +235,19 @@ def drift_section(facts: Facts) -> Section:
             points.insert(len(points) - len(run), Point(min(run), None))
         series, levels = [Series("Evidence", points)], {f"{level} at {line:g}": line}
         charts.append(Chart(title, series, levels=levels, flags=flags(facts), log_range=_EVIDENCE_RANGE))
-    return Section("drift", "Evidence of drift", [lede, *charts])
+    return Section("drift", "Evidence of drift", [*explained, lede, *charts])
+
+
+def suspects(facts: Facts) -> str:
+    """The likeliest causes, as the alert gave them."""
+    names = [field["name"] for answer in _investigations(facts) for field in answer["fields"]]
+    return f"Likeliest cause: {', '.join(names[:3])}." if names else ""
+
+
+def _investigations(facts: Facts) -> list[dict[str, Any]]:
+    """For the bundles whose applicants have moved. A pack has these answers in its alerts."""
+    moved = [bundle.bundle for bundle in facts.status.bundles if bundle.drift != "OK" and facts.live]
+    return list(filter(None, (latest_investigation(facts.connection, facts.name, name) for name in moved)))
 
 
 def _drift_runs(facts: Facts) -> list[dict[date, tuple[float, float]]]:

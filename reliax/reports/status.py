@@ -1,7 +1,7 @@
 """A monitor's state, and what to do about it. It loads no numerical library, so `status` starts fast."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 
 import sqlalchemy as sa
 
@@ -10,13 +10,12 @@ from reliax.config import Monitor
 from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.evidence.routing import DRIFT_LEVELS
 from reliax.evidence.tables import batches, drift_steps, route_totals
-from reliax.formatting import exact_percent
+from reliax.formatting import exact_percent, named
 from reliax.governance.conditions import conditions_at, staleness
 from reliax.governance.registry import describe_bundle, policy_id
 from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH, MonitorState, load_state
 from reliax.health.results import Colour, read_health
 from reliax.outcomes.tables import outcome_checks
-from reliax.reports.timeline import Cutoff
 from reliax.scoring import latest
 from reliax.scoring.tables import scored_days
 
@@ -41,6 +40,17 @@ _STALE_DAYS = 7
 
 
 @dataclass(frozen=True)
+class Cutoff:
+    """Where the warehouse stood when a day's runs were over. Nothing that came later changes it."""
+
+    day: date
+    sequence: int  # the audit log's last entry
+    batch: int  # the last batch
+    step: int  # the drift test's last step
+    time: datetime | None  # when the next entry was written, if there is one
+
+
+@dataclass(frozen=True)
 class BundleStatus:
     bundle: str
     model_version: str | None
@@ -50,6 +60,7 @@ class BundleStatus:
     guarantee: str
     why: str
     waived_until: date | None
+    suspended_segments: tuple[str, ...]  # if any, the rest of the book is routed as usual
 
 
 @dataclass(frozen=True)
@@ -145,12 +156,14 @@ def _of_bundle(
         why = f"{state.waivers[bundle_id].actor} waived it until {conditions.waived_until}"
     elif suspension := state.suspensions[bundle_id].get(conditions.suspension_on(day) or ""):
         why = f"{_CAUSES[suspension.event.cause]} on {suspension.event.date}"
+        why += f", for {named(conditions.segments)} alone" if conditions.segments else ""
     elif conditions.suspension_on(day):
         why = f"the bundle expired after {conditions.last_valid_day}"
     else:
+        promise = f"over many decisions, {exact_percent(monitor.policy.coverage)} of sets hold the outcome"
         why = (
             lacking
-            or f"over many decisions, {exact_percent(monitor.policy.coverage)} of sets hold the outcome"
+            or promise + ", if the bundle's assumption about the change is right" * conditions.provisional
         )
     return BundleStatus(
         bundle=bundle_id,
@@ -161,6 +174,7 @@ def _of_bundle(
         guarantee=conditions.guarantee_on(day, unguaranteed=lacking is not None),
         why=why,
         waived_until=conditions.waived_until if conditions.waived_on(day) else None,
+        suspended_segments=conditions.segments,
     )
 
 

@@ -26,6 +26,10 @@ class Summary:
         self.facts, self.monitor, self.status, self.state = facts, facts.monitor, facts.status, facts.state
         self.day = self.status.last_day or facts.day
         self.last_routes = facts.routes(self.day, self.day)
+        suspended = [
+            bundle.suspended_segments for bundle in self.status.bundles if bundle.guarantee == "suspended"
+        ]
+        self.segments = sorted({name for names in suspended for name in names}) if all(suspended) else []
 
     def guarantee(self) -> Headline:
         status = self.status
@@ -47,7 +51,14 @@ class Summary:
         reasons += self._left_out("no_bundle"), self.silence(), self._late_check()
         if titles := [alert.title for alert in self.facts.open_alerts]:
             reasons.append(f"Open alerts: {formatting.named(titles, _NAMED)}.")
-        return Headline("guarantee", tone, state, title, list(filter(None, reasons)), list(self._steps()))
+        return Headline(
+            "guarantee",
+            tone,
+            state,
+            title,
+            list(filter(None, reasons)),
+            [] if self.facts.period else list(self._steps()),
+        )
 
     def drift_tile(self, suspects: str = "") -> Tile:
         tested = sum(bundle.decisions_tested for bundle in self.status.bundles)
@@ -82,6 +93,12 @@ class Summary:
 
     def _verdict(self) -> tuple[Tone, str, str]:
         bundles = self.status.bundles
+        if self.segments:
+            return (
+                "bad",
+                "Partly suspended",
+                f"The guarantee is suspended for {formatting.named(self.segments)}",
+            )
         if self.status.guarantee == "suspended":
             return "bad", "Suspended", "The guarantee is suspended"
         if self._left_out("no_bundle"):
@@ -94,6 +111,8 @@ class Summary:
             return "caution", "No recent data", "The guarantee stands, but there is no recent data"
         if self.status.outcome_check_late:
             return "caution", "Unchecked", "The guarantee stands, but outcomes are not being checked"
+        if self.status.guarantee == "provisional":
+            return "caution", "Provisional", "The guarantee is provisional, until outcomes mature"
         if not any(bundle.decisions_tested for bundle in bundles):
             return "unknown", "Not tested yet", "The guarantee is in force, but has met no new decisions yet"
         return "good", "In force", "The guarantee is in force"
@@ -109,7 +128,7 @@ class Summary:
             effect = "Decisions are routed as usual, and their records carry no guarantee."
             lasting = ["When the waiver ends, the suspension returns."] if causes else []
             lines = [f"{bundle.why}.", effect, *causes, *lasting]
-        elif bundle.guarantee == "active":
+        elif bundle.guarantee in ("active", "provisional"):
             lines = [
                 "Each decision gets a set of the outcomes, repay or default, that cannot be ruled out.",
                 formatting.sentence(bundle.why),
@@ -129,6 +148,12 @@ class Summary:
             if self.status.mode == "gate"
             else "In observe mode that is only recorded: the lender's own decisions go ahead."
         )
+        if self.segments:
+            which = "those segments' decisions are"
+            promised = self.monitor.policy.per_group == self.monitor.decisions.segment
+            effect += (
+                f" The others are routed as usual, {'under their own' if promised else 'with no'} guarantee."
+            )
         return f"Meanwhile {which} routed BLOCK, which is not a decline. {effect}"
 
     def _refusal(self) -> str | None:

@@ -1,8 +1,7 @@
 """The audit log on the calendar of the runs. In a backfill the clock misleads, so runs date the entries."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from itertools import accumulate
 
 import sqlalchemy as sa
@@ -12,20 +11,9 @@ from reliax.evidence.tables import drift_steps
 from reliax.governance import audit_log
 from reliax.governance.audit_log import SYSTEM, Entry
 from reliax.governance.events import Clear, PolicyStored, Score, Void
+from reliax.outcomes.events import OutcomesChecked, OutcomesLoaded
 from reliax.outcomes.tables import outcome_runs
-
-_BEGIN_A_RUN = (PolicyStored.action, Score.action)
-
-
-@dataclass(frozen=True)
-class Cutoff:
-    """Where the warehouse stood when a day's runs were over. Nothing that came later changes it."""
-
-    day: date
-    sequence: int  # the audit log's last entry
-    batch: int  # the last batch
-    step: int  # the drift test's last step
-    time: datetime | None  # when the next entry was written, if there is one
+from reliax.reports.status import Cutoff
 
 
 def dated_entries(connection: sa.Connection, monitor: str) -> list[tuple[date | None, Entry]]:
@@ -38,21 +26,19 @@ def dated_entries(connection: sa.Connection, monitor: str) -> list[tuple[date | 
     for entry in audit_log.entries(connection, monitor):
         latest = max(latest, checked[bisect_left(checks, entry.sequence, key=lambda check: check.sequence)])
         dated.append((None if latest == date.min else latest, entry))
-        if entry.action == Score.action and is_plausible(entry.event.run_date):
-            latest = max(latest, entry.event.run_date)
+        latest = max(latest, _run_day(entry))
     return dated
 
 
 def cutoff_on(connection: sa.Connection, monitor: str, day: date) -> Cutoff:
     """What people do after a day's run, and rows that are scored late, belong to the next day."""
-    kept, following = [], None
+    kept, following, scored = [], None, date.min
     for after, entry in dated_entries(connection, monitor):
-        scored = entry.action == Score.action
-        belongs = (
-            after + timedelta(entry.action in _BEGIN_A_RUN or entry.actor != SYSTEM) if after else date.min
-        )
-        if scored and is_plausible(entry.event.run_date):
-            belongs = max(belongs, entry.event.run_date)
+        belongs = max(_run_day(entry), after + timedelta(entry.actor != SYSTEM) if after else date.min)
+        if entry.action in (PolicyStored.action, Score.action):
+            belongs = max(belongs, scored + timedelta(1))
+        if entry.action == Score.action:
+            scored = max(scored, _run_day(entry))
         if belongs > day:
             following = entry.recorded_at
             break
@@ -67,3 +53,15 @@ def cutoff_on(connection: sa.Connection, monitor: str, day: date) -> Cutoff:
         later = connection.scalar(ours.where(steps.batch > batch).order_by(steps.step_id).limit(1))
         step = later - 1 if later else connection.scalar(sa.select(sa.func.max(steps.step_id))) or 0
     return Cutoff(day, kept[-1].sequence if kept else 0, batch, step, following)
+
+
+def _run_day(entry: Entry) -> date:
+    """The day that the entry's run was for; the earliest date if it is no run's, or cannot be."""
+    match entry.event:
+        case Score(run_date=day) | OutcomesLoaded(run_date=day):
+            pass
+        case OutcomesChecked():
+            day = date.fromisoformat(entry.subject)
+        case _:
+            return date.min
+    return day if is_plausible(day) else date.min

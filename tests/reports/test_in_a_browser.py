@@ -1,4 +1,7 @@
+import io
+
 import pytest
+from pypdf import PdfReader
 
 from reliax.reports.build import write_report
 from tests.reports.pages import FIELD, FORMULA, SCRIPT
@@ -50,3 +53,24 @@ def test_the_security_policy_would_stop_a_script_that_got_in(opened, tmp_path):
 def test_the_page_never_scrolls_sideways(opened, width):
     opened.set_viewport_size({"width": width, "height": 800})
     assert opened.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_on_a_phone_every_chart_is_whole_and_no_word_is_broken(opened):
+    opened.set_viewport_size({"width": 320, "height": 800})  # what Airflow's frame leaves of 390
+    for chart in opened.locator("figure svg:visible").all():
+        box = chart.bounding_box()
+        assert box["x"] + box["width"] <= 320
+    assert opened.locator("#events summary", has_text="Drift ALARM").first.bounding_box()["height"] < 50
+
+
+def test_a_printed_page_folds_nothing_away_and_its_type_is_legible(opened):
+    pages = PdfReader(io.BytesIO(opened.pdf(format="A4"))).pages
+    sizes = []
+
+    def note(text, transform, matrix, font, size):
+        sizes.extend([size * abs(matrix[3] * transform[3])] * bool(text.strip()))
+
+    printed = " ".join(" ".join(page.extract_text(visitor_text=note) for page in pages).split())
+    assert "Chance alone could give" in printed
+    assert "every decision is routed BLOCK: a person" in printed
+    assert min(sizes) >= 8

@@ -1,4 +1,7 @@
-"""Against a real API server on loopback. It is served under a path, as behind a proxy."""
+"""Against a real API server on loopback. It is served under a path, as behind a proxy.
+
+Its warehouse is PostgreSQL, and its auth manager grants rights DAG by DAG.
+"""
 
 import json
 import socket
@@ -6,27 +9,41 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urljoin
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from reliax.orchestration.home import PYTHON, prepare_home
+from tests.databases import new_postgres_database
 from tests.lender import Lender
+from tests.reports.pages import SQL, AwkwardLender
 
 USERS = {"admin": "admin", "cards-analyst": "viewer", "operator": "viewer"}
 PASSWORD = "for-this-test-only"
 
 
 @pytest.fixture(scope="module")
-def address(browser, eventful_lender, tmp_path_factory):
+def served_lender(tmp_path_factory):
+    with new_postgres_database() as url:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("RELIAX_WAREHOUSE_URL", url)
+            lender = AwkwardLender(tmp_path_factory.mktemp("served")).live_through_an_alarm()
+        yield lender, url
+
+
+@pytest.fixture(scope="module")
+def address(browser, served_lender, tmp_path_factory):
+    lender, warehouse = served_lender
     home = tmp_path_factory.mktemp("airflow")
-    monitors = [eventful_lender.file, Lender(home / "mortgages", name="mortgages").file]
+    monitors = [lender.file, Lender(home / "mortgages", name="mortgages").file, home / "overdrafts.yaml"]
+    monitors[-1].write_text("name: overdrafts\ndecisions: {}")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     address = f"http://127.0.0.1:{port}/airflow"
     (home / "passwords.json").write_text(json.dumps(dict.fromkeys(USERS, PASSWORD)))
     environment = prepare_home(home, monitors) | {
-        "RELIAX_WAREHOUSE_URL": f"sqlite:///{eventful_lender.folder / 'warehouse.db'}",
+        "RELIAX_WAREHOUSE_URL": warehouse,
         "PYTHONPATH": str(Path(__file__).parents[2]),
         "AIRFLOW__API__HOST": "127.0.0.1",
         "AIRFLOW__API__PORT": str(port),
@@ -58,8 +75,8 @@ def _wait_for(server, address):
 
 @pytest.fixture
 def context(browser):
-    with browser.new_context() as context:
-        context.set_default_timeout(120_000)
+    with browser.new_context(color_scheme="null") as context:
+        context.set_default_timeout(60_000)
         yield context
 
 
@@ -86,9 +103,9 @@ def test_without_a_login_every_page_gives_the_same_empty_answer(context, address
 def test_a_user_sees_only_the_monitors_whose_dags_they_may_all_read(context, address):
     def listed(user):
         page = get(context, address, "", user).text()
-        return [name for name in ("cards", "mortgages") if name in page]
+        return [name for name in ("cards", "mortgages", "overdrafts") if name in page]
 
-    assert listed("admin") == ["cards", "mortgages"]
+    assert listed("admin") == ["cards", "mortgages", "overdrafts"]
     assert listed("cards-analyst") == ["cards"]
     assert listed("operator") == []
     hidden, unknown = (get(context, address, name, "cards-analyst") for name in ("mortgages", "unknown"))
@@ -117,3 +134,35 @@ def test_an_alerts_link_leads_through_the_login_and_the_menu_leads_to_the_list(c
     with page.expect_download() as download:
         frame.get_by_text("Routes by day").click()
     assert download.value.path().read_text(encoding="utf-8-sig").startswith("day,route,")
+
+    frame.get_by_role("link", name=SQL, exact=True).click()
+    frame.get_by_role("heading", name=f"cards, {SQL}").wait_for()
+    page.get_by_role("link", name="Reliax", exact=True).click()
+    frame.get_by_role("heading", name="Monitors").wait_for()
+
+
+def test_the_address_without_its_slash_leads_to_the_list(context, address):
+    answer = context.request.get(f"{address}/reliax", max_redirects=0)
+    assert (answer.status, urljoin(answer.url, answer.headers["location"])) == (307, f"{address}/reliax/")
+
+
+def test_a_broken_monitor_stays_on_the_list_with_the_reason(context, address):
+    listed, own = (get(context, address, path, "admin").text() for path in ("", "overdrafts"))
+    assert "Not running" in listed
+    assert all("decisions.id" in page for page in (listed, own))
+    assert get(context, address, "overdrafts", "cards-analyst").status == 404
+
+
+def test_the_page_follows_airflows_dark_theme_and_fits_a_phone(context, address):
+    page = context.new_page()
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.add_init_script("localStorage.setItem('theme', 'dark')")
+    page.goto(f"{address}/")
+    log_in(page, "admin")
+    page.get_by_role("link", name="Reliax", exact=True).click()
+    frame = page.frame_locator("iframe[title=Reliax]")
+    frame.get_by_role("link", name="cards").click()
+    frame.locator("#guarantee").wait_for()
+    body = frame.locator("body")
+    assert body.evaluate("body => getComputedStyle(body).backgroundColor") == "rgb(16, 22, 31)"
+    assert body.evaluate("body => body.scrollWidth <= innerWidth")

@@ -3,6 +3,7 @@
 from reliax.drift.weekly import check_week
 from reliax.outcomes.check import check_outcomes
 from reliax.review.decisions import Review, record_reviews
+from reliax.scoring import interventions
 from tests.lender import CALIBRATION_DAY, Lender, day, query, write_csv
 from tests.reports.pages import Page
 
@@ -19,7 +20,7 @@ def test_outcomes_that_never_came_are_overdue_and_give_no_coverage(lender):
     page = Page.of(lender)
     assert "8.3% Some are overdue at 30, 60, 90 days" in page["tile#arrival"]
     assert "Not yet" in page["tile#coverage"]
-    assert "30 days 200 50 Overdue" in page["arrival"]
+    assert "30 days 200 50 150 70 0 Overdue" in page["arrival"]
     assert "Open alerts" in page["guarantee"]
 
 
@@ -92,3 +93,43 @@ def test_gate_mode_shows_its_zones_and_how_often_reviewers_override(tmp_path):
     assert ["REVIEW", "4", "3", "25.0%"] in [row[:3] + row[-1:] for row in page.rows]
     assert page.row("Zone")[1].startswith("approve")
     assert "each group by region" in page["groups"]
+
+
+def test_too_few_defaults_for_each_class_claim_nothing_just_as_the_records_do(tmp_path, morning_after):
+    lender = Lender(tmp_path, policy={"per_class": True})
+    rows = lender.applicants(1_000, CALIBRATION_DAY)
+    lender.calibrate([row for row in rows if not row["bad"]] + [row for row in rows if row["bad"]][:12])
+    lender.live(day(0))
+    morning_after(day(0))
+    assert query("SELECT DISTINCT guarantee FROM evidence") == [(lender.status().guarantee,)] == [("none",)]
+    said = Page.of(lender)["guarantee"]
+    assert said.startswith("No guarantee is claimed")
+    assert "12 went bad" in said
+
+
+def test_an_outcome_check_that_stopped_weeks_ago_is_a_warning_with_a_step(lender, morning_after):
+    lender.calibrate()
+    lender.live(day(0))
+    check_outcomes(lender.monitor, day(0))
+    lender.live(day(77))
+    morning_after(day(77))
+    page = Page.of(lender)
+    assert page["guarantee"].startswith("The guarantee stands, but outcomes are not being checked")
+    assert lender.status().next_step in page["guarantee"]
+    assert f"reliax outcomes {lender.file} --date {day(77)}" in page["guarantee"]
+    assert "not due yet" not in page.html.lower()
+
+
+def test_a_cleared_breach_is_one_story(tmp_path, morning_after):
+    lender = Lender(tmp_path, outcomes={"horizons": [90]})
+    lender.calibrate()
+    send_outcomes(lender, lender.live(day(0), 1_500, odds=8), 90)
+    lender.live(day(91))
+    check_outcomes(lender.monitor, day(91))
+    morning_after(day(91))
+    assert "Breach at 90 days" in Page.of(lender)["tile#coverage"]
+    interventions.clear_alarm(lender.monitor, None, "risk-lead", "the labels were wrong")
+    page = Page.of(lender)
+    assert page["guarantee"].startswith("The guarantee is in force")
+    assert "Breach cleared at 90 days" in page["tile#coverage"]
+    assert [row[0] for row in page.rows if "Breach" in row] == ["Breach"]  # in the list of past events

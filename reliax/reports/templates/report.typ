@@ -22,7 +22,7 @@
 })
 
 // A long name or path may break, so that it cannot run off the page.
-#let wrapped(words) = words.replace(regex("\S{24}"), found => found.text + "\u{200b}")
+#show regex("\S{32}"): word => [#word#box()]
 
 #let cell(value) = if "tone" in value {
   box(text(tones.at(value.tone), weight: "bold")[#icon(value.tone, 6pt) #value.text])
@@ -30,24 +30,25 @@
   let heights = (good: 3pt, caution: 5.5pt, bad: 8pt, unknown: 1pt)
   stack(dir: ltr, spacing: 0.6pt, ..value.steps.map(tone => rect(width: 3pt, height: heights.at(tone), fill: tones.at(tone))))
 } else {
-  wrapped(value.text)
-  for line in value.at("lines", default: ()) { linebreak(); text(quiet, wrapped(line)) }
+  value.text
+  for line in value.at("lines", default: ()) { linebreak(); text(quiet, line) }
 }
 
 #let draw-table(each) = block(breakable: each.rows.len() > 14 or calc.max(..each.longest) > 60, above: 1.2em, {
-  if each.title != "" { block(sticky: true, below: 0.4em, strong(wrapped(each.title))) }
+  if each.title != "" { block(sticky: true, below: 0.4em, strong(each.title)) }
   set text(8.5pt)
   // Long text shares what room is left; without any, the figures spread out.
   let prose = each.longest.any(length => length > 28)
   let widths = each.longest.zip(each.units).map(((length, unit)) => {
     if length > 28 { calc.sqrt(calc.min(length, 200)) * 1fr } else if prose or unit in ("text", "day") { auto } else { 1fr }
   })
+  let headed = each.headings != ("",)
   table(
     columns: widths,
     align: each.units.map(unit => if unit in ("text", "day", "month") { left } else { right }),
     inset: (x: 4pt, y: 3.5pt),
-    stroke: (x, y) => (bottom: if y == 0 { 0.6pt + quiet } else { 0.4pt + rule }),
-    table.header(..each.headings.map(heading => table.cell(text(quiet, weight: "bold", heading)))),
+    stroke: (x, y) => (bottom: if y == 0 and headed { 0.6pt + quiet } else { 0.4pt + rule }),
+    ..if headed { (table.header(..each.headings.map(heading => text(quiet, weight: "bold", heading))),) },
     ..each.rows.flatten().map(value => table.cell(breakable: false, cell(value))),
   )
   if each.note != "" { text(quiet, each.note) }
@@ -57,11 +58,11 @@
   let paint = tones.at(each.tone)
   block(width: 100%, inset: 9pt, radius: 4pt, stroke: 0.6pt + paint, fill: paint.lighten(93%), {
     text(13pt, paint, weight: "bold")[#icon(each.tone, 10pt) #each.title]
-    for reason in each.why { parbreak(); wrapped(reason) }
+    for reason in each.why { parbreak(); reason }
     if each.steps.len() > 0 {
       parbreak()
       strong[What to do]
-      list(..each.steps.map(step => [#step.when \ #text(8pt, quiet, wrapped(step.command))]))
+      list(..each.steps.map(step => [#step.when \ #text(8pt, quiet, step.command)]))
     }
   })
 }
@@ -69,7 +70,7 @@
 #let draw-tile(each) = {
   text(8.5pt, quiet, weight: "bold", each.title)
   block(spacing: 0.6em, text(14pt, weight: "bold")[#if each.tone != none { icon(each.tone, 9pt) } #each.value])
-  text(8.5pt, quiet, wrapped(each.note))
+  text(8.5pt, quiet, each.note)
 }
 
 #let draw-section(section) = for (kind, blocks) in section.runs {
@@ -84,7 +85,7 @@
     for each in blocks {
       if kind == "table" { draw-table(each) }
       else if kind == "headline" { draw-headline(each) }
-      else { block(sticky: section.runs.len() > 1 and kind == section.runs.first().kind, wrapped(each)) }
+      else { block(sticky: section.runs.len() > 1 and kind == section.runs.first().kind, each) }
     }
   }
 }

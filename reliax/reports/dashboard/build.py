@@ -1,1 +1,0 @@
-from reliax.reports.build import write_report as write_report

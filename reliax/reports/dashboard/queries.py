@@ -1,1 +1,0 @@
-from reliax.reports.queries import latest_refusal as latest_refusal
