@@ -10,8 +10,7 @@ import sqlalchemy as sa
 from reliax.evidence.tables import batches, quarantine, records
 from reliax.feeds.record_ids import SEPARATOR, SUFFIX_LENGTH
 from reliax.ranker.tables import REASON_COLUMNS, account_turns, queued_accounts, raw_score_counts
-from reliax.warehouse.bulk import fetch_table, insert_table, one_of
-from reliax.warehouse.planner import index_lookups
+from reliax.warehouse.bulk import fetch_table, index_lookups, insert_table, one_of
 
 TURNS = pa.schema([("account_id", pa.string()), ("day", pa.date32())])
 
