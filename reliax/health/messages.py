@@ -40,7 +40,8 @@ def describe(figure: Figure) -> str:
     show = _UNITS[metric.unit]
     names = [f"{metric.title} at {figure.horizon_days} days" if figure.horizon_days else metric.title]
     names += [] if figure.kind == "all" else [figure.slice]
-    names += ["trailing year" if figure.period == TRAILING else figure.period]
+    trailing = "all immature loans" if metric.basis == "forecast" else "trailing year"
+    names += [trailing if figure.period == TRAILING else figure.period]
     against = "" if figure.reference is None else f", against {show(figure.reference)}"
     return f"{', '.join(names)}: {show(figure.value)} ({show(figure.low)} to {show(figure.high)}){against}"
 
@@ -66,7 +67,7 @@ def mending(health: ModelHealth) -> str | None:
 
 def needs_history(monitor: Monitor) -> str:
     assert monitor.outcomes
-    start = "The forecast rests on the scores alone. To use early arrears it needs"
+    start = "The forecast rests on scores and mature outcomes alone. To use early arrears it needs"
     if monitor.outcomes.as_of:
         return (
             f"{start} the calibration loans' own rows in the outcomes feed, from their first months on book."

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from itertools import groupby
@@ -42,10 +42,19 @@ class Figure:
     score_to: float | None
     model: str | None  # the first bundle of the model that scored most of these decisions
     check_date: date
+    expected: float | None = None  # the sum of the scores, for a metric of outcomes
 
     @property
     def key(self) -> tuple[str, str, str, int | None]:
         return self.metric, self.slice, self.period, self.horizon_days
+
+    @property
+    def is_past_red(self) -> bool:
+        return (
+            self.amber is not None
+            and self.red is not None
+            and (self.value - self.red) * (self.red - self.amber) > 0
+        )
 
 
 @dataclass(frozen=True)
@@ -95,8 +104,9 @@ def read_figures(
     connection: sa.Connection, monitor: str, as_of: date | None = None, periods: Collection[str] | None = None
 ) -> list[Figure]:
     """By period, with the bands in order of score."""
-    parts = read_parts(connection, monitor, as_of, periods)
-    return [figure for part in sorted(parts) for figure in parts[part].figures if figure.metric in METRIC]
+    query = _latest_parts(monitor, as_of, periods, "figures").order_by("period", "part")
+    figures = (_figure(values) for row in connection.execute(query) for values in _unpack(row.figures))
+    return [figure for figure in figures if figure.metric in METRIC]
 
 
 def read_colours(
@@ -123,32 +133,44 @@ def read_inputs(
 
 
 def read_parts(
-    connection: sa.Connection, monitor: str, as_of: date | None, periods: Collection[str] | None
+    connection: sa.Connection, monitor: str, as_of: date, parts: Collection[Part]
 ) -> dict[Part, Computed]:
-    rows = connection.execute(_latest_parts(monitor, as_of, periods, "inputs", "figures"))
+    query = _latest_parts(monitor, as_of, {part.period for part in parts}, "inputs", "figures")
     return {
-        Part(row.period, row.part): Computed(row.inputs, [_figure(values) for values in _unpack(row.figures)])
-        for row in rows
+        part: Computed(row.inputs, list(map(_figure, _unpack(row.figures))))
+        for row in connection.execute(query)
+        if (part := Part(row.period, row.part)) in parts
     }
 
 
-def store_part(connection: sa.Connection, monitor: str, day: date, part: Part, computed: Computed) -> None:
-    place = {"monitor": monitor, "period": part.period, "part": part.name, "check_date": day}
-    figures = _pack([_values(figure) for figure in computed.figures])
-    connection.execute(metric_history.delete().filter_by(**place))
-    connection.execute(metric_history.insert(), place | {"inputs": computed.inputs, "figures": figures})
-
-    replaced = latest_metrics.delete().filter_by(monitor=monitor, period=part.period)
-    replaced = replaced.where(latest_metrics.c.metric.in_([metric.name for metric in metrics_of(part.name)]))
-    connection.execute(replaced.filter_by(horizon_days=int(part.name)) if part.name.isdigit() else replaced)
-    names = latest_metrics.c.keys()[1:]
+def store_parts(connection: sa.Connection, monitor: str, day: date, parts: Mapping[Part, Computed]) -> None:
+    if not parts:
+        return
+    history, latest = metric_history.c, latest_metrics.c
+    redone = metric_history.delete().filter_by(monitor=monitor, check_date=day)
+    connection.execute(
+        redone.where(
+            history.period.in_({part.period for part in parts}),
+            sa.tuple_(history.period, history.part).in_(parts),
+        )
+    )
     rows = [
-        {name: getattr(figure, name) for name in names}
-        | {"monitor": monitor, "horizon_days": figure.horizon_days or 0}
-        for figure in computed.figures
+        {"period": part.period, "part": part.name, "inputs": found.inputs, "figures": _pack(found.figures)}
+        for part, found in parts.items()
+    ]
+    connection.execute(metric_history.insert().values(monitor=monitor, check_date=day), rows)
+
+    replaced = latest_metrics.delete().filter_by(monitor=monitor)
+    replaced = replaced.where(latest.period == sa.bindparam("period"), latest.part == sa.bindparam("name"))
+    connection.execute(replaced, [part._asdict() for part in parts])
+    names = [name for name in latest.keys() if name in Figure.__dataclass_fields__]  # noqa: SIM118
+    rows = [
+        {name: getattr(figure, name) for name in names} | {"part": part.name}
+        for part, found in parts.items()
+        for figure in found.figures
     ]
     if rows:
-        connection.execute(latest_metrics.insert(), rows)
+        connection.execute(latest_metrics.insert().values(monitor=monitor), rows)
 
 
 def store_health(

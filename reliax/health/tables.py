@@ -11,9 +11,12 @@ latest_metrics = table(
     column(
         "period", sa.Text, "A month (`2026-03`) or quarter (`2026-Q1`) of decision, or `trailing`.", key=True
     ),
+    column("part", sa.Text, "`decisions`, `forecast`, or the horizon of the outcomes.", key=True),
     column("metric", sa.Text, "Its name, such as `gini`.", key=True),
-    column("horizon_days", sa.Integer, "The horizon of the outcomes; 0 for a metric of decisions.", key=True),
     column("slice", sa.Text, "`all`, or `column=value`.", key=True),
+    column(
+        "horizon_days", sa.Integer, "The horizon of the outcomes; null for a metric of decisions.", null=True
+    ),
     column("check_date", sa.Date, "The check that last computed it."),
     column("n", sa.BigInteger, "The decisions or loans behind it."),
     column("value", sa.Double, "The figure."),

@@ -26,6 +26,7 @@ SEVERITY: dict[Colour, int] = {"unknown": 0, "green": 1, "amber": 2, "red": 3}
 RISK_ONCE_COLOURED = 0.025
 # A model that has kept its Gini is far from half of it, so this risk is spent only on one that nearly failed.
 _FAILURE_RISK = 1e-3
+FIRST_LOOK_DEFAULTS = 50
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,13 @@ class Rating:
 
 def worst(colours: Iterable[Colour]) -> Colour:
     return max(colours, key=SEVERITY.__getitem__, default="unknown")
+
+
+def model_colour(colour: Colour, kind: str) -> Colour:
+    """What a figure's colour means for the model. A segment or a band counts one step milder."""
+    if kind in ("all", "version"):
+        return colour
+    return "amber" if colour == "red" else "unknown"
 
 
 def rate(metric: Metric, limits: Limits, found: Measurement, risk: float) -> Rating:

@@ -15,12 +15,14 @@ from reliax.methods.discrimination import OddsCurve, fit_odds_curve, odds_factor
 from reliax.methods.metrics import ENOUGH_DEFAULTS, upper_tail
 
 INTERVAL = 0.9
-# What is assumed before any outcome is seen. Each is a standard deviation of the factor.
-_LEVEL, _VINTAGE, _WALK, _CHANGE = 0.03, 0.04, 0.02, 0.7
-_CHANCE_OF_CHANGE = 0.1
-# How much sooner or later than usual a vintage falls late, until the calibration's own vintages show it.
-# At 0.15, the share of a year's arrears that come in the first half has a deviation of 6 points.
-_TIMING, _TIMING_WEIGHT, _TIMING_MEMORY = 0.15, 2, 0.6
+# What is assumed before any outcome is seen. Each is a standard deviation of the factor's logarithm: for the
+# whole book, for one vintage, from each vintage to the next, and for a real change.
+_LEVEL, _VINTAGE, _WALK, _CHANGE = 0.03, 0.04, 0.015, 0.7
+_CHANCE_OF_CHANGE = 0.3
+# How much sooner or later than usual a vintage may fall late. The calibration's vintages and the book's
+# choose between these. At 0.2, the share of a year's arrears that come in its first half varies by 8 points.
+_TIMINGS, _TIMING_CHANCES, _TIMING_MEMORY = np.array([0.03, 0.1, 0.22]), np.array([0.7, 0.2, 0.1]), 0.6
+# The same for the share of late loans that go bad.
 _ROLL, _ROLL_CHANGE, _CHANCE_OF_ROLL_CHANGE = 0.03, 0.7, 0.3
 
 
@@ -46,8 +48,8 @@ class Seasoning:
     bad: OddsCurve
     events: np.ndarray  # (steps,): the loans that first fell late in each
     rolled: np.ndarray  # (steps, steps + 1): the share of those that were bad after so many steps
-    timing: float
-    vintages: int
+    timings: np.ndarray  # the chance of each of `_TIMINGS`
+    vintages: float  # how many independent ones its timing is the mean of
 
     @property
     def steps(self) -> int:
@@ -69,7 +71,7 @@ class Forecast:
     high: float
     reference: float  # the rate of calibration loans with the same scores
     informed: bool  # early outcomes say more than the scores do
-    p_value: float | None  # of the rise in arrears, if it covers these loans
+    p_value: float | None  # of the strongest rise in arrears among these loans
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,14 @@ class Outlook:
     to_come: np.ndarray
     covariance: np.ndarray  # of `to_come`
     informed: bool
-    p_values: np.ndarray  # of the strongest rise in arrears that covers each; NaN with no early outcomes
+    p_values: np.ndarray  # NaN with no early outcomes
+
+    def __add__(self, other: "Outlook") -> "Outlook":
+        """For loans that two models scored."""
+        names = ("loans", "usual", "seen", "to_come", "covariance")
+        sums = {name: getattr(self, name) + getattr(other, name) for name in names}
+        p_values = np.fmin(self.p_values, other.p_values)
+        return Outlook(**sums, informed=self.informed or other.informed, p_values=p_values)
 
     def of(self, vintages: np.ndarray) -> Forecast:
         from scipy.special import gammaincinv
@@ -126,20 +135,20 @@ def fit_seasoning(loans: Arrears, steps: int) -> Seasoning:
     rolled = np.hstack([np.zeros((steps, 1)), rolled / events[:, None]])
 
     sizes = np.bincount(loans.vintage[late])
-    tilts = np.bincount(loans.vintage[late], _tilt(events)[loans.late[late]])
-    used = sizes >= ENOUGH_DEFAULTS
-    vintages = max(int(used.sum()), 1)
-    means = tilts[used] / sizes[used]
-    excess = ((means - means.mean()) ** 2 - (1 - 1 / vintages) / sizes[used]).sum() if vintages > 1 else 0
-    timing = math.sqrt((_TIMING_WEIGHT * _TIMING**2 + max(excess, 0)) / (_TIMING_WEIGHT + vintages - 1))
+    tilts = np.bincount(loans.vintage[late], _tilt(events)[loans.late[late]]) / np.maximum(sizes, 1)
+    alike, parts = _likeness(len(sizes)), sizes / sizes.sum()
+    # The first effect is the mean, which is unknown.
+    effects = [np.c_[np.ones(len(sizes)), timing * np.linalg.cholesky(alike)] for timing in _TIMINGS]
+    fits = [_regress(tilts, sizes, each, np.empty((len(sizes), 0)), np.empty(0)) for each in effects]
+    timings = _chances(np.log(_TIMING_CHANCES) + [fit.evidence[0] for fit in fits])
     curves = (fit_odds_curve(loans.scores, event) for event in (late, loans.bad < steps))
-    return Seasoning(next(curves), next(curves), events, rolled, timing, vintages)
+    return Seasoning(next(curves), next(curves), events, rolled, timings, 1 / float(parts @ alike @ parts))
 
 
 def look_ahead(usual: Seasoning, loans: Arrears, vintages: int) -> Outlook:
     """Mature vintages may be among the loans: they show where the factor stood."""
     cells = _Cells(usual, loans, vintages)
-    factor, effects = _factor(usual, cells)
+    factor, effects, timing = _factor(usual, cells)
     final = usual.rolled[:, -1]
     defaults = cells.by_vintage(usual.bad.rates(loans.scores))
     # Whether a late loan goes bad also depends on its score, which this scales for.
@@ -156,14 +165,18 @@ def look_ahead(usual: Seasoning, loans: Arrears, vintages: int) -> Outlook:
     roll, roll_effects = _roll(usual, seen, *rolls, factor @ usual.shares)
 
     errors = np.hstack(
-        [np.einsum("vk,vkp->vp", ahead, effects) * roll[:, None], (fresh + pending)[:, None] * roll_effects]
+        [
+            ((ahead * factor)[:, None] @ effects)[:, 0] * roll[:, None],
+            (fresh + pending)[:, None] * roll_effects,
+        ]
     )
     sampling = roll * fresh * np.maximum(1 - roll * fresh / np.maximum(cells.loans, 1), 0)
     sampling += cells.by_vintage(chance * (1 - chance), late)
     covariance = errors @ errors.T + np.diag(sampling)
-    informed = cells.expected[cells.young].sum() >= ENOUGH_DEFAULTS
+    informed = usual.steps > 1 and cells.expected[cells.young].sum() >= ENOUGH_DEFAULTS
     to_come = roll * (fresh + pending)
-    return Outlook(cells.loans, defaults, seen, to_come, covariance, bool(informed), _rise(usual, cells))
+    p_values = _rise(usual, cells, timing)
+    return Outlook(cells.loans, defaults, seen, to_come, covariance, bool(informed), p_values)
 
 
 def repayment_change(usual: Seasoning, loans: Arrears) -> RepaymentChange | None:
@@ -172,7 +185,7 @@ def repayment_change(usual: Seasoning, loans: Arrears) -> RepaymentChange | None
     late, expected = cells.late.sum(), cells.expected.sum()
     if expected < 1:
         return None
-    variance = _expectation_error(usual, cells.expected[None])[0]
+    variance = _expectation_error(usual, cells.expected[None], math.sqrt(usual.timings @ _TIMINGS**2))[0]
     spread = 1.6448536269514722 * math.sqrt(1 / (late + 0.5) + variance)
     rates = usual.late.rates(loans.scores)
     factor, low, high = (
@@ -209,32 +222,39 @@ def _tilt(events: np.ndarray) -> np.ndarray:
     return offsets / (math.sqrt(np.average(offsets**2, weights=events)) or 1)
 
 
+def _likeness(vintages: int) -> np.ndarray:
+    """The correlation between vintages' timings."""
+    return _TIMING_MEMORY ** np.abs(np.subtract.outer(np.arange(vintages), np.arange(vintages)))
+
+
 def _timing_effects(usual: Seasoning, vintages: int) -> np.ndarray:
-    """(vintages, effects). Neighbouring vintages are alike, and the calibration's own timing is noisy."""
-    lags = np.abs(np.subtract.outer(np.arange(vintages), np.arange(vintages)))
-    return usual.timing * np.linalg.cholesky(_TIMING_MEMORY**lags + 1 / (usual.vintages + 1))
+    """(vintages, effects), for a deviation of 1. The calibration's own timing is a sample too."""
+    return np.linalg.cholesky(_likeness(vintages) + 1 / usual.vintages)
 
 
-def _expectation_error(usual: Seasoning, expected: np.ndarray) -> np.ndarray:
+def _expectation_error(usual: Seasoning, expected: np.ndarray, timing: float) -> np.ndarray:
     """The relative variance of each of (k, vintages, steps) sums of expected arrears."""
     parts = expected / expected.sum(axis=(1, 2), keepdims=True)
-    timing = parts @ usual.tilt @ _timing_effects(usual, expected.shape[1])
-    return parts.sum(axis=1) ** 2 @ (1 / usual.events) + (timing**2).sum(axis=1)
+    shifts = timing * parts @ usual.tilt @ _timing_effects(usual, expected.shape[1])
+    return parts.sum(axis=1) ** 2 @ (1 / usual.events) + (shifts**2).sum(axis=1)
 
 
-def _rise(usual: Seasoning, cells: _Cells) -> np.ndarray:
-    """Pools the immature loans since each vintage, and their arrears since each month."""
+def _rise(usual: Seasoning, cells: _Cells, timing: float) -> np.ndarray:
+    """Pools the immature loans since each vintage, and their arrears since each month.
+
+    Each vintage gets the least p-value of the pools that it is in.
+    """
     vintage, step = np.indices(cells.late.shape)
     starts = np.arange(len(cells.loans))[:, None, None]
-    windows = np.vstack([vintage >= starts, vintage + step >= starts]) & cells.young[:, None]
-    windows = windows[(windows * cells.expected).sum(axis=(1, 2)) >= 1]
-    if not len(windows):
+    pools = np.vstack([vintage >= starts, vintage + step >= starts]) & cells.young[:, None]
+    pools = pools[(pools * cells.expected).sum(axis=(1, 2)) >= 1]
+    if usual.steps == 1 or not len(pools):
         return np.full(len(cells.loans), np.nan)
-    late, expected = ((windows * table).sum(axis=(1, 2)) for table in (cells.late, cells.expected))
+    late, expected = ((pools * table).sum(axis=(1, 2)) for table in (cells.late, cells.expected))
     # The root of a count has the same variance at any mean.
-    error = np.sqrt(1 / expected + _expectation_error(usual, windows * cells.expected))
+    error = np.sqrt(1 / expected + _expectation_error(usual, pools * cells.expected, timing))
     z = 2 * (np.sqrt(late / expected) - 1) / error
-    strongest = np.where(windows.any(axis=2), z[:, None], -np.inf).max(axis=0)
+    strongest = np.where(pools.any(axis=2), z[:, None], -np.inf).max(axis=0)
     return np.array([upper_tail(value) for value in strongest])
 
 
@@ -255,30 +275,40 @@ def _changes(vintages: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
     return np.hstack([ways for _, ways in kinds]).astype(float), np.concatenate(chances)
 
 
-def _factor(usual: Seasoning, cells: _Cells) -> tuple[np.ndarray, np.ndarray]:
-    """Its mean in each cell, seen or not, and (vintages, steps, k) independent parts of its error."""
+def _factor(usual: Seasoning, cells: _Cells) -> tuple[np.ndarray, np.ndarray, float]:
+    """The factor in each cell, seen or not, and (vintages, steps, k) independent errors of its logarithm.
+
+    Also the likeliest of `_TIMINGS`.
+    """
     vintages, steps = cells.late.shape
-    levels = np.hstack(
-        [np.full((vintages, 1), _LEVEL), _VINTAGE * np.eye(vintages), _WALK * np.tri(vintages)]
-    )
-    effects = np.hstack(
-        [
-            np.repeat(levels, steps, axis=0),
-            np.kron(_timing_effects(usual, vintages), usual.tilt[:, None]),
-            np.tile(np.diag(usual.events**-0.5), (vintages, 1)),
-        ]
-    )
+    levels = np.c_[np.full(vintages, _LEVEL), _VINTAGE * np.eye(vintages), _WALK * np.tri(vintages)]
+    always = np.c_[np.repeat(levels, steps, axis=0), np.tile(np.diag(usual.events**-0.5), (vintages, 1))]
+    timing = np.kron(_timing_effects(usual, vintages), usual.tilt[:, None])
     ways, chances = _changes(vintages, steps)
     late, expected = cells.late.ravel(), cells.expected.ravel()
-    excess = np.divide(late - expected, expected, out=np.zeros(len(late)), where=expected > 1e-9)
-    # Errors grow with the factor, so a first estimate of it sets their size for the second.
-    factor = np.ones(len(late))
-    for _ in range(2):
-        mean, errors = _regress(
-            excess, expected / factor, effects * factor[:, None], _CHANGE * ways, _CHANCE_OF_CHANGE * chances
-        )
-        factor = np.maximum(1 + mean, 0.2)
-    return np.maximum(1 + mean, 0.02).reshape(vintages, steps), errors.reshape(vintages, steps, -1)
+
+    # A Poisson regression, by reweighted least squares.
+    logs = np.full(len(late), math.log((late.sum() + 5) / (expected.sum() + 5)))
+    for _ in range(3):
+        means = expected * np.exp(logs)
+        working = logs + np.divide(late - means, means, out=np.zeros(len(late)), where=means > 1e-9)
+        fits = [
+            _regress(
+                working, means, np.c_[always, size * timing], _CHANGE * ways, _CHANCE_OF_CHANGE * chances
+            )
+            for size in _TIMINGS
+        ]
+        weights = _chances(np.array([fit.evidence for fit in fits]) + np.log(usual.timings + 1e-12)[:, None])
+        step = sum(fit.means @ weight for fit, weight in zip(fits, weights, strict=True)) - logs
+        logs += step.clip(-1.5, 1.5)
+
+    errors = np.hstack([fit.errors(weight, logs) for fit, weight in zip(fits, weights, strict=True)])
+    shape = vintages, steps
+    return (
+        np.exp(logs).reshape(shape),
+        errors.reshape(*shape, -1),
+        float(_TIMINGS[weights.sum(axis=1).argmax()]),
+    )
 
 
 def _roll(
@@ -293,27 +323,44 @@ def _roll(
     level = math.sqrt(_ROLL**2 + (1 - final) / final / usual.events.sum())
     ways = _ROLL_CHANGE * np.stack([1 - 1 / np.maximum(factor, 0.5), np.full(len(bad), 0.5)], axis=1)
     chances = _CHANCE_OF_ROLL_CHANGE * np.array([0.9, 0.1]) * (1 - final)
-    mean, errors = _regress(excess, precision, np.full((len(bad), 1), level), ways, chances)
-    return np.maximum(1 + mean, 0.1), errors
+    fit = _regress(excess, precision, np.full((len(bad), 1), level), ways, chances + 1e-12)
+    weights = _chances(fit.evidence)
+    return np.maximum(1 + fit.means @ weights, 0.1), fit.errors(weights, fit.means @ weights)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """(n,) true values under each of h accounts of them. The first is that nothing changed."""
+
+    evidence: np.ndarray  # (h,): the logarithm of each account's prior chance times its likelihood
+    means: np.ndarray  # (n, h)
+    shared: np.ndarray  # (n, k) independent errors, under every account
+    own: np.ndarray  # (n, h): each account's one further error
+
+    def errors(self, weights: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """(n, j), whose outer product is these accounts' part of the covariance about `mean`."""
+        kept = weights > 1e-5
+        roots = np.sqrt(weights[kept])
+        between = self.means[:, kept] - mean[:, None]
+        return np.hstack([self.shared * math.sqrt(weights.sum()), between * roots, self.own[:, kept] * roots])
 
 
 def _regress(
     values: np.ndarray, precision: np.ndarray, effects: np.ndarray, ways: np.ndarray, chances: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Bayesian regression on all the `effects` and at most one of the `ways`, with standard normal priors.
-
-    Returns the means of the (n,) true values, and (n, k) errors whose outer product is their covariance.
-    """
+) -> _Fit:
+    """Bayesian regression on all the `effects` and at most one of the `ways`, with standard normal priors."""
     weighted = effects.T * precision
     root = np.linalg.inv(np.linalg.cholesky(weighted @ effects + np.eye(effects.shape[1])))
-    errors, gain = effects @ root.T, root @ weighted
-    fitted, unexplained = errors @ (gain @ values), ways - errors @ (gain @ ways)
+    shared, gain = effects @ root.T, root @ weighted
+    ways = np.c_[np.zeros(len(values)), ways]
+    fitted, unexplained = shared @ (gain @ values), ways - shared @ (gain @ ways)
     information = 1 + precision @ (ways * unexplained)
     size = (precision * values) @ unexplained / information
-    evidence = np.append(0, (size**2 * information - np.log(information)) / 2)
-    weights = np.append(1 - chances.sum(), chances) * np.exp(evidence - evidence.max())
-    weights /= weights.sum()
-    shifts = np.hstack([np.zeros((len(values), 1)), unexplained * size])
-    shift = shifts @ weights
-    between = (shifts - shift[:, None]) * np.sqrt(weights)
-    return fitted + shift, np.hstack([errors, between, unexplained * np.sqrt(weights[1:] / information)])
+    evidence = (size**2 * information - np.log(information) + (precision * values) @ fitted) / 2
+    evidence += np.log(np.diag(root)).sum() + np.log(np.append(1 - chances.sum(), chances))
+    return _Fit(evidence, fitted[:, None] + unexplained * size, shared, unexplained / np.sqrt(information))
+
+
+def _chances(evidence: np.ndarray) -> np.ndarray:
+    weights = np.exp(evidence - evidence.max())
+    return weights / weights.sum()

@@ -276,7 +276,7 @@ METRICS = [
         section="forecast",
         basis="forecast",
         by_band=False,
-        risk=1e-3,
+        risk=5e-3,
     ),
     Metric(
         "score_psi",

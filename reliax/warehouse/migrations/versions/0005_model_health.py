@@ -20,9 +20,8 @@ def _required(name: str, kind: Any = sa.Text) -> sa.Column[Any]:
 def upgrade() -> None:
     op.create_table(
         "latest_metrics",
-        *map(_key, ("monitor", "period", "metric")),
-        _key("horizon_days", sa.Integer),
-        _key("slice"),
+        *map(_key, ("monitor", "period", "part", "metric", "slice")),
+        sa.Column("horizon_days", sa.Integer),
         _required("check_date", sa.Date),
         _required("n", sa.BigInteger),
         *(_required(name, sa.Double) for name in ("value", "low", "high")),

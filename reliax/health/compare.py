@@ -1,0 +1,287 @@
+"""A champion and a challenger, on the decisions that both scored."""
+
+import math
+from dataclasses import dataclass
+from datetime import date
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from reliax import formatting
+from reliax.config import Monitor, load_monitor
+from reliax.errors import ReliaxError
+from reliax.governance.bundles import load_bundle
+from reliax.governance.state import load_state
+from reliax.health.book import NOT_DUE, complete_labels
+from reliax.methods import metrics
+from reliax.methods.counts import Counts
+from reliax.methods.discrimination import gini_difference
+from reliax.methods.labels import UNKNOWN
+from reliax.methods.metrics import ENOUGH_DEFAULTS, Z_95, Measurement
+from reliax.outcomes.loans import counted_horizons, day_revisions, outcomes_feed, read_loans
+from reliax.scores import source_of
+from reliax.warehouse.bulk import fetch_table
+
+# Where neither the lender's decisions nor its cut-off are known.
+_ASSUMED_APPROVAL_RATE = 0.8
+# Two models are called alike only once the interval of their difference in Gini is within this.
+_ALIKE = 0.05
+_DECISION = pa.schema(
+    [
+        *(("decision_id", pa.string()), ("score", pa.float64()), ("decision_date", pa.date32())),
+        *(("exposure", pa.float64()), ("lender_decision", pa.string())),
+    ]
+)
+
+Verdict = Literal["challenger_better", "champion_better", "alike", "too_early"]
+
+
+@dataclass(frozen=True)
+class Interval:
+    """At 95%."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Contender:
+    monitor: str
+    decisions: int  # in the period, shared or not
+    gini: Interval | None
+    actual_to_expected: Interval | None  # at its own score horizon
+    brier: float | None
+
+
+@dataclass(frozen=True)
+class SwapSet:
+    """Applicants whom one model would approve and the other decline."""
+
+    decisions: int
+    amount: float | None
+    loans: int  # those with an outcome
+    defaults: int
+    default_rate: Interval | None
+    defaulted_amount: float | None
+    not_lent: int  # these will never have an outcome
+    awaited: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    champion: Contender
+    challenger: Contender
+    first: date
+    last: date
+    horizon_days: int
+    decisions: int  # that both scored
+    loans: int  # those with an outcome
+    defaults: int
+    gini_difference: Interval | None  # the challenger's less the champion's
+    p_value: float | None  # two-sided
+    verdict: Verdict
+    conclusion: str
+    approval_rate: float
+    swapped_in: SwapSet  # the challenger would approve them
+    swapped_out: SwapSet
+    cautions: tuple[str, ...]
+
+
+def challenger_of(monitor: Monitor) -> Monitor | None:
+    return load_monitor(monitor.file.parent / monitor.challenger) if monitor.challenger else None
+
+
+def compare(
+    connection: sa.Connection,
+    champion: Monitor,
+    challenger: Monitor,
+    first: date | None = None,
+    last: date | None = None,
+    as_of: date | None = None,
+    approval_rate: float | None = None,
+) -> Comparison:
+    """Outcomes, amounts and the lender's decisions are those of the champion's feeds."""
+    if champion.name == challenger.name:
+        raise ReliaxError(f"both monitors are named {champion.name}; give the challenger a name of its own")
+    as_of, horizon = as_of or champion.today(), outcomes_feed(champion).label_horizon
+    period = first or date.min, min(last or as_of, as_of)
+    own, other = (_decisions(connection, monitor, *period) for monitor in (champion, challenger))
+    place = pc.index_in(own["decision_id"], other["decision_id"].combine_chunks())
+    shared = (
+        own.append_column("rival", other["score"].take(place)).filter(place.is_valid()).sort_by("decision_id")
+    )
+    if not len(shared):
+        raise ReliaxError(
+            f"{champion.name} and {challenger.name} share no decision: in that period they have "
+            f"{len(own):,} and {len(other):,}. Score the same ids with both, into one warehouse"
+        )
+    days = pc.min_max(shared["decision_date"]).as_py()
+    labels, lent = _outcomes(connection, champion, shared, as_of)
+    scores = shared["score"].to_numpy(), shared["rival"].to_numpy()
+    known = labels[horizon] != UNKNOWN
+    defaults = int(labels[horizon][known].sum())
+
+    difference = p_value = None
+    if 0 < defaults < known.sum():
+        gap = gini_difference(scores[0][known], scores[1][known], labels[horizon][known])
+        error = math.sqrt(gap.variance)
+        difference = Interval(gap.value, gap.value - Z_95 * error, gap.value + Z_95 * error)
+        p_value = 2 * metrics.upper_tail(abs(gap.value) / error) if error else float(not gap.value)
+    verdict, conclusion = _conclude(difference, min(defaults, int(known.sum()) - defaults), horizon)
+
+    cautions = []
+    rate = approval_rate if approval_rate is not None else _approval_rate(connection, champion, shared)
+    if rate is None:
+        rate = _ASSUMED_APPROVAL_RATE
+        cautions.append(
+            f"{champion.name} has no `decisions.decision` or `cutoff`, "
+            f"so the swap sets assume that {rate:.0%} are approved."
+        )
+    by_champion, by_challenger = (_approved(each, rate) for each in scores)
+    swapped_in, swapped_out = (
+        _swap_set(members, labels[horizon], lent, shared["exposure"].to_numpy())
+        for members in (by_challenger & ~by_champion, by_champion & ~by_challenger)
+    )
+    if swapped_in.not_lent:
+        cautions.append(
+            f"{swapped_in.not_lent:,} of the {swapped_in.decisions:,} swapped-in applicants got no loan, "
+            "so they will never have an outcome. The default rate of the rest need not be theirs."
+        )
+    if defaults and 10 * (~lent).sum() > len(lent):
+        cautions.append(
+            "Outcomes come only from the loans that were made, which flatters a challenger's Gini."
+        )
+    return Comparison(
+        champion=_contender(champion, len(own), scores[0], labels, horizon),
+        challenger=_contender(challenger, len(other), scores[1], labels, horizon),
+        first=days["min"],
+        last=days["max"],
+        horizon_days=horizon,
+        decisions=len(shared),
+        loans=int(known.sum()),
+        defaults=defaults,
+        gini_difference=difference,
+        p_value=p_value,
+        verdict=verdict,
+        conclusion=conclusion,
+        approval_rate=rate,
+        swapped_in=swapped_in,
+        swapped_out=swapped_out,
+        cautions=tuple(cautions),
+    )
+
+
+def _decisions(connection: sa.Connection, monitor: Monitor, first: date, last: date) -> pa.Table:
+    """Less those of the calibration period, which would flatter the model that was fitted on them."""
+    columns = [sa.column(name, sa.Date if name == "decision_date" else None) for name in _DECISION.names]
+    query = sa.select(*columns).select_from(sa.table("evidence"))
+    query = query.where(sa.column("monitor") == monitor.name, columns[2].between(first, last))
+    fresh = ~sa.column("retrospective", sa.Boolean), sa.column("counted", sa.Boolean).is_not(False)
+    return fetch_table(connection, query.where(*fresh), _DECISION)
+
+
+def _outcomes(
+    connection: sa.Connection, monitor: Monitor, shared: pa.Table, as_of: date
+) -> tuple[dict[int, np.ndarray], np.ndarray]:
+    """Each decision's label at each horizon, and whether it became a loan."""
+    labels = {
+        days: np.full(len(shared), NOT_DUE, np.int8) for days in counted_horizons(outcomes_feed(monitor))
+    }
+    lent = pc.not_equal(shared["lender_decision"], "decline").fill_null(True).to_numpy().copy()
+    days = day_revisions(connection, monitor.name).keys() & set(shared["decision_date"].unique().to_pylist())
+    names = ["decision_id", "lent", *(f"{kind}_{horizon}" for horizon in labels for kind in ("label", "due"))]
+    if pieces := [rows.select(names) for rows in read_loans(connection, monitor, days, as_of)]:
+        rows = pa.concat_tables(pieces)
+        place = pc.index_in(rows["decision_id"], shared["decision_id"].combine_chunks())
+        rows, place = rows.filter(place.is_valid()), place.drop_null().to_numpy()
+        lent[place] = rows["lent"].to_numpy()
+        for horizon, column in labels.items():
+            column[place] = np.where(rows[f"due_{horizon}"], rows[f"label_{horizon}"], NOT_DUE)
+    numbers, of_day = np.unique(shared["decision_date"].cast(pa.int32()).to_numpy(), return_inverse=True)
+    completeness = monitor.policy.completeness
+    return {
+        days: complete_labels(column, of_day, numbers, completeness) for days, column in labels.items()
+    }, lent
+
+
+def _conclude(difference: Interval | None, fewest: int, horizon: int) -> tuple[Verdict, str]:
+    if difference is None or fewest < ENOUGH_DEFAULTS:
+        return "too_early", (
+            f"It is too early to tell. That needs at least {ENOUGH_DEFAULTS} defaults and as many repaid "
+            f"loans at {horizon} days."
+        )
+    value, low, high = (formatting.decimal(number, 3) for number in vars(difference).values())
+    gap = f"The challenger's Gini less the champion's is {value} ({low} to {high})."
+    if difference.low > 0:
+        return "challenger_better", f"The challenger ranks better. {gap}"
+    if difference.high < 0:
+        return "champion_better", f"The champion ranks better. {gap}"
+    if max(-difference.low, difference.high) < _ALIKE:
+        return "alike", f"They rank about equally well. {gap}"
+    return "too_early", f"It is too early to tell which ranks better. {gap}"
+
+
+def _approval_rate(connection: sa.Connection, champion: Monitor, shared: pa.Table) -> float | None:
+    if shared["lender_decision"].null_count < len(shared):
+        return pc.mean(pc.equal(shared["lender_decision"], "approve")).as_py()
+    if champion.cutoff is None:
+        return None
+    bundle_id = list(load_state(connection, champion.name).active.values())[-1]
+    highest = source_of(champion).probability_of(
+        champion.cutoff, load_bundle(connection, champion.name, bundle_id)
+    )
+    return float((shared["score"].to_numpy() <= highest).mean())
+
+
+def _approved(scores: np.ndarray, rate: float) -> np.ndarray:
+    """Ties fall in one shuffled order for both models, so that they favour neither a model nor a date."""
+    order = np.lexsort((np.random.default_rng(0).permutation(len(scores)), scores))
+    approved = np.zeros(len(scores), bool)
+    approved[order[: round(rate * len(scores))]] = True
+    return approved
+
+
+def _swap_set(members: np.ndarray, labels: np.ndarray, lent: np.ndarray, amounts: np.ndarray) -> SwapSet:
+    known, bad = members & (labels != UNKNOWN), members & (labels == 1)
+    has_amounts = not np.isnan(amounts).all()
+    return SwapSet(
+        decisions=int(members.sum()),
+        amount=float(np.nansum(amounts[members])) if has_amounts else None,
+        loans=int(known.sum()),
+        defaults=int(bad.sum()),
+        default_rate=_interval(metrics.share((int(bad.sum()), int(known.sum())), None, True)),
+        defaulted_amount=float(np.nansum(amounts[bad])) if has_amounts else None,
+        not_lent=int((members & ~known & ~lent).sum()),
+        awaited=int((members & ~known & lent).sum()),
+    )
+
+
+def _contender(
+    monitor: Monitor, decisions: int, scores: np.ndarray, labels: dict[int, np.ndarray], horizon: int
+) -> Contender:
+    order = np.argsort(scores)
+
+    def loans_at(days: int) -> Counts | None:
+        known = labels[days][order] if days in labels else np.empty(0)
+        rows = np.flatnonzero(known != UNKNOWN)
+        return Counts({"score": scores[order], "label": known}, rows) if len(rows) else None
+
+    ranked, predicted = (
+        loans_at(horizon),
+        loans_at(monitor.outcomes.score_horizon if monitor.outcomes else horizon),
+    )
+    return Contender(
+        monitor.name,
+        decisions,
+        gini=_interval(ranked and metrics.gini(ranked, None)),
+        actual_to_expected=_interval(predicted and metrics.actual_to_expected(predicted, None)),
+        brier=float(np.mean((predicted.scores - predicted["label"]) ** 2)) if predicted else None,
+    )
+
+
+def _interval(found: Measurement | None) -> Interval | None:
+    return found and Interval(found.value, found.low, found.high)

@@ -1,0 +1,94 @@
+"""The outlook for immature vintages, and how far early outcomes show repayment to have changed."""
+
+import operator
+from datetime import date
+from functools import reduce
+
+import numpy as np
+import sqlalchemy as sa
+
+from reliax.config import Monitor
+from reliax.health.book import load_book, month_numbers, refresh_days
+from reliax.health.reference import load_reference
+from reliax.health.slices import Slice, SlicedBook
+from reliax.methods import forecast
+from reliax.methods.forecast import Arrears, Forecast, Outlook, RepaymentChange
+from reliax.methods.labels import LATEST_SNAPSHOT_DAYS, UNKNOWN
+from reliax.outcomes.loans import outcomes_feed
+
+# Before the immature ones, to show where the factor stood.
+_MATURE_VINTAGES = 6
+
+
+class Forecaster:
+    def __init__(self, sliced: SlicedBook, today: int) -> None:
+        book, self._sliced = sliced.book, sliced
+        horizon = outcomes_feed(sliced.monitor).label_horizon
+        known = [model for model, reference in enumerate(sliced.references) if reference.ageing]
+        loans = book["lent"] & np.isin(sliced.columns["model"], known)
+        waiting = loans & (book[f"label_{horizon}"] == UNKNOWN)
+        # One loan whose outcome never comes does not keep its vintage open.
+        open_days = book["day"][waiting & (book["day"] > today - horizon - LATEST_SNAPSHOT_DAYS)]
+        last_known = book["day"][loans & ~waiting].max(initial=-(10**6))
+        self.months: list[int] = np.unique(
+            month_numbers(np.unique(open_days[open_days > last_known]))
+        ).tolist()
+        self._first = min(self.months, default=10**6) - _MATURE_VINTAGES
+        self.rows = np.flatnonzero(loans & np.isin(book["month"], self.months))
+
+        followed = loans & (book["month"] >= self._first)
+        self._arrears: list[tuple[int, np.ndarray, Arrears]] = []
+        for model in known:
+            rows, ageing = (
+                np.flatnonzero(followed & (sliced.columns["model"] == model)),
+                sliced.references[model].ageing,
+            )
+            if len(rows) and ageing:
+                self._arrears.append((model, rows, ageing.arrears(book, rows, self._first, horizon)))
+        self._outlooks: dict[Slice, Outlook] = {}
+
+    def checksum(self) -> list[float]:
+        """Changes when anything that the forecasts rest on does."""
+        return [
+            float(column @ loans.scores)
+            for _, _, loans in self._arrears
+            for column in (loans.vintage + 1, loans.late, loans.bad, loans.seen)
+        ]
+
+    def forecast(self, piece: Slice, rows: np.ndarray) -> Forecast:
+        """For the slice's loans in the vintages of these rows."""
+        if piece not in self._outlooks:
+            self._outlooks[piece] = reduce(operator.add, self._by_model(piece))
+        return self._outlooks[piece].of(
+            np.flatnonzero(np.bincount(self._sliced.book["month"][rows] - self._first))
+        )
+
+    def _by_model(self, piece: Slice) -> list[Outlook]:
+        outlooks = []
+        for model, rows, loans in self._arrears:
+            if piece.kind != "all":
+                loans = loans[self._sliced.columns[piece.kind][rows] == piece.code]
+            if len(loans.scores) and (ageing := self._sliced.references[model].ageing):
+                outlooks.append(
+                    forecast.look_ahead(ageing.seasoning, loans, self.months[-1] - self._first + 1)
+                )
+        return outlooks
+
+
+def repayment_change(
+    connection: sa.Connection, monitor: Monitor, bundle_id: str, since: date, as_of: date
+) -> RepaymentChange | None:
+    """Among the loans made since that day, against the bundle's labelled rows at the same ages and scores.
+
+    None without outcomes to compare. The connection comes from `writing`, and the outcome check has run.
+    """
+    reference = load_reference(connection, monitor, bundle_id)
+    refresh_days(connection, monitor, as_of)
+    book, version = load_book(connection, monitor, since, as_of), reference.bundle.model_version
+    by_version = monitor.decisions.model_version is not None
+    its_own = np.array([not by_version or kind.model_version == version for kind in book.kinds], bool)
+    rows = np.flatnonzero(book["lent"] & its_own[book["kind"]])
+    if reference.ageing is None or not len(rows):
+        return None
+    loans = reference.ageing.arrears(book, rows, book["month"].min(), reference.feed.label_horizon)
+    return forecast.repayment_change(reference.ageing.seasoning, loans)
