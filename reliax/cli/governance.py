@@ -95,6 +95,7 @@ def void(
 ) -> None:
     """Take a bad batch, or bad days, out of the evidence, so that the resend can be scored."""
     from reliax.drift.weekly import recheck_after_void
+    from reliax.reports.digest import announce
     from reliax.scoring.interventions import DaySpan, void
 
     if day is None and (batch is None or until):
@@ -105,7 +106,7 @@ def void(
     monitor, which = load_monitor(file), days if batch is None else batch
     assert which is not None
     console.print(void(monitor, which, by, reason, days, rescore))
-    recheck_after_void(monitor)
+    recheck_after_void(monitor, announce)
     deliver_after_job(monitor)
 
 

@@ -47,6 +47,7 @@ def test_a_refused_day_fails_the_command_but_not_the_days_after_it(lender):
 
 
 def test_a_mistake_gets_one_message_and_no_traceback(lender):
+    lender.calibrate(100)
     mistakes = {
         ("status", "absent.yaml"): "absent.yaml",
         ("calibrate", lender.file, "--data", "absent.csv"): "absent.csv",

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.lender import day, query, scalar
+from reliax.audit.verify import verify
+from tests.lender import day, query, run_cli, scalar
 from tests.production.faults import assert_intact, state
 
 CUTS = {
@@ -10,8 +11,6 @@ CUTS = {
     "in the header": lambda text: 7,
     "in a row": lambda text: text.index(",", text.index("\n", len(text) // 2)),
     "in the last row": lambda text: len(text) - 20,
-    "before the last number": lambda text: text.rindex(",") + 1,
-    "in the last number": lambda text: text.rindex(",") + 3,
 }
 
 
@@ -35,7 +34,7 @@ def test_a_file_that_is_cut_anywhere_is_left_for_a_later_run(lender, elsewhere, 
         file.write_bytes(whole[: cut(whole)].encode())
         result = lender.score(day(1))
         assert (result.state, result.sealed.rows_read, result.faults) == ("no_data", 0, ()), place
-        assert "is still being written" in result.notes[0], place
+        assert "is still being written" in result.waiting[0], place
     file.write_bytes(whole.encode())
     lender.score(day(1))
     assert_intact(lender, clean)
@@ -68,14 +67,36 @@ def test_a_feed_whose_writer_never_ends_with_a_newline_is_not_kept_waiting(lende
     assert scalar("SELECT count(*) FROM evidence") == 2 * 119
 
 
-def test_a_first_file_that_stops_in_its_last_number_waits_while_its_writer_has_it_open(lender, file):
+@pytest.mark.parametrize("kept", ["", "0.0"])
+def test_a_half_written_last_cell_does_not_stand_once_the_file_is_whole(lender, kept):
+    rows = lender.days[1]
+    rows[-1] |= {"pd": 0.093, "income": 0.093}
+    last = "pd" if kept else "income"
+    file = lender.send([{name: row[name] for name in sorted(row, key=last.__eq__)} for row in rows])
     whole = file.read_bytes()
-    for other in (lender.folder / "decisions").iterdir():
-        other.unlink()
     lender.begin()
-    with file.open("wb", buffering=0) as writer:
-        writer.write(whole[:-5])
-        assert "its writer seems to have it open" in lender.score(day(1)).notes[0]
-        assert scalar("SELECT count(*) FROM evidence") == 0
-        writer.write(whole[-5:])
-        assert lender.score(day(1)).sealed.stored == 119
+    file.write_bytes(whole[: whole.rindex(b",") + 1] + kept.encode())
+    assert lender.score(day(1)).sealed.stored == 119
+    file.write_bytes(whole)
+    for _ in range(2):
+        lender.score(day(1))
+        assert query("SELECT batch, count(*) FROM evidence GROUP BY 1") == [(2, 119)]
+    assert scalar("SELECT score FROM evidence WHERE decision_id = :id", id=rows[-1]["id"]) == 0.093
+    assert scalar("SELECT count(*) FROM alerts WHERE title LIKE '%last line%'") == 1
+    assert verify(lender.monitor, replay=True).findings == []
+
+
+def test_a_file_with_no_last_newline_may_grow_by_whole_rows(lender, file):
+    lines = file.read_bytes().splitlines()
+    lender.begin()
+    for written in (lines[:50], lines):
+        file.write_bytes(b"\r\n".join(written))
+        lender.score(day(1))
+    assert query("SELECT stored FROM current_batches ORDER BY batch") == [(48,), (71,)]
+
+
+def test_a_run_that_waits_for_a_file_is_not_green(lender, file):
+    lender.begin()
+    file.write_bytes(file.read_bytes()[:-30])
+    waited = run_cli("score", lender.file, "--date", day(1))
+    assert waited.returncode == 1 and "still being written" in waited.stderr
