@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from datetime import date
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from reliax.config import Policy
 
@@ -117,9 +117,6 @@ class Router:
         route, reason = self._first_rule(found, suspension, drift)
         answer = found.settled if route == "ALLOW" else None
         return Verdict(*_findings_of(found), drift, guarantee, waived, route, answer, reason)  # type: ignore[call-arg]
-
-    def verdict(self, finding: Mapping[str, Any]) -> dict[str, Any]:
-        return vars(self.route(Assessment(**finding)))
 
     def _first_rule(self, found: Assessment, suspension: str | None, drift: str | None) -> tuple[str, str]:
         if suspension:

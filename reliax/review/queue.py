@@ -7,7 +7,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.digests import canonical, digest
-from reliax.governance import audit_log
+from reliax.governance import audit_log, events
 from reliax.review.tables import current_reviews, reviews
 from reliax.warehouse.bulk import insert_table, one_of
 
@@ -56,15 +56,15 @@ def add(
         for position, row in enumerate(decided)
     ]
     subject = decided[0]["reference"] if len(rows) == 1 else f"{len(rows)} decisions"
-    details = {"rows": len(rows), "sha256": _digest(rows)}
-    entry = audit_log.append(connection, monitor, "review", subject, actor=by, reason=reason, details=details)
+    event = events.Review(rows=len(rows), sha256=_digest(rows))
+    entry = audit_log.append(connection, monitor, event, subject, actor=by, reason=reason)
     table = pa.Table.from_pylist(rows).append_column("monitor", pa.repeat(monitor, len(rows)))
     insert_table(connection, reviews, table, sequence=entry.sequence)
 
 
 def altered(connection: sa.Connection, monitor: str) -> Iterator[int]:
     """The audit entries whose reviews are not the ones that were recorded, or that recorded none."""
-    recorded = {e.sequence: e.figures.get("sha256") for e in audit_log.entries(connection, monitor, "review")}
+    recorded = {e.sequence: e.event.sha256 for e in audit_log.entries(connection, monitor, events.Review)}
     stored = connection.scalars(sa.select(reviews.c.sequence).filter_by(monitor=monitor).distinct())
     for sequence in sorted({*recorded, *stored}):
         query = sa.select(*list(reviews.c)[2:]).filter_by(monitor=monitor, sequence=sequence)

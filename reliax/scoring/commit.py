@@ -38,6 +38,7 @@ from reliax.governance.registry import policy_id
 from reliax.governance.tables import audit_log as log
 from reliax.progress import progress
 from reliax.scoring.context import ContextChanged, ScoringContext
+from reliax.scoring.intake import BatchPlan
 from reliax.scoring.measuring import MeasuredBatch, UnroutedRecords
 from reliax.warehouse.bulk import insert_table, next_serial, one_of
 
@@ -109,9 +110,9 @@ def write_batch(
     router: Router,
     measured: MeasuredBatch,
     number: int,
-    day: date,
+    plan: BatchPlan,
 ) -> BatchResult:
-    rows_read, name = sum(count.rows for count in measured.rows), context.monitor.name
+    rows_read, name, day = sum(count.rows for count in measured.rows), context.monitor.name, plan.day
     if not rows_read:
         return BatchResult(None, 0)
     writer, booked = _BatchWriter(connection, context, measured, number), Counter[date]()
@@ -127,7 +128,7 @@ def write_batch(
     if not writer.decisions and not writer.reasons:
         return BatchResult(None, rows_read, booked=booked.total())
     notices = next((summary.notices for summary in measured.summaries if summary.notices), ())
-    notices += context.source.notices
+    notices += context.source.notices + (plan.suite.notices if plan.suite else ())
     result = BatchResult(number, rows_read, writer.decisions, writer.reasons, notices, booked.total())
     writer.seal(result, day)
     return result

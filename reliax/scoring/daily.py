@@ -59,6 +59,7 @@ def score_batch(
     monitor, day = context.monitor, plan.day
 
     # Read, validate and measure, with no lock held. Workers may have done it already.
+    plan = intake.apply_suite(monitor, plan)
     measured = shards.find_staged(context, plan) or measure_batch(context, plan.read(), plan.rows, scratch)
     if still_void := find_still_void(context.voids, measured.new, plan.delivered):
         if plan.listing is None:
@@ -75,7 +76,7 @@ def score_batch(
         # Test for drift before routing, so that an alarm blocks the very batch that raised it.
         tested = drift_test.count_batch(connection, context, state, measured, number, day)
         router = load_router(connection, monitor, state, context.bundle_ids)
-        stored = write_batch(connection, context, router, measured, number, day)
+        stored = write_batch(connection, context, router, measured, number, plan)
         intake.mark_taken(connection, monitor, plan, measured, stored.batch)
         shards.clear(connection, monitor.name, day)
 

@@ -14,6 +14,7 @@ from reliax.config import Monitor
 from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
+from reliax.feeds import expectations
 from reliax.feeds.days import Days, decision_days, open_end, was_continued
 from reliax.feeds.sources import Source, StillWriting, list_sources
 from reliax.feeds.spool import Spool
@@ -70,6 +71,7 @@ class BatchPlan:
     listing: Listing | None = None  # None where the caller holds the rows
     left: list[FeedDay] = field(default_factory=list)  # refused, or waiting for a run of their own day
     earlier_faults: tuple[str, ...] = ()  # found by this run
+    suite: expectations.SuiteRun | None = None
 
     @property
     def rows(self) -> int:
@@ -84,8 +86,8 @@ class BatchPlan:
 class DayRefused(Exception):
     """A broken day is refused whole, and waits to be sent again."""
 
-    def __init__(self, faults: dict[FeedDay, str]) -> None:
-        self.faults = faults
+    def __init__(self, faults: dict[FeedDay, str], suite: expectations.SuiteRun | None = None) -> None:
+        self.faults, self.suite = faults, suite
         self.days = {broken.day for broken in faults if broken.day}
 
 
@@ -220,6 +222,18 @@ def _half_written(monitor: Monitor, listing: Listing) -> dict[int, str]:
     return {batch: name for (name, _), batch in cut.items()}
 
 
+def apply_suite(monitor: Monitor, plan: BatchPlan) -> BatchPlan:
+    """The plan with the lender's own data checks run, and the rows that fail them marked for quarantine."""
+    if not monitor.decisions.expectations or not plan.taking:
+        return plan
+    dated = [each for each in plan.taking if each.day]
+    whole = [each for each in dated if not plan.taken_before[each.day]]
+    suite = expectations.run_suite(monitor, plan.read(), late=not whole)
+    if suite.refusal and dated:
+        raise DayRefused(dict.fromkeys(whole or dated, suite.refusal), suite)
+    return replace(plan, read=lambda: map(suite.mark, plan.read()), suite=suite)
+
+
 def check_mostly_sound(plan: BatchPlan, measured: MeasuredBatch) -> None:
     """Refuses a day on which most rows are bad, counting those that were taken before."""
     problems: dict[tuple[str, date | None], Counter[str]] = defaultdict(Counter)
@@ -250,11 +264,15 @@ def mark_refused(monitor: Monitor, plan: BatchPlan, refusal: DayRefused) -> None
                 connection.execute(untaken.values(state="refused" if fault else "held", fault=fault))
         for day in refusal.days:
             set_day_state(connection, monitor.name, day, "refused")
+        if refusal.suite:
+            expectations.store(connection, monitor.name, plan.day, None, refusal.suite)
 
 
 def mark_taken(
     connection: sa.Connection, monitor: Monitor, plan: BatchPlan, measured: MeasuredBatch, batch: int | None
 ) -> None:
+    if plan.suite:
+        expectations.store(connection, monitor.name, plan.day, batch, plan.suite)
     for day in {each.day for each in plan.taking if each.day}:
         set_day_state(connection, monitor.name, day, "scored")
     unread: Counter[tuple[str, date | None]] = Counter()
@@ -377,8 +395,7 @@ def _to_read_again(
     void_days = [
         void.day
         for void in voids.days
-        if (void.sound and void.day <= day)
-        or (day in (void.day, void.run_date) and void.day not in delivered)
+        if (void.sound and void.day <= day) or (day in (void.day, void.own_day) and void.day not in delivered)
     ]
     taken = ours.state == "taken", ours.day.is_not(None)
     found = _find(connection, monitor, listing, *taken, ours.day.in_([day, *void_days]))

@@ -229,10 +229,3 @@ def _for_quarantine(monitor: Monitor, rows: pa.Table) -> pa.Table:
     kept = rows.select(["decision_id", "day", "problem", "source_file", "source_row"])
     kept = kept.rename_columns({"day": "decision_date", "problem": "reason"})
     return kept.append_column("raw_values", pa.array(raw_values(monitor, rows), pa.string()))
-
-
-def assess_rows(assessors: Any, rows: pa.Table, tally: Any) -> pa.Table:
-    assessment, counts = measure_rows(assessors, rows)
-    tally.drift_counts.update(counts.tails)
-    tally.bin_counts.extend(counts.bins)
-    return assessment

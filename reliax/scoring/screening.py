@@ -30,9 +30,9 @@ class VoidDay:
     batch: int
     day: date
     rows: int
-    run_date: date
+    own_day: date | None  # the batch's, if that is void too: its resend brings the late rows back
     sound: bool  # the void itself says that they may be stored again as they are
-    follows_resend: bool  # they are late rows, and the batch's own day has been sent again
+    follows_resend: bool  # `own_day` has been sent again
 
 
 @dataclass(frozen=True)
@@ -109,18 +109,13 @@ def load_voids(connection: sa.Connection, monitor: str, state: MonitorState) -> 
     resent = {
         (batch, day) for batch, day in counts if sequences[last_batches[day]] > state.voided[batch].sequence
     }
-    days = [
-        VoidDay(
-            batch,
-            day,
-            rows,
-            run_dates[batch],
-            sound=day in state.voided[batch].event.rescored,
-            follows_resend=(batch, run_dates[batch]) in resent,
+    days = []
+    for batch, day in sorted(counts.keys() - resent):
+        sound = state.voided[batch].event.rescored
+        own_day = None if run_dates[batch] in sound else run_dates[batch]
+        days.append(
+            VoidDay(batch, day, counts[batch, day], own_day, day in sound, (batch, own_day) in resent)
         )
-        for (batch, day), rows in sorted(counts.items())
-        if (batch, day) not in resent
-    ]
     return Voids(frozenset(state.voided), tuple(days))
 
 
@@ -148,7 +143,7 @@ def find_still_void(voids: Voids, new: Iterable[NewRows], delivered: Collection[
     return {
         void
         for void in unchanged
-        if not (void.sound or void.follows_resend or (void.batch, void.run_date) in resent)
+        if not (void.sound or void.follows_resend or (void.batch, void.own_day) in resent)
     }
 
 

@@ -16,7 +16,7 @@ from reliax.config import Monitor
 from reliax.digests import canonical, digest
 from reliax.feeds.sources import StillWriting
 from reliax.scoring.context import ContextChanged, ScoringContext, load_context
-from reliax.scoring.intake import BatchPlan, DayRefused, DecisionFeed
+from reliax.scoring.intake import BatchPlan, DayRefused, DecisionFeed, apply_suite
 from reliax.scoring.measuring import ChunkSummary, MeasuredBatch, MeasuredChunk, measure_chunks
 from reliax.scoring.tables import staged_parts
 from reliax.scratch import Scratch
@@ -37,7 +37,7 @@ def stage_shard(monitor: Monitor, day: date, shard: int, shards: int) -> int:
     """Returns how many chunks it staged. A faulty file is left for the day's run to report."""
     context, staged = load_context(monitor), 0
     with Scratch() as scratch, suppress(DayRefused, StillWriting):
-        plan = DecisionFeed(monitor, scratch).plan(context, day)
+        plan = apply_suite(context.monitor, DecisionFeed(monitor, scratch).plan(context, day))
         measured = measure_chunks(context, islice(plan.read(), shard, None, shards))
         for number, (summary, chunk) in zip(count(shard, shards), measured):
             key = {"monitor": monitor.name, "plan": _key(context, plan), "part": number}

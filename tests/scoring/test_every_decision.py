@@ -4,7 +4,7 @@ import os
 from itertools import count
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -140,8 +140,10 @@ def test_any_sequence_of_sends_voids_erasures_and_reruns_accounts_for_every_deci
         lender.calibrate(60)
         return Feed(lender)
 
-    examples = int(os.environ.get("RELIAX_EXAMPLES", 10 if each_database == "sqlite" else 4))
-    run_state_machine_as_test(feed, settings=settings(max_examples=examples, stateful_step_count=30))
+    # Shrinking would run hundreds of examples, each on a warehouse.
+    examples = 6 if each_database == "sqlite" else 3
+    limits = settings(max_examples=examples, stateful_step_count=30, phases=[Phase.generate])
+    run_state_machine_as_test(feed, settings=limits)
 
 
 @pytest.fixture

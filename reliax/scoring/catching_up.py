@@ -1,3 +1,0 @@
-from reliax.scoring.daily import asked_days, missed_days, score_up_to
-
-__all__ = ["asked_days", "missed_days", "score_up_to"]

@@ -1,3 +1,0 @@
-from collections import namedtuple
-
-Tally = namedtuple("Tally", "rows notices drift_counts bin_counts")

@@ -1,1 +1,0 @@
-"""Gone: see `commit`."""

@@ -1,3 +1,0 @@
-from reliax.scoring.shards import clear
-
-__all__ = ["clear"]
