@@ -6,6 +6,13 @@ from contextlib import contextmanager
 import pytest
 
 from benchmarks.databases import new_database
+from reliax.warehouse.dialects import dialect_of
+from reliax.warehouse.views import definitions
+
+
+def drop_views(connection):
+    for name in reversed(definitions(dialect_of(connection))):
+        connection.exec_driver_sql(f"DROP VIEW {name}")
 
 
 @contextmanager

@@ -27,6 +27,10 @@ from reliax.governance.audit_log import Entry
 from reliax.governance.events import Clear, Event, Fit, Score, Suspend, Void
 from reliax.governance.tables import audit_log
 from reliax.governance.topics import suspension_topic
+from reliax.outcomes.check import check_settings
+from reliax.outcomes.events import OutcomesChecked
+from reliax.outcomes.tables import outcome_loads
+from reliax.outcomes.verify import replay_outcomes, verify_outcomes
 from reliax.progress import progress
 from reliax.review import queue
 from reliax.scoring.commit import Book
@@ -43,6 +47,7 @@ def verify(monitor: Monitor, head: Head | None = None, replay: bool = False) -> 
         _check_calibration_rows(connection, log, report)
         _check_batches(connection, log, report, Replay(connection, monitor, report) if replay else None)
         _check_reviews(connection, report)
+        _check_outcomes(connection, monitor, replay, report)
         _check_bookings(connection, report)
         _check_alerts(connection, log, report)
         _check_for_strays(connection, log, report)
@@ -135,6 +140,26 @@ def _check_reviews(connection: sa.Connection, report: Verification) -> None:
     with report.examining("the table reviews", connection):
         for sequence in queue.altered(connection, report.monitor):
             report.add(f"the reviews of audit entry {sequence}", "were edited, removed or inserted")
+
+
+def _check_outcomes(connection: sa.Connection, monitor: Monitor, replay: bool, report: Verification) -> None:
+    with report.examining("the outcomes", connection):
+        for place, problem in verify_outcomes(connection, monitor.name):
+            report.add(place, problem)
+        checks = list(stored_entries(connection, monitor.name, OutcomesChecked))
+        if not checks and connection.scalar(
+            sa.select(sa.exists().where(outcome_loads.c.monitor == monitor.name))
+        ):
+            report.notes.append("No outcome check is in the chain yet. The next `reliax outcomes` adds them.")
+        elif (
+            replay
+            and checks
+            and (not monitor.outcomes or checks[-1].event.settings != check_settings(monitor))
+        ):
+            report.notes.append("The outcome checks were not replayed: the latest ran under other settings.")
+        elif replay:
+            for place, problem in replay_outcomes(connection, monitor):
+                report.add(place, problem)
 
 
 def _check_bookings(connection: sa.Connection, report: Verification) -> None:

@@ -25,7 +25,9 @@ def verify(
         str | None,
         typer.Option(metavar="SEQUENCE:HASH", help="A head of the chain that was kept elsewhere."),
     ] = None,
-    replay: Annotated[bool, typer.Option("--replay", help="Also score every batch again.")] = False,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Also score every batch, and count the outcomes, again.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Check the evidence against its hash chain. Exits 0 only if it is intact."""

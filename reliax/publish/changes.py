@@ -37,7 +37,7 @@ _INPUTS = pa.schema(
 
 
 @dataclass(frozen=True)
-class Change:
+class Replacement:
     """The monitor's rows that meet `condition` are replaced, which brings the table to `version`."""
 
     version: int
@@ -45,14 +45,14 @@ class Change:
 
 
 # Each is given a connection and the monitor's name. A version of 0 is that of a new table.
-FindChange = Callable[[sa.Connection, str, int], Change]
+FindReplacement = Callable[[sa.Connection, str, int], Replacement]
 ReadRows = Callable[[sa.Connection, str, str], pa.RecordBatchReader]
 
 
 @dataclass(frozen=True)
 class PublishedTable:
     name: str
-    change: FindChange
+    change: FindReplacement
     rows: ReadRows
 
 
@@ -70,7 +70,7 @@ def _rows_of(view: str, *tables: str, **computed: pa.DataType) -> ReadRows:
     return rows
 
 
-def _new_entries(connection: sa.Connection, monitor: str, version: int) -> Change:
+def _new_entries(connection: sa.Connection, monitor: str, version: int) -> Replacement:
     """Its version holds the start of the head's hash, so that no other chain is ever written over it."""
     sequence, start = divmod(version, 16**_HASH_DIGITS)
     known = connection.scalar(sa.select(log_table.c.hash).filter_by(monitor=monitor, sequence=sequence))
@@ -82,19 +82,19 @@ def _new_entries(connection: sa.Connection, monitor: str, version: int) -> Chang
     if (head := audit_log.head(connection, monitor)) is None:
         raise ReliaxError(f"the warehouse {warehouse_name()} holds nothing for {monitor}")
     now = head.sequence * 16**_HASH_DIGITS + int(head.hash[:_HASH_DIGITS], 16)
-    return Change(now, f"sequence > {sequence}" if head.sequence > sequence else None)
+    return Replacement(now, f"sequence > {sequence}" if head.sequence > sequence else None)
 
 
-def _by_batch(touched: Callable[[sa.Connection, str, int], Iterable[int]]) -> FindChange:
+def _by_batch(touched: Callable[[sa.Connection, str, int], Iterable[int]]) -> FindReplacement:
     """For a table whose version is an audit entry's number. `touched` gives the batches changed since."""
 
-    def change(connection: sa.Connection, monitor: str, version: int) -> Change:
+    def change(connection: sa.Connection, monitor: str, version: int) -> Replacement:
         now = connection.scalar(sa.select(sa.func.max(log_table.c.sequence)).filter_by(monitor=monitor))
         if not version:
-            return Change(now, "batch > 0")
+            return Replacement(now, "batch > 0")
         voided = (int(entry.subject) for entry in audit_log.entries(connection, monitor, Void, after=version))
         batches = sorted({*voided, *touched(connection, monitor, version)})
-        return Change(now, f"batch IN ({', '.join(map(str, batches))})" if batches else None)
+        return Replacement(now, f"batch IN ({', '.join(map(str, batches))})" if batches else None)
 
     return change
 
@@ -123,24 +123,24 @@ def _scored_or_removed(connection: sa.Connection, monitor: str, since: int) -> I
             yield batch
 
 
-def _new_bookings(connection: sa.Connection, monitor: str, version: int) -> Change:
+def _new_bookings(connection: sa.Connection, monitor: str, version: int) -> Replacement:
     entries = audit_log.entries(connection, monitor, Book, after=version)
     if not (days := sorted({f"'{day}'" for entry in entries for day in entry.event.days})):
-        return Change(version, None)
-    return Change(entries[-1].sequence, f"decision_date IN ({', '.join(days)})")
+        return Replacement(version, None)
+    return Replacement(entries[-1].sequence, f"decision_date IN ({', '.join(days)})")
 
 
-def _new_loads(connection: sa.Connection, monitor: str, version: int) -> Change:
+def _new_loads(connection: sa.Connection, monitor: str, version: int) -> Replacement:
     loads = sa.select(outcome_loads.c.load_id).filter_by(monitor=monitor).where(outcome_loads.c.stored > 0)
     new = connection.scalars(loads.where(outcome_loads.c.load_id > version)).all()
-    return Change(max(new), f"load_id > {version}") if new else Change(version, None)
+    return Replacement(max(new), f"load_id > {version}") if new else Replacement(version, None)
 
 
-def _if_different(rows: ReadRows, connection: sa.Connection, monitor: str, version: int) -> Change:
+def _if_different(rows: ReadRows, connection: sa.Connection, monitor: str, version: int) -> Replacement:
     """For a small table, which is replaced whole. Its version is a digest of its rows."""
     lines = sorted(map(repr, rows(connection, monitor, "1 = 1").read_all().to_pylist()))
     now = int.from_bytes(sha256("".join(lines).encode()).digest()[:7])
-    return Change(now, "1 = 1" if now != version else None)
+    return Replacement(now, "1 = 1" if now != version else None)
 
 
 def _small(name: str, rows: ReadRows) -> PublishedTable:
@@ -201,6 +201,6 @@ def inputs_table(monitor: str, wanted: bool) -> PublishedTable:
         return PublishedTable(name, _by_batch(_scored_or_removed), _input_rows)
     return PublishedTable(
         name,
-        lambda connection, monitor, version: Change(0, "batch > 0" if version else None),
+        lambda connection, monitor, version: Replacement(0, "batch > 0" if version else None),
         lambda *_: pa.RecordBatchReader.from_batches(_INPUTS, []),
     )

@@ -49,11 +49,6 @@ def definitions(dialect: Dialect) -> dict[str, str]:
     return {name: queries[name] for name in TopologicalSorter(reads).static_order() if name in queries}
 
 
-def drop_views(connection: sa.Connection) -> None:
-    for name in reversed(definitions(dialect_of(connection))):
-        connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
-
-
 def create_views(connection: sa.Connection) -> None:
     dialect = dialect_of(connection)
     for name, query in definitions(dialect).items():

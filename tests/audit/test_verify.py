@@ -19,6 +19,7 @@ from reliax.warehouse.database import writing
 from reliax.warehouse.dialects import dialect_of
 from reliax.warehouse.schema import full_schema
 from tests.audit.history import found
+from tests.databases import drop_views
 from tests.lender import day, run_cli, scalar
 
 # In `History`, a batch's batch_id is its number.
@@ -284,7 +285,7 @@ def test_one_edit_is_one_finding_wherever_the_pieces_are_cut(history, unguarded,
 
 
 def test_a_redefined_evidence_view_is_found(history, unguarded):
-    views.drop_views(unguarded)
+    drop_views(unguarded)
     for name, query in views.definitions(dialect_of(unguarded)).items():
         hiding = " WHERE v.route <> 'BLOCK'" if name == "evidence" else ""
         unguarded.execute(sa.text(f"CREATE VIEW {name} AS {query}{hiding}"))

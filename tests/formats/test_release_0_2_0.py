@@ -67,6 +67,29 @@ def test_it_verifies_replays_and_goes_on(plain, cards, tmp_path, each_database):
     assert verify(cards.monitor, head, replay=True).findings == []
 
 
+@pytest.mark.parametrize("checked_again", [False, True])
+def test_good_labels_that_were_inserted_to_hide_its_breach_are_found(plain, cards, checked_again):
+    upgrade()
+    if checked_again:
+        cards.check(99)
+    notes = " ".join(verify(cards.monitor).notes)
+    assert ("No outcome check is in the chain yet" in notes) != checked_again
+    plain.exec_driver_sql(
+        """INSERT INTO outcomes (load_id, position, monitor, decision_id, horizon_days, label)
+        SELECT 3, position + 10000, monitor, decision_id, horizon_days, 0 FROM outcomes
+        WHERE load_id = 2 AND label = 1"""
+    )
+    assert [finding.place for finding in verify(cards.monitor).findings] == ["outcome load 3"]
+
+
+def test_replay_finds_an_edited_tally_or_says_that_it_did_not_look(plain, cards):
+    cards.check(99)
+    plain.exec_driver_sql("UPDATE outcome_cohorts SET bad = 0")
+    assert "outcome counts of" in verify(cards.monitor, replay=True).findings[0].place
+    cards.configure(outcomes={"horizons": [90]})
+    assert "outcome checks were not replayed" in verify(cards.monitor, replay=True).notes[-1]
+
+
 def test_erasure_names_the_bundles_that_still_hold_a_person(plain, cards):
     fitted = plain.scalar(sa.text("SELECT bundle_id FROM bundles WHERE model_version = 'v1'"))
     assert erase(cards.monitor, ["20250101-00003"], "privacy-officer", "asked").older_bundles == (fitted,)

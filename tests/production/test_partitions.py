@@ -5,6 +5,7 @@ from reliax.audit.verify import verify
 from reliax.errors import ReliaxError, WarehouseError
 from reliax.warehouse import guards, views
 from reliax.warehouse.database import writing
+from tests.databases import drop_views
 from tests.lender import day, query, run_cli, scalar
 from tests.production.faults import assert_intact, state
 
@@ -51,7 +52,7 @@ def test_partitioning_changes_no_evidence_grant_or_view(lender, elsewhere):
 def test_it_takes_over_partitions_that_were_made_by_hand(lender, each_database):
     lender.calibrate(100)
     with writing() as connection:
-        views.drop_views(connection)
+        drop_views(connection)
         guards.drop_guards(connection)
         connection.exec_driver_sql(
             """ALTER TABLE records RENAME TO records_0;

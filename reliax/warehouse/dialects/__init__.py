@@ -1,6 +1,6 @@
 """What differs between databases. Each has one file here, and one line in `DIALECTS`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -90,8 +90,8 @@ class Dialect(Protocol):
 
     # Views, and their SQL
 
-    def release_views(self, connection: sa.Connection, names: Sequence[str]) -> None:
-        """Before a migration: drops the views, unless they can be replaced in place."""
+    def migrating(self, connection: sa.Connection, views: Collection[str]) -> AbstractContextManager[None]:
+        """Within it, tables can change and these views can be created. Users' own views are kept."""
 
     def create_view(self, connection: sa.Connection, name: str, query: str) -> None: ...
 

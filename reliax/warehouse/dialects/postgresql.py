@@ -2,8 +2,8 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
 import sqlalchemy as sa
@@ -217,8 +217,9 @@ class PostgreSQL:
         )
         return {name: statement if body == _REFUSAL else body for name, statement, body in triggers}
 
-    def release_views(self, connection: sa.Connection, names: Sequence[str]) -> None:
-        """Replacing a view keeps its grants, and the views that users have built on it."""
+    def migrating(self, connection: sa.Connection, views: Collection[str]) -> AbstractContextManager[None]:
+        # Replacing a view keeps its grants, and the views that users have built on it.
+        return nullcontext()
 
     def create_view(self, connection: sa.Connection, name: str, query: str) -> None:
         _run(connection, f"CREATE OR REPLACE VIEW {name} AS {query}")

@@ -4,7 +4,7 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -176,9 +176,19 @@ class SQLite:
         triggers = connection.exec_driver_sql("SELECT name, sql FROM sqlite_master WHERE type = 'trigger'")
         return {name: statement for name, statement in triggers if name.startswith(GUARD)}
 
-    def release_views(self, connection: sa.Connection, names: Sequence[str]) -> None:
-        for name in reversed(names):
-            connection.exec_driver_sql(f"DROP VIEW IF EXISTS {name}")
+    @contextmanager
+    def migrating(self, connection: sa.Connection, views: Collection[str]) -> Iterator[None]:
+        # It alters no table while any view is broken, as users' views are once ours are gone.
+        stored = connection.exec_driver_sql(
+            """SELECT type, tbl_name, sql FROM sqlite_master
+            WHERE tbl_name IN (SELECT name FROM sqlite_master WHERE type = 'view') ORDER BY type DESC"""
+        ).all()
+        for name in (name for kind, name, _ in stored if kind == "view"):
+            connection.exec_driver_sql(f"DROP VIEW {connection.dialect.identifier_preparer.quote(name)}")
+        yield
+        for _, name, statement in stored:
+            if name not in views:
+                connection.exec_driver_sql(statement)
 
     def create_view(self, connection: sa.Connection, name: str, query: str) -> None:
         connection.exec_driver_sql(f"CREATE VIEW {name} AS {query}")

@@ -40,7 +40,7 @@ def migrate(connection: sa.Connection) -> None:
     if found is not None:
         drop_guards(connection)
     dialect = dialect_of(connection)
-    dialect.release_views(connection, list(definitions(dialect)))
-    command.upgrade(config, HEAD)
-    create_views(connection)
+    with dialect.migrating(connection, definitions(dialect)):
+        command.upgrade(config, HEAD)
+        create_views(connection)
     create_guards(connection)

@@ -1,3 +1,0 @@
-from reliax.warehouse.database import probe_warehouse, stored_schema
-
-__all__ = ["probe_warehouse", "stored_schema"]
