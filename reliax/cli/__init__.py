@@ -21,6 +21,7 @@ _GROUPS = (
     "scoring",
     "drift",
     "outcomes",
+    "health",
     "governance",
     "alerts",
     "review",
