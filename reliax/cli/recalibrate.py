@@ -72,12 +72,19 @@ def recalibrate(
     table: Table = None,
     url_env: UrlEnv = None,
     connection: Connection = None,
+    change_is_real: Annotated[
+        bool,
+        typer.Option("--change-is-real", help="State that what looks like a feed fault is a real change."),
+    ] = False,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="The approver who states it.")] = None,
 ) -> None:
     """Fit a candidate bundle and put it through the gate, or say what is missing."""
     from reliax.recalibration.propose import recalibrate
 
     monitor = load_monitor(file)
-    result = recalibrate(monitor, day, file_or_table(monitor, data, table, url_env, connection))
+    if change_is_real != bool(by and by.strip()):
+        raise ReliaxError("give --change-is-real and --by NAME together")
+    result = recalibrate(monitor, day, file_or_table(monitor, data, table, url_env, connection), by)
     console.print(result.message, style="bold")
     if result.gates:
         verdicts = ((gate.name, "passed" if gate.passed else "FAILED", gate.words) for gate in result.gates)

@@ -47,6 +47,7 @@ def conditions_at(
         suspension=next(iter(suspensions), None),
         last_valid_day=period_end.astimezone(timezone).date() + timedelta(age) if age else None,
         waived_until=state.waived_until(bundle_id),
+        provisional=bundle_id in state.provisional,
         segments=suspensions[DRIFT_ALARM].event.segments if list(suspensions) == [DRIFT_ALARM] else (),
     )
 
@@ -76,8 +77,12 @@ def staleness(monitor: Monitor, state: MonitorState, proposal: Entry[Propose]) -
         return "the policy has changed since it passed the gates"
     if not candidate.file and any(void.sequence > proposal.sequence for void in state.voided.values()):
         return "a batch was voided after it was fitted"
+    if candidate.provisional and not state.suspensions[candidate.replaces or ""]:
+        return "the suspension that it would end is over"
     replaced = candidate.same_model and candidate.replaces
     for suspension in state.suspensions[replaced].values() if replaced else ():
+        if candidate.provisional and suspension.sequence > proposal.sequence:
+            return "the bundle that it would replace was suspended again, for another cause"
         # Promoting it would end the suspension with a bundle that knows nothing of the change.
         if suspension.sequence > proposal.sequence and suspension.event.began > candidate.fitted_from:
             return f"it was fitted on decisions from before the change of {suspension.event.began}"

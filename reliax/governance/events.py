@@ -88,6 +88,7 @@ class Tested(Event):
     cautions: tuple[str, ...]
     gates: tuple[Gate, ...]
     comparison: tuple[SideBySide, ...]
+    provisional: bool = False
 
 
 class Propose(Tested):

@@ -36,6 +36,7 @@ class MonitorState:
     suspensions: dict[str, dict[str, Entry[Suspend]]] = field(default_factory=lambda: defaultdict(dict))
     # For each bundle that was ever promoted, the first that was fitted on the same model's scores.
     first_bundle_of_model: dict[str, str] = field(default_factory=dict)
+    provisional: set[str] = field(default_factory=set)
     waivers: dict[str, Entry[Waive]] = field(default_factory=dict)
     voided: dict[int, Entry[Void]] = field(default_factory=dict)
 
@@ -58,6 +59,8 @@ class MonitorState:
         match entry.event:
             case Propose():
                 self.pending = entry
+                if entry.event.provisional:
+                    self.provisional.add(subject)
             case Promote(model_version=version, replaces=replaces):
                 same_model = replaces and self.pending and self.pending.event.same_model
                 first = self.first_bundle_of_model.get(replaces or "") if same_model else None

@@ -27,10 +27,10 @@ _ROUNDS = 80
 @dataclass(frozen=True)
 class Likeness:
     weights: np.ndarray  # (reference,): how much commoner such a row is now
-    strangers: float  # the share of recent rows beyond the reference's 99% point; 0.01 with no change
+    strangers: float  # the share of recent rows beyond the reference's 99.8% point
 
 
-def likeness(reference: np.ndarray, recent: np.ndarray, categorical: list[int]) -> Likeness:
+def likeness(reference: np.ndarray, recent: np.ndarray) -> Likeness:
     """From a classifier of (m, fields) recent rows against (n, fields) reference ones.
 
     No row judges itself.
@@ -42,13 +42,11 @@ def likeness(reference: np.ndarray, recent: np.ndarray, categorical: list[int]) 
     folds = np.random.default_rng(0).permutation(len(rows)) % _FOLDS
     log_odds = np.empty(len(rows))
     for fold in range(_FOLDS):
-        data = lightgbm.Dataset(
-            rows[folds != fold], is_recent[folds != fold], categorical_feature=categorical
-        )
+        data = lightgbm.Dataset(rows[folds != fold], is_recent[folds != fold])
         model = lightgbm.train(_CLASSIFIER, data, _ROUNDS)
         log_odds[folds == fold] = model.predict(rows[folds == fold], raw_score=True)
     ratios = np.exp(log_odds) * len(reference) / len(recent)
-    strangers = (ratios[is_recent] > np.quantile(ratios[~is_recent], 0.99)).mean()
+    strangers = (ratios[is_recent] > np.quantile(ratios[~is_recent], 0.998)).mean()
     return Likeness(np.minimum(ratios[~is_recent], MAX_WEIGHT), float(strangers))
 
 
@@ -63,16 +61,18 @@ def score_weights(
     return np.minimum(weights * wanted[old] / held[old], MAX_WEIGHT)
 
 
-def thinned(weights: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def thinned(weights: np.ndarray, risks: np.ndarray, labels: np.ndarray, factor: float = 1.0) -> np.ndarray:
     """The places of a sample in which each row's chance is in proportion to its weight.
 
-    Rows are taken at even steps in order of outcome and score, so the thinning adds almost no noise.
+    `risks` is each row's probability of default. The sample's odds of default at each risk are `factor` times
+    the rows' own. Rows are taken at even steps in order of outcome and risk, which adds almost no noise.
 
-    >>> thinned(np.array([2.0, 2, 1, 1, 1, 1]), np.arange(6), np.zeros(6)).tolist()
+    >>> thinned(np.array([2.0, 2, 1, 1, 1, 1]), np.arange(6) / 10, np.zeros(6)).tolist()
     [0, 1, 2, 4]
     """
     heaviest = np.sort(weights)[::-1]
     ceiling = heaviest[np.searchsorted(np.cumsum(heaviest), _HEAVIEST * weights.sum())]
-    order = np.lexsort((scores, labels))
-    steps = np.floor(np.cumsum(np.minimum(weights[order] / ceiling, 1)) + 0.5)
+    chances = np.minimum(weights / ceiling, 1) * np.where(labels, factor, 1) / (1 + (factor - 1) * risks)
+    order = np.lexsort((risks, labels))
+    steps = np.floor(np.cumsum(chances[order] / chances.max()) + 0.5)
     return np.sort(order[np.diff(steps, prepend=0) > 0])

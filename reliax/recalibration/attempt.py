@@ -44,6 +44,7 @@ class Attempt:
     tested_until: date | None = None
     comparison: tuple[SideBySide, ...] = ()
     cautions: tuple[str, ...] = ()
+    no_provisional: str | None = None  # why none can stand in for a candidate that failed
 
     @property
     def failed(self) -> list[Gate]:
@@ -120,7 +121,7 @@ def _try(
         except FeedError as error:
             gate = Gate("fit", False, f"The earlier rows cannot be fitted: {error}.")
             return replace(attempt, gates=(*attempt.gates, gate))
-        rival = _rival(monitor, beside) if attempt.same_model else None
+        rival = fit_rival(monitor, beside) if attempt.same_model else None
         gates = (
             trial.eligibility_gate(monitor, candidate.bundle, attempt.history.barred, day),
             trial.inputs_gate(monitor, candidate, later),
@@ -135,7 +136,7 @@ def _try(
         )
 
 
-def _rival(monitor: Monitor, incumbent: Bundle) -> Assessor | None:
+def fit_rival(monitor: Monitor, incumbent: Bundle) -> Assessor | None:
     try:
         return fit_assessor(monitor, incumbent)
     except ConfigError:

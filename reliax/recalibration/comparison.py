@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from reliax.bundle.bins import count_bins
 from reliax.bundle.content import Bundle
 from reliax.columns import feature
 from reliax.config import Monitor
@@ -95,9 +94,7 @@ def _field_changes(incumbent: Bundle, candidate: Bundle, rows: pa.Table) -> Iter
     rows = rows.drop_columns([feature(name) for name in absent if feature(name) in rows.column_names])
     for name, kind in absent.items():
         rows = rows.append_column(feature(name), pa.nulls(len(rows), kind))
-    counts = count_bins(
-        incumbent.bins, incumbent.fields, incumbent.fields.encode(rows), rows["score"].to_numpy()
-    )
+    counts = incumbent.bin_counts(incumbent.fields.encode(rows), rows["score"].to_numpy())
     changes = [
         (psi(np.array(bins.reference), np.array(now)), bins, np.array(now))
         for bins, now in zip(incumbent.bins, counts, strict=True)

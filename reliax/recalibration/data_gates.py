@@ -38,7 +38,7 @@ def data_gates(monitor: Monitor, history: History, cohorts: Cohorts, from_file: 
         gates.append(_new_data(cohorts, history.last_try.event.tested_until))
     if cohorts.labelled:
         gates.append(_both_classes(cohorts.rows))
-    faults = list(_faults(monitor, incumbent, cohorts.rows))
+    faults = list(feed_faults(monitor, incumbent, cohorts.rows))
     words = " ".join(faults[:3]) or "The scores, fields and outcomes show no sign of a broken feed."
     return [*gates, Gate("data", not faults, words, {"faults": len(faults)})]
 
@@ -104,7 +104,7 @@ def _both_classes(rows: pa.Table) -> Gate:
     return Gate("both classes", min(bad, repaid) >= MIN_PER_CLASS, words, {"bad": bad, "repaid": repaid})
 
 
-def _faults(monitor: Monitor, incumbent: Bundle | None, rows: pa.Table) -> Iterator[str]:
+def feed_faults(monitor: Monitor, incumbent: Bundle | None, rows: pa.Table) -> Iterator[str]:
     """A refit would make a broken feed the new normal, and so end the alarm that it raised."""
     if np.ptp(rows["score"].to_numpy()) == 0:
         yield "Every score is the same."

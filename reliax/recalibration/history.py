@@ -36,12 +36,14 @@ class History:
     same_model: tuple[str, ...]  # the bundles whose records have the incumbent's model's scores
     episodes: tuple[tuple[date, date], ...]  # the first and last day of each alarm that was cleared
     last_try: Entry[Tested] | None  # the `propose` or `refuse` whose data must not simply be used again
+    turned_down: date | None  # the day of the last provisional candidate that was rejected
     barred: dict[str, str]  # bundles that cannot be candidates, and why
 
     def first_day(self, monitor: Monitor) -> date:
         """No stored decision is fitted on twice, and none from before the change."""
         assert self.incumbent
-        ends = [monitor.day_of(self.incumbent.period_end)]
+        # A provisional bundle has used none of its own period's outcomes.
+        ends = [date.min if self.incumbent.provisional else monitor.day_of(self.incumbent.period_end)]
         if self.last_try:
             ends.append(self.last_try.event.fitted_until)
         return max(max(ends) + timedelta(1), self.change_began or date.min)
@@ -56,7 +58,12 @@ class History:
         age = monitor.policy.bundle_max_age_days
         notice = URGENT_DAYS + monitor.schedule.approval_days
         end = monitor.day_of(self.incumbent.period_end)
-        if self.suspended or (self.change_began or end) > end or (age and (day - end).days > age - notice):
+        if (
+            self.suspended
+            or self.incumbent.provisional
+            or (self.change_began or end) > end
+            or (age and (day - end).days > age - notice)
+        ):
             wait = min(wait, URGENT_DAYS)
         tried = self.last_try.event.date
         if (day - tried).days >= wait:
@@ -89,6 +96,7 @@ def load_history(
     if active and not suspended and (warned := warning_began(connection, monitor.name, active)):
         # A bundle fitted on the mature cohorts before it would silence the warning, and be no better.
         began.append(warned)
+    rejected = {e.subject for e in log if isinstance(e.event, Reject)}
     return History(
         version=version,
         incumbent=load_bundle(connection, monitor.name, active) if active else None,
@@ -98,7 +106,10 @@ def load_history(
         same_model=same_model,
         episodes=_cleared_alarms([entry for entry in log if entry.subject in same_model]),
         last_try=next((e for e in reversed(tries) if _counts(monitor, state, log, e)), None),
-        barred={e.subject: "was rejected" for e in log if isinstance(e.event, Reject)}
+        turned_down=max(
+            (e.event.date for e in tries if e.event.provisional and e.subject in rejected), default=None
+        ),
+        barred=dict.fromkeys(rejected, "was rejected")
         | {e.subject: "has been active before" for e in promotions}
         | ({active: "is the active one"} if active else {}),
     )
@@ -106,7 +117,7 @@ def load_history(
 
 def _counts(monitor: Monitor, state: MonitorState, log: list[Entry], tried: Entry[Tested]) -> bool:
     """A person's answer stands. Otherwise a try is forgotten once its policy or its data has changed."""
-    if tried.event.file:
+    if tried.event.file or tried.event.provisional:
         return False
     later = [entry for entry in log if entry.sequence > tried.sequence]
     if any(isinstance(entry.event, Promote | Reject) and entry.subject == tried.subject for entry in later):

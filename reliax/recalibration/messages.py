@@ -36,7 +36,8 @@ def approval_request(
     who = f"Only {' or '.join(approvers)} may answer. " if approvers else ""
     lapses = lapses_at(monitor, proposal).astimezone(monitor.timezone)
     summary = (
-        f"Bundle {proposal.subject} was fitted on {source_of(candidate)}, and passed every gate on "
+        f"{'Provisional bundle' if candidate.provisional else 'Bundle'} {proposal.subject} was fitted "
+        f"on {source_of(candidate)}, and passed every gate on "
         f"{candidate.date}. {who}"
         f"Unanswered, it lapses at {lapses:%Y-%m-%d %H:%M %Z}."
     )

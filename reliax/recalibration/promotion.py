@@ -37,7 +37,7 @@ def approve(
     monitor: Monitor, bundle_id: str, by: str, reason: str | None = None, user: str | None = None
 ) -> str:
     """`user` is the id of the person whom `by` names, where the two differ."""
-    _check_approver(monitor, user or by)
+    check_approver(monitor, user or by)
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)
         if bundle_id in state.active.values():
@@ -65,7 +65,7 @@ def approve(
 def reject(
     monitor: Monitor, bundle_id: str, by: str, reason: str | None = None, user: str | None = None
 ) -> str:
-    _check_approver(monitor, user or by)
+    check_approver(monitor, user or by)
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)
         withdrawn = {entry.subject for entry in audit_log.entries(connection, monitor.name, Reject, Lapse)}
@@ -176,7 +176,7 @@ def _waiting(monitor: Monitor, state: MonitorState, bundle_id: str) -> Entry[Pro
     return state.pending
 
 
-def _check_approver(monitor: Monitor, user: str) -> None:
+def check_approver(monitor: Monitor, user: str) -> None:
     if (approvers := monitor.schedule.approvers) and user not in approvers:
         raise ReliaxError(
             f"{user!r} may not answer for {monitor.name}: `schedule.approvers` names {', '.join(approvers)}"

@@ -29,8 +29,9 @@ from reliax.governance.state import STATE_CHANGES, MonitorState, load_state
 from reliax.governance.topics import candidate_topic
 from reliax.recalibration import attempt, promotion
 from reliax.recalibration.attempt import Attempt, Offer
-from reliax.recalibration.history import load_history
+from reliax.recalibration.history import URGENT_DAYS, load_history
 from reliax.recalibration.messages import approval_request, candidate_waits, no_candidate, source_of
+from reliax.recalibration.provisional import can_be_provisional, provisional_attempt
 from reliax.recalibration.tables import recalibration_refusals
 from reliax.warehouse.database import reading, upgrade, warehouse_name, writing
 
@@ -50,8 +51,15 @@ class Recalibration:
     comparison: tuple[SideBySide, ...] = ()
 
 
-def recalibrate(monitor: Monitor, day: date, data: Location | None = None) -> Recalibration:
-    """As of the end of `day`, from the warehouse or from `data`."""
+def recalibrate(
+    monitor: Monitor, day: date, data: Location | None = None, vouched_by: str | None = None
+) -> Recalibration:
+    """As of the end of `day`, from the warehouse or from `data`.
+
+    `vouched_by` is an approver who states that a change which looks like a feed fault is real.
+    """
+    if vouched_by:
+        promotion.check_approver(monitor, vouched_by)
     check_days(day)
     upgrade()
     if not is_calibrated(monitor):
@@ -64,11 +72,11 @@ def recalibrate(monitor: Monitor, day: date, data: Location | None = None) -> Re
     offer = attempt.read_offer(monitor, source_at(data), day) if data else None
     result = None
     while result is None:
-        result = _run(monitor, day, offer)
+        result = _run(monitor, day, offer, vouched_by)
     return replace(result, message=f"{lapsed} {result.message}") if lapsed else result
 
 
-def _run(monitor: Monitor, day: date, offer: Offer | None) -> Recalibration | None:
+def _run(monitor: Monitor, day: date, offer: Offer | None, vouched_by: str | None) -> Recalibration | None:
     """The fit holds no lock, so scoring goes on meanwhile. None means that it was overtaken."""
     with reading() as connection:
         state, head = load_state(connection, monitor.name), audit_log.head(connection, monitor.name)
@@ -77,7 +85,7 @@ def _run(monitor: Monitor, day: date, offer: Offer | None) -> Recalibration | No
         if offer:
             attempts = [attempt.from_file(connection, state, offer, day)]
         elif state.pending is None:
-            attempts, not_due = _try_each_version(connection, monitor, state, day)
+            attempts, not_due = _try_each_version(connection, monitor, state, day, vouched_by)
     if not attempts and not_due:
         return Recalibration(" ".join(not_due))
 
@@ -109,18 +117,32 @@ def _run(monitor: Monitor, day: date, offer: Offer | None) -> Recalibration | No
 
 
 def _try_each_version(
-    connection: sa.Connection, monitor: Monitor, state: MonitorState, day: date
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, day: date, vouched_by: str | None
 ) -> tuple[list[Attempt], list[str]]:
     """Suspended versions first, then the newest, until one has a candidate. Also why others are not due."""
     versions = list(state.active)[::-1] if monitor.decisions.model_version else list(state.active)[-1:]
     attempts, not_due = [], []
     for version in sorted(versions, key=lambda version: not state.suspensions[state.active[version]]):
         history = load_history(connection, monitor, state, version)
-        if reason := history.not_due(monitor, day):
-            not_due.append(reason)
+        reason = history.not_due(monitor, day)
+        made = None if reason else attempt.from_warehouse(connection, monitor, state, history, day)
+        why_not = None
+        if (made is None or made.failed) and can_be_provisional(state, history):
+            if history.turned_down and (day - history.turned_down).days < URGENT_DAYS:
+                why_not = f"A provisional bundle was rejected under {URGENT_DAYS} days ago."
+            elif (
+                stand_in := provisional_attempt(connection, monitor, state, history, day, vouched_by)
+            ).failed:
+                why_not = " ".join(
+                    ["Nor is there a provisional one.", *(gate.words for gate in stand_in.failed)]
+                )
+            else:
+                made = stand_in
+        if made is None:
+            not_due += filter(None, (reason, why_not))
             continue
-        attempts.append(attempt.from_warehouse(connection, monitor, state, history, day))
-        if not attempts[-1].failed:
+        attempts.append(replace(made, no_provisional=why_not))
+        if not made.failed:
             break
     return attempts, not_due
 
@@ -148,8 +170,9 @@ def _announce(
 def _refuse(connection: sa.Connection, monitor: Monitor, made: Attempt, day: date) -> Recalibration:
     """A candidate that failed is not stored, but its figures are. Like refusals share a row."""
     history, gate, reasons = made.history, made.failed[0].name, [gate.words for gate in made.failed]
+    said = [*reasons, made.no_provisional] if made.no_provisional else reasons
     lead = "The gate refused the candidate." if made.candidate else "There is no candidate."
-    message = " ".join([lead, *reasons])
+    message = " ".join([lead, *said])
     replaces = history.incumbent.id if history.incumbent else None
     tested = made.candidate.bundle.id if made.candidate else None
     last_try = history.last_try.sequence if history.last_try and not made.file else None
@@ -174,7 +197,7 @@ def _refuse(connection: sa.Connection, monitor: Monitor, made: Attempt, day: dat
         connection.execute(recalibration_refusals.update().filter_by(**key).values(**row))
     # Whoever offers a file reads the answer, and a healthy book that is short of outcomes is no news.
     if not made.file and (tested or history.suspended):
-        alert = no_candidate(monitor, day, reasons, history.suspended)
+        alert = no_candidate(monitor, day, said, history.suspended)
         outbox.notify(connection, monitor, f"gate:{key['occasion']}", day, alert)
     return Recalibration(message, gates=made.gates, comparison=made.comparison)
 
@@ -195,4 +218,5 @@ def _tested(kind: type[T], monitor: Monitor, made: Attempt, day: date) -> T:
         cautions=made.cautions,
         gates=made.gates,
         comparison=made.comparison,
+        provisional=bundle.provisional is not None,
     )
