@@ -19,21 +19,24 @@ _GROUPS_SHOWN = 30
 
 @commands.command()
 def outcomes(file: MonitorFile, day: Day) -> None:
-    """Load outcomes, then test their arrival and the guarantee as of a day."""
+    """Load outcomes, then judge the model, their arrival and the guarantee as of a day."""
     monitor = load_monitor(file)
     if monitor.outcomes is None:
         console.print(f"{file} has no `outcomes`, so there is nothing to load or check.")
         return
-    from reliax.outcomes.check import check_outcomes
+    from reliax.health.check import check_outcomes_and_health
+    from reliax.health.messages import summary_lines
 
-    result = check_outcomes(monitor, day)
+    checked = check_outcomes_and_health(monitor, day)
+    result = checked.outcomes
+    console.print(*summary_lines(checked.health), "", sep="\n")
     _print_loading(result)
     _print_horizons(result)
     _print_groups(result, monitor.outcomes.label_horizon)
     _print_notes(result)
     for finding in result.findings:
         console.print(f"{finding.verdict.capitalize()}: {finding.words()}")
-    for bundle_id in result.suspended:
+    for bundle_id in checked.suspended:
         console.print(f"The guarantee of bundle {bundle_id} is now suspended.")
     deliver_after_job(monitor)
     for note in result.loaded.arriving:
@@ -120,13 +123,12 @@ def _print_groups(result: "OutcomeResult", horizon: int) -> None:
                 group_title(row["kind"], row["group_name"]) + (" (thin)" if row["thin"] else ""),
                 f"{row['arrived']:,}",
                 _with_interval(row["coverage"], row["coverage_low"], row["coverage_high"]),
-                percent(row["defaulter_coverage"]),
                 percent(row["arrived_review_share"]),
                 percent(row["automatic_error_rate"]),
             )
             for row in groups[:_GROUPS_SHOWN]
         )
-        print_table(("Group", "Outcomes", "Coverage", "Defaulters", "To a person", "ALLOW wrong"), rows)
+        print_table(("Group", "Outcomes", "Coverage", "To a person", "ALLOW wrong"), rows)
         if len(groups) > _GROUPS_SHOWN:
             console.print(f"{len(groups) - _GROUPS_SHOWN:,} more groups are in the `outcome_groups` table.")
         overall = groups[0]

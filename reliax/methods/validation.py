@@ -9,8 +9,8 @@ from reliax.methods.calibration import BINS, equal_bins
 from reliax.methods.cells import quantile_edges
 
 _PERCENTILES = 100
-# Scores that leave the calibration's range are still told apart, by steps of a quarter in log odds.
-_LOG_ODDS = np.arange(-14, 10, 0.25)
+# Scores that leave the calibration's range are still told apart, by steps of an eighth in log odds.
+_LOG_ODDS = np.arange(-12, 6, 0.125)
 # The rows of an array of sums. The last holds squared errors, but for `rank` the squared scores.
 LOANS, DEFAULTS, PREDICTED, SQUARES = range(4)
 

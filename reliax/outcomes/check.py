@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from reliax.alerts import outbox
 from reliax.config import Monitor
-from reliax.dates import check_days
+from reliax.dates import check_days, last_plausible_day
 from reliax.digests import canonical, content_id
 from reliax.governance import audit_log
 from reliax.governance.conditions import require_bundle
@@ -27,7 +27,7 @@ from reliax.outcomes.loading import Loaded, load_outcomes
 from reliax.outcomes.loans import counted_horizons, last_snapshot, outcomes_feed
 from reliax.outcomes.messages import ClaimTest, UnmatchedIds
 from reliax.outcomes.tables import outcome_checks, outcome_runs
-from reliax.outcomes.tapes import Tape, grace_days, stored_tapes
+from reliax.outcomes.tapes import MonthlyTape, grace_days, stored_tapes
 from reliax.warehouse.database import writing
 
 
@@ -62,7 +62,7 @@ class OutcomeResult:
     groups: tuple[Row, ...]  # the current bundles' rows of `outcome_groups`
     suspended: tuple[str, ...]  # the bundles that this run suspended
     unmatched: UnmatchedIds | None
-    short_tape: Tape | None  # the latest tape, if it seems to be cut short
+    short_tape: MonthlyTape | None  # the latest tape, if it seems to be cut short
 
     @property
     def new_outcomes(self) -> int:
@@ -96,7 +96,7 @@ def check_outcomes(monitor: Monitor, day: date) -> OutcomeResult:
         require_bundle(monitor, state)
         counted = cohorts.update_counts(connection, monitor, state.voided, baselines, day)
         if outcomes_feed(monitor).is_tape:
-            metrics.update_vintage_curves(connection, name, counted)
+            metrics.update_vintage_curves(connection, name, counted, day)
         found = judge(connection, monitor, state, baselines, day)
         _store(connection, monitor, day, found)
         suspended = _suspend_breached(connection, monitor, state, day, found.tests)
@@ -179,7 +179,11 @@ def _cleared_cohorts(connection: sa.Connection, monitor: str, horizon: int) -> d
                 proven_at[entry.subject] = days or horizon
             case Clear(causes=causes) if OUTCOME_BREACH in causes:
                 query = sa.select(sa.func.max(runs.check_date), sa.func.max(runs.last_decision_date))
-                before = runs.monitor == monitor, runs.sequence < entry.sequence
+                before = (
+                    runs.monitor == monitor,
+                    runs.sequence < entry.sequence,
+                    runs.check_date <= last_plausible_day(),
+                )
                 checked, decided = connection.execute(query.where(*before)).one()
                 if decided:
                     # Cohorts that proved it at an early horizon must not prove it again at the later ones.
@@ -306,7 +310,7 @@ def _alert_on_arrival(
     monitor: Monitor,
     day: date,
     late: Sequence[messages.Overdue],
-    short: Tape | None,
+    short: MonthlyTape | None,
 ) -> None:
     if late:
         horizons = ", ".join(str(overdue.horizon_days) for overdue in late)

@@ -266,7 +266,7 @@ def _in_pieces(
     """Runs of days with their batches. A tape touches hundreds of days, which are best read together."""
     query = sa.select(*cohort_days.c["decision_date", "batches"]).filter_by(monitor=monitor)
     query = query.where(cohort_days.c.decision_date.in_(days))
-    numbers = dict(connection.execute(query).all()) if days else {}
+    numbers: dict[date, list[int]] = dict(connection.execute(query).all()) if days else {}
     listed = sa.select(*batches.c["batch", "batch_id", "policy_id", "stored", "column_names"])
     listed = listed.filter_by(monitor=monitor).where(batches.c.batch.in_(set().union(*numbers.values())))
     found = {

@@ -7,7 +7,7 @@ from datetime import date
 from reliax.alerts.content import Alert, Option, recovery
 from reliax.config import Monitor
 from reliax.formatting import exact_percent, percent
-from reliax.outcomes.tapes import Tape, grace_days
+from reliax.outcomes.tapes import MonthlyTape, grace_days
 
 FEED_TOPIC, OVERDUE_TOPIC, WARNING_TOPIC = "outcomes_feed", "outcomes_overdue", "outcomes_warning"
 UNMATCHED_TOPIC = "outcomes_unmatched"
@@ -161,7 +161,7 @@ def no_warning(day: date) -> Alert:
     return recovery("The early warning has ended", f"As of {day}, no active bundle's outcomes support it.")
 
 
-def overdue(monitor: Monitor, day: date, late: Sequence[Overdue], short: Tape | None) -> Alert:
+def overdue(monitor: Monitor, day: date, late: Sequence[Overdue], short: MonthlyTape | None) -> Alert:
     policy, causes = monitor.policy, ["If they just take longer, raise `policy.grace_days`."]
     if monitor.decisions.booked is None:
         causes.append("If only booked loans get one, set `decisions.booked`.")
@@ -183,7 +183,7 @@ def arrived(day: date) -> Alert:
     return recovery("No outcomes are overdue", f"As of {day}, none of the last year's cohorts is overdue.")
 
 
-def cut_short(tape: Tape) -> str:
+def cut_short(tape: MonthlyTape) -> str:
     return (
         f"The tape of {tape.as_of} seems to be cut short, so it closes no loan: it lacks {tape.missing:,} "
         f"of the {tape.expected:,} that were open on {tape.compared_with}. "

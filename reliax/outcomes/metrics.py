@@ -1,6 +1,5 @@
 """What is reported and never tested: by group, by score band and by month on book."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 
@@ -124,36 +123,30 @@ def band_rows(monitor: Monitor, window: CohortWindow) -> Iterator[Row]:
             }
 
 
-def update_vintage_curves(connection: sa.Connection, monitor: str, counted: Sequence[date]) -> None:
-    """Adds up again the months that these days are in."""
-    months = {day.replace(day=1) for day in counted}
-    days = [
-        day
-        for month in months
-        for day in np.arange(month, _month_after(month, 1), dtype="datetime64[D]").tolist()
-    ]
-    query = sa.select(*cohort_days.c["decision_date", "by_month"]).filter_by(monitor=monitor)
-    curves = defaultdict(list)
-    for day, by_month in connection.execute(query.where(cohort_days.c.decision_date.in_(days))):
-        if by_month:
-            curves[day.replace(day=1)].append(by_month)
-    rows = [
-        {
-            "monitor": monitor,
-            "vintage": month,
-            "months_on_book": age,
-            "as_of": _month_after(month, age + 1) - timedelta(1),
-        }
-        | dict(zip(CURVES, counts, strict=True))
-        for month, of_days in curves.items()
-        for age, of_age in enumerate(zip(*of_days, strict=False))
-        if any(counts := np.sum(of_age, axis=0).tolist())
-    ]
-    connection.execute(
-        vintage_curves.delete().filter_by(monitor=monitor).where(vintage_curves.c.vintage.in_(months))
-    )
-    if rows:
-        connection.execute(vintage_curves.insert(), rows)
+def update_vintage_curves(
+    connection: sa.Connection, monitor: str, counted: Sequence[date], day: date
+) -> None:
+    """Adds up again the months that these days are in. A changed curve is stored under `day`."""
+    for month in sorted({decided.replace(day=1) for decided in counted}):
+        within = cohort_days.c.decision_date.between(month, min(_month_after(month, 1) - timedelta(1), day))
+        parts = connection.scalars(sa.select(cohort_days.c.by_month).filter_by(monitor=monitor).where(within))
+        curve = [np.sum(of_age, axis=0).tolist() for of_age in zip(*filter(None, parts), strict=False)]
+        place = {"monitor": monitor, "vintage": month}
+        connection.execute(vintage_curves.delete().filter_by(**place, check_date=day))
+        dates = sa.select(sa.func.max(vintage_curves.c.check_date)).filter_by(**place)
+        earlier = connection.scalar(dates.where(vintage_curves.c.check_date < day))
+        query = sa.select(*vintage_curves.c[*CURVES]).filter_by(**place, check_date=earlier)
+        stored = [list(row) for row in connection.execute(query.order_by(vintage_curves.c.months_on_book))]
+        if not np.any(curve):
+            # A vintage that was voided needs a row to say so.
+            curve = [[0] * len(CURVES)] if stored else []
+        if curve != stored:
+            rows = [
+                {"months_on_book": age, "as_of": _month_after(month, age + 1) - timedelta(1)}
+                | dict(zip(CURVES, counts, strict=True))
+                for age, counts in enumerate(curve)
+            ]
+            connection.execute(vintage_curves.insert().values(**place, check_date=day), rows)
 
 
 def _month_after(month: date, months: int) -> date:

@@ -114,7 +114,6 @@ cohort_days = table(
 outcome_cohorts = table(
     "outcome_cohorts",
     "One day's decisions at one horizon, as last counted. Voided and retrospective records are left out.",
-    column("cohort_id", Serial, "The row's key.", key=True),
     monitor_column(),
     column("horizon_days", sa.Integer, "The horizon."),
     column("decision_date", sa.Date, "The business day of the decisions."),
@@ -126,6 +125,7 @@ outcome_cohorts = table(
     column("with_set", sa.BigInteger, "Those that have an outcome and a set."),
     column("covered", sa.BigInteger, "Those whose set held the outcome."),
     column("booked_only", sa.Boolean, "Only booked loans are due."),
+    column("cohort_id", Serial, "The row's key.", key=True),
     column("bad_with_set", sa.BigInteger, "The bad ones that have a set."),
     column("bad_covered", sa.BigInteger, "The bad ones whose set held the outcome."),
     column(
@@ -313,7 +313,8 @@ vintage_curves = table(
     "Early indicators from the loan tape, up to the last horizon. Each count is of all months so far.",
     monitor_column(key=True),
     column("vintage", sa.Date, "The first day of the month of the decisions.", key=True),
-    column("months_on_book", sa.Integer, "Calendar months since then, from 0.", key=True),
+    column("check_date", sa.Date, "The check that found the curve changed. The latest counts.", key=True),
+    column("months_on_book", sa.Integer, "Calendar months since the vintage, from 0.", key=True),
     column("as_of", sa.Date, "The last day of that month."),
     column("loans", sa.BigInteger, "The vintage's loans that have been on the tape."),
     column("late_30", sa.BigInteger, "Those that had ever been 30 days late, or had a bad status."),

@@ -27,7 +27,7 @@ _TOO_MANY, _TOO_ORDERLY = 0.01, 1e-6
 
 
 @dataclass(frozen=True)
-class Tape:
+class MonthlyTape:
     """A row of `tapes`."""
 
     as_of: date
@@ -54,9 +54,11 @@ def grace_days(monitor: Monitor) -> int:
     return monitor.policy.grace_days
 
 
-def stored_tapes(connection: sa.Connection, monitor: str, up_to: date = date.max) -> list[Tape]:
-    query = sa.select(*tapes.c[*Tape.__dataclass_fields__]).filter_by(monitor=monitor)
-    return [Tape(*row) for row in connection.execute(query.where(tapes.c.as_of <= up_to).order_by("as_of"))]
+def stored_tapes(connection: sa.Connection, monitor: str, up_to: date = date.max) -> list[MonthlyTape]:
+    query = sa.select(*tapes.c[*MonthlyTape.__dataclass_fields__]).filter_by(monitor=monitor)
+    return [
+        MonthlyTape(*row) for row in connection.execute(query.where(tapes.c.as_of <= up_to).order_by("as_of"))
+    ]
 
 
 def update_tapes(connection: sa.Connection, monitor: Monitor, since: date | None) -> list[date]:
@@ -77,15 +79,15 @@ def update_tapes(connection: sa.Connection, monitor: Monitor, since: date | None
 
 
 def judge_tapes(
-    connection: sa.Connection, monitor: Monitor, since: date, earlier: Sequence[Tape]
-) -> Iterator[Tape]:
+    connection: sa.Connection, monitor: Monitor, since: date, earlier: Sequence[MonthlyTape]
+) -> Iterator[MonthlyTape]:
     """Each tape is set against the last whole one, or failing that the earliest, of the last three months."""
     known, limit = list(earlier), outcomes_feed(monitor).max_leaving
     open_loans: dict[date, pa.Array] = {}
     for day in _tape_dates(connection, monitor.name, since):
         listed, open_loans[day] = _loans_on(connection, monitor.name, day)
         recent = [tape for tape in known if (day - tape.as_of).days <= LATEST_SNAPSHOT_DAYS]
-        tape = Tape(day, len(listed), None, 0, 0, False, limit)
+        tape = MonthlyTape(day, len(listed), None, 0, 0, False, limit)
         if recent:
             base = next((tape for tape in reversed(recent) if tape.whole), recent[0]).as_of
             expected = (
@@ -93,13 +95,13 @@ def judge_tapes(
             )
             missing = ~pc.is_in(expected, listed).to_numpy(zero_copy_only=False)
             whole = _is_whole(missing, _months_between(base, day), limit, known)
-            tape = Tape(day, len(listed), base, len(missing), int(missing.sum()), whole, limit)
+            tape = MonthlyTape(day, len(listed), base, len(missing), int(missing.sum()), whole, limit)
         open_loans = {day: open_loans[day]}
         known.append(tape)
         yield tape
 
 
-def _is_whole(missing: np.ndarray, months: int, limit: float | None, earlier: Sequence[Tape]) -> bool:
+def _is_whole(missing: np.ndarray, months: int, limit: float | None, earlier: Sequence[MonthlyTape]) -> bool:
     """`missing` marks the earlier tape's open loans, in order of id."""
     from scipy.special import bdtrc
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from reliax.dates import last_plausible_day
 from reliax.evidence.inputs import inputs_by_run
 from reliax.evidence.tables import FRESH_EVIDENCE, batches, bookings, records, verdicts
 from reliax.feeds.times import INSTANT
@@ -115,9 +116,10 @@ def with_inputs(
 
 def warning_began(connection: sa.Connection, monitor: str, bundle_id: str) -> date | None:
     """The first day that the strongest warning of the latest outcome check implicates."""
-    latest = sa.select(sa.func.max(outcome_checks.c.check_date)).filter_by(monitor=monitor).scalar_subquery()
+    latest = sa.select(sa.func.max(outcome_checks.c.check_date)).filter_by(monitor=monitor)
+    latest = latest.where(outcome_checks.c.check_date <= last_plausible_day())
     query = sa.select(outcome_claims.c.began).filter_by(
-        monitor=monitor, check_date=latest, bundle_id=bundle_id, verdict="warning"
+        monitor=monitor, check_date=latest.scalar_subquery(), bundle_id=bundle_id, verdict="warning"
     )
     return connection.scalar(query.order_by(outcome_claims.c.evidence.desc()).limit(1))
 

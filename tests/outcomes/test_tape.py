@@ -51,7 +51,9 @@ def test_a_book_whose_loans_leave_the_tape_is_complete_and_equals_a_recount(tmp_
     assert scalar("SELECT loans FROM validation_figures WHERE horizon_days = 365 ORDER BY 1 DESC") == 450
 
     january = book.loans[:150]
-    curve = query("SELECT * FROM vintage_curves WHERE vintage = '2022-01-01' ORDER BY months_on_book")
+    stored = query("SELECT * FROM vintage_curves WHERE vintage = '2022-01-01' ORDER BY 3, 4")
+    curve = [row for row in stored if row.check_date == stored[-1].check_date]
+    assert len(stored) == 1 + 5 + 9 + 13
     assert [row.months_on_book for row in curve] == list(range(13))
     for row in curve:
         so_far = [loan["statuses"][: row.months_on_book + 1] for loan in january]
@@ -217,3 +219,25 @@ def test_calibration_takes_labels_only_for_loans_that_the_tape_followed_from_sta
     assert labels == [None] * 60 + [loan["bad"] for loan in mature] + [None] * 200
     with pytest.raises(FeedError, match="the tape runs from 2022-06-30 to 2023-06-30"):
         labelled_by_the_tape(book, young, 19)
+
+
+def test_a_tape_alone_is_enough_to_calibrate_and_to_recalibrate(tmp_path):
+    book = TapeBook(tmp_path, decisions={"booked": "booked"}, policy={"min_outcomes": 500})
+    past = book.lend(0, 700)
+    live = [book.lend(1, 150, on=on) for on in range(1, 21, 2)]
+    for place, loan in enumerate(book.loans):
+        loan |= {"booked": 0} | ({"statuses": []} if place % 10 == 0 else {})
+    for month in range(15):
+        book.send_tape(month)
+    unlabelled = [{k: v for k, v in loan.items() if k not in ("bad", "statuses")} for loan in past]
+    assert book.calibrate(unlabelled).bundle.labelled.labels.sum() == sum(
+        loan["bad"] for loan in past if loan["statuses"]
+    )
+    for loans in live:
+        book.decide(loans)
+    assert [check.verdict for check in book.check_after(14).horizons] == ["held"] * 3
+    ran = run_cli("recalibrate", book.file, "--date", "2023-04-05")
+    assert "passed every gate" in ran.stdout
+    lent = [loan for loans in live for loan in loans if loan["statuses"]]
+    bad = sum(loan["bad"] for loan in lent)
+    assert f"{bad} loans went bad and {len(lent) - bad:,} did not" in ran.stdout

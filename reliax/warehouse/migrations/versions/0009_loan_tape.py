@@ -49,11 +49,14 @@ def upgrade() -> None:
         "vintage_curves",
         sa.Column("monitor", sa.Text, primary_key=True),
         sa.Column("vintage", sa.Date, primary_key=True),
+        sa.Column("check_date", sa.Date, primary_key=True),
         sa.Column("months_on_book", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("as_of", sa.Date, nullable=False),
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in curves),
     )
     _give_cohorts_a_key()
+    for name in _NEW_COUNTS:
+        op.add_column("outcome_cohorts", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
     # With no `settings`, the next check counts each day again, into the tallies' new layout.
     held = (
         f"(SELECT count(*) FROM {table} t WHERE t.monitor = cohort_days.monitor "
@@ -64,11 +67,14 @@ def upgrade() -> None:
 
 
 def _give_cohorts_a_key() -> None:
-    op.drop_index("outcome_cohorts_by_monitor_decision_date")
-    op.rename_table("outcome_cohorts", "unkeyed_cohorts")
+    if op.get_bind().dialect.name == "postgresql":
+        op.execute("ALTER TABLE outcome_cohorts ADD COLUMN cohort_id BIGSERIAL PRIMARY KEY")
+        return
+    # SQLite cannot add a key, and renames no table while a user's view rests on one that is dropped.
+    op.execute("CREATE TEMPORARY TABLE unkeyed AS SELECT * FROM outcome_cohorts")
+    op.drop_table("outcome_cohorts")
     op.create_table(
         "outcome_cohorts",
-        sa.Column("cohort_id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         sa.Column("monitor", sa.Text, nullable=False),
         sa.Column("horizon_days", sa.Integer, nullable=False),
         sa.Column("decision_date", sa.Date, nullable=False),
@@ -76,14 +82,10 @@ def _give_cohorts_a_key() -> None:
         sa.Column("policy_id", sa.Text, nullable=False),
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in _COUNTS),
         sa.Column("booked_only", sa.Boolean, nullable=False),
-        *(sa.Column(name, sa.BigInteger, nullable=False) for name in _NEW_COUNTS),
+        sa.Column("cohort_id", sa.Integer, primary_key=True),
     )
-    kept = ", ".join(("monitor, horizon_days, decision_date, bundle_id, policy_id, booked_only", *_COUNTS))
-    op.execute(
-        f"INSERT INTO outcome_cohorts ({kept}, {', '.join(_NEW_COUNTS)}) "
-        f"SELECT {kept}, 0, 0, 0 FROM unkeyed_cohorts"
-    )
-    op.drop_table("unkeyed_cohorts")
+    op.execute("INSERT INTO outcome_cohorts SELECT *, NULL FROM unkeyed")
+    op.execute("DROP TABLE unkeyed")
     op.create_index(
         "outcome_cohorts_by_monitor_decision_date", "outcome_cohorts", ["monitor", "decision_date"]
     )
