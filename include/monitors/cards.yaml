@@ -10,6 +10,7 @@ decisions:
   id: decision_id
   time: decided_at
   score: pd # the model's probability of default, from 0 to 1
+  expectations: cards.suite.json # your own data checks, as a Great Expectations suite
 
 features: # the model's inputs
   numeric: [limit, income]

@@ -119,7 +119,7 @@ class CsvFile:
         if not ragged:
             return table
         theirs = pa.table(list(zip(*ragged.values(), strict=True)), schema=table.schema)
-        places = [np.delete(np.arange(len(table) + len(theirs)), list(ragged)), list(ragged)]
+        places = [np.delete(np.arange(len(table) + len(theirs)), list(ragged)), np.array(list(ragged))]
         return pa.concat_tables([table, theirs]).take(np.argsort(np.concatenate(places)))
 
     def _unquoted(self, block: pa.Table, first_row: int) -> pa.Table:
@@ -142,7 +142,7 @@ class CsvFile:
     def _chunk(self, held: list[pa.Table], positions: Mapping[str, int], first_row: int, last: bool) -> Chunk:
         rows = pa.concat_tables(held)
         *columns, counts = rows.columns
-        broken = {}
+        broken: dict[int, str] = {}
         for untitled in columns[len(self.titles) :]:
             beyond = np.flatnonzero(~_is_blank(untitled)).tolist()
             broken |= dict.fromkeys(beyond, "the row has a cell beyond the header's last")

@@ -88,7 +88,9 @@ def run_suite(monitor: Monitor, chunks: Iterable[pa.Table], late: bool = False) 
         return SuiteRun((), None, (), ())
     rows = pa.concat_tables(parts)
     found = _validate(suite, pa.table({title: rows[name] for title, name in columns.items()}))
-    results, refusals, warnings, quarantined = [], [], [], []
+    results, quarantined = [], []
+    refusals: list[str] = []
+    warnings: list[str] = []
     for position, expectation in suite.items():
         success, details = found[position]
         results.append(result := _result(position, expectation, success, details, len(rows)))

@@ -29,6 +29,8 @@ PROVENANCE_FIELDS = [
     pa.field("raw", pa.string()),
 ]
 
+_UTC = ZoneInfo("UTC")
+
 Scan = Callable[[Request], Iterator[Chunk]]
 
 
@@ -135,12 +137,18 @@ class Reading:
         return [origin, pa.array(chunk.row_numbers, pa.int64()), problem, raw]
 
     def _without_doubtful_id(self, chunk: Chunk) -> Chunk:
-        """A stray separator moves the cells after it, so a broken row could pass for someone else's."""
-        name = getattr(self.feed, "id", None)
-        if not chunk.broken or name not in chunk.cells or name == chunk.leading:
+        """A stray separator or line break moves cells, so a broken row could pass for someone else's.
+
+        Its id stands only if that starts the line, and its time is in its place too.
+        """
+        name, when = getattr(self.feed, "id", ""), getattr(self.feed, "time", "")
+        if not chunk.broken or name not in chunk.cells:
             return chunk
-        broken = np.isin(np.arange(len(chunk)), list(chunk.broken))
-        return replace(chunk, cells={**chunk.cells, name: pc.if_else(broken, NO_TEXT, chunk.cells[name])})
+        doubtful = np.isin(np.arange(len(chunk)), list(chunk.broken))
+        if name == chunk.leading and when in chunk.cells:
+            times = parse_times(chunk.cells[when].filter(doubtful), _UTC, lambda: True, self.feed.date_format)
+            doubtful[doubtful] = flags(times.values.is_null())
+        return replace(chunk, cells={**chunk.cells, name: pc.if_else(doubtful, NO_TEXT, chunk.cells[name])})
 
     def _survey(self, names: Sequence[str]) -> Iterator[Mapping[str, pa.Array]]:
         if self._only_chunk is not None:

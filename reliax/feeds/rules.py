@@ -38,7 +38,8 @@ def validate(monitor: Monitor, rows: pa.Table, expected: Expected | None) -> Val
 
 def first_broken_rule(monitor: Monitor, rows: pa.Table) -> pa.Array:
     """Null for a row that breaks none. An unusual but valid value breaks no rule."""
-    which, problems = np.full(len(rows), -1), []
+    which = np.full(len(rows), -1)
+    problems: list[str] = []
     for broken, problem in _rules(monitor, rows):
         if broken.any():
             which[broken & (which < 0)] = len(problems)

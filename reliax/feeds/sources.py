@@ -218,8 +218,8 @@ def _files(pattern: str, home: Path) -> list[Source]:
 
 def _located(location: str, home: Path) -> Source:
     if "://" not in location:
-        name = Path(location).expanduser()
-        return Source(name.as_posix(), None, str(home / name))
+        path = Path(location).expanduser()
+        return Source(path.as_posix(), None, str(home / path))
     with file_errors(name := _without_credentials(location), remote=True):
         return Source(name, None, _filesystem(location)[1], location)
 
@@ -241,7 +241,11 @@ def _require_folder(pattern: Source, home: Path) -> None:
     if pattern.store and not _filesystem(pattern.store)[0].root_marker:
         parts = parts[:1]
     folder = PurePosixPath(*parts) if pattern.store else home.joinpath(*parts)
-    if parts and not _is_folder(replace(pattern, path=str(folder))):
+    if (
+        parts
+        and not pattern.name.startswith(("http://", "https://"))
+        and not _is_folder(replace(pattern, path=str(folder)))
+    ):
         raise FeedUnavailable(f"{pattern.name} cannot be read: there is no folder {folder}")
 
 

@@ -167,6 +167,11 @@ def test_a_row_with_a_stray_comma_has_no_id_and_keeps_no_cell(lender):
     assert raw_values(lender.monitor(), lender.read(text))[1] == "{}"
 
 
+def test_the_rest_of_a_row_with_a_stray_line_break_is_not_filed_under_its_first_cell(lender):
+    rows = lender.read("id,at,name,pd,income,product\n7,2025-03-04,Ada\nSmith,0.1,5,card\n")
+    assert rows["decision_id"].to_pylist() == ["7", None]
+
+
 @pytest.mark.parametrize("last", ["Total Energies,8,2025-03-04,0.1,,", "Total,8,2025-03-04,0.1,,", "Tot"])
 def test_a_last_row_that_only_resembles_a_footer_is_kept(lender, last):
     assert len(lender.read(f"name,{HEADER}\nAda,{FIRST}\n{last}\n")) == 2

@@ -5,14 +5,17 @@ import subprocess
 from urllib.error import URLError
 from urllib.request import urlopen
 
+import pyarrow as pa
 import pytest
 import s3fs
+from deltalake import DeltaTable, write_deltalake
 
+from reliax.errors import FeedUnavailable
 from reliax.feeds.sources import list_sources
 from reliax.onboarding.check import check_monitor
 from reliax.outcomes.loading import load_outcomes
 from reliax.recalibration.calibrate import calibrate
-from tests.lender import day, run_cli, write_csv
+from tests.lender import day, run_cli, scalar, write_csv
 from tests.production.faults import assert_intact, state
 from tests.production.servers import free_port, program, wait_for
 
@@ -37,6 +40,7 @@ def store(tmp_path_factory, monkeypatch):
         "ENDPOINT_URL": f"http://{address}",
         "ACCESS_KEY_ID": USER,
         "SECRET_ACCESS_KEY": PASSWORD,
+        "REGION": "us-east-1",
         "EC2_METADATA_DISABLED": "true",
     }.items():
         monkeypatch.setenv(f"AWS_{name}", value)
@@ -91,3 +95,24 @@ def test_a_wrong_key_is_one_message_without_it(lender, store):
     result = run_cli("calibrate", lender.file, "--data", "s3://loans/past.csv", env=environment)
     assert result.returncode == 1
     assert result.stderr == "Error: s3://loans/past.csv cannot be read: PermissionError\n"
+
+
+def test_a_delta_table_in_a_bucket_is_scored_without_its_deleted_rows(lender, store):
+    options, rows = {"allow_http": "true"}, lender.applicants(30, day(0))
+    write_deltalake(
+        "s3://loans/table", pa.Table.from_pylist(rows), partition_by=["product"], storage_options=options
+    )
+    DeltaTable("s3://loans/table", storage_options=options).delete(f"id = '{rows[0]['id']}'")
+    lender.configure(decisions={"path": "s3://loans/table"})
+    lender.begin()
+    lender.score(day(0))
+    assert scalar("SELECT count(*) FROM evidence") == 29
+
+
+def test_a_mistyped_bucket_is_an_error_and_an_empty_prefix_is_not(lender, store):
+    lender.configure(decisions={"path": "s3://loans/later/*.csv"})
+    assert list_sources(lender.monitor, lender.monitor.decisions) == []
+    for path in ("s3://lones/decisions/*.csv", "s3://lones/decisions"):
+        lender.configure(decisions={"path": path})
+        with pytest.raises(FeedUnavailable, match="no folder lones"):
+            list_sources(lender.monitor, lender.monitor.decisions)
