@@ -1,14 +1,12 @@
 """The audit log, which is each monitor's hash chain."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import Any, Generic, cast
+from typing import Any, Generic, TypeVar, cast, overload
 
 import sqlalchemy as sa
-from typing_extensions import TypeVar
 
 from reliax.digests import GENESIS, canonical, digest
 from reliax.governance.events import Event, parse_event
@@ -16,7 +14,7 @@ from reliax.governance.tables import audit_log
 
 SYSTEM = "reliax"
 
-E = TypeVar("E", bound=Event, covariant=True, default=Any)
+E = TypeVar("E", bound=Event, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -35,10 +33,6 @@ class Entry(Generic[E]):
     def event(self) -> E:
         return cast(E, parse_event(self.action, self.details))
 
-    @cached_property
-    def figures(self) -> dict[str, Any]:
-        return json.loads(self.details)
-
 
 def link(previous_hash: str, fields: Mapping[str, object]) -> str:
     """An entry's hash, from the one before it and its own other columns."""
@@ -49,12 +43,11 @@ def link(previous_hash: str, fields: Mapping[str, object]) -> str:
 def append(
     connection: sa.Connection,
     monitor: str,
-    event: E | str,
+    event: E,
     subject: str,
     *,
     actor: str = SYSTEM,
     reason: str | None = None,
-    details: Mapping[str, object] | None = None,
 ) -> Entry[E]:
     """The connection must come from `writing(monitor)`, so that the chain cannot fork."""
     last = head(connection, monitor)
@@ -63,10 +56,10 @@ def append(
         "sequence": last.sequence + 1 if last else 1,
         "recorded_at": datetime.now(UTC),
         "actor": actor,
-        "action": event if isinstance(event, str) else event.action,
+        "action": event.action,
         "subject": subject,
         "reason": reason,
-        "details": canonical(details or {}) if isinstance(event, str) else event.details(),
+        "details": event.details(),
     }
     fields["hash"] = link(last.hash if last else GENESIS, fields)
     connection.execute(audit_log.insert(), fields)
@@ -82,9 +75,13 @@ def head(connection: sa.Connection, monitor: str, kind: type[Event] | None = Non
     return Entry(*row) if row else None
 
 
-def entries(connection: sa.Connection, monitor: str, *kinds: type[E] | str, after: int = 0) -> list[Entry[E]]:
+@overload
+def entries(connection: sa.Connection, monitor: str, *, after: int = 0) -> list[Entry[Event]]: ...
+@overload
+def entries(connection: sa.Connection, monitor: str, *kinds: type[E], after: int = 0) -> list[Entry[E]]: ...
+def entries(connection: sa.Connection, monitor: str, *kinds: type[Event], after: int = 0) -> list[Entry[Any]]:
     """The entries with these kinds of event, or all of them, oldest first."""
     query = audit_log.select().where(audit_log.c.monitor == monitor, audit_log.c.sequence > after)
     if kinds:
-        query = query.where(audit_log.c.action.in_([getattr(kind, "action", kind) for kind in kinds]))
+        query = query.where(audit_log.c.action.in_([kind.action for kind in kinds]))
     return [Entry(*row) for row in connection.execute(query.order_by(audit_log.c.sequence))]

@@ -121,7 +121,8 @@ def _try_each_version(
 ) -> tuple[list[Attempt], list[str]]:
     """Suspended versions first, then the newest, until one has a candidate. Also why others are not due."""
     versions = list(state.active)[::-1] if monitor.decisions.model_version else list(state.active)[-1:]
-    attempts, not_due = [], []
+    attempts: list[Attempt] = []
+    not_due: list[str] = []
     for version in sorted(versions, key=lambda version: not state.suspensions[state.active[version]]):
         history = load_history(connection, monitor, state, version)
         reason = history.not_due(monitor, day)

@@ -29,7 +29,7 @@ class Campaign(Book):
 @pytest.fixture
 def book(tmp_path):
     book = Campaign(tmp_path)
-    book.first = book.calibrate(4_000).bundle.id
+    book.first = book.calibrate(5_000).bundle.id
     return book
 
 
