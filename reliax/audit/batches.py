@@ -19,7 +19,6 @@ from reliax.audit.findings import LISTED_OF_A_KIND, Verification, record_place
 from reliax.audit.inspection import Row
 from reliax.evidence import hashing
 from reliax.evidence.inputs import unpack_inputs
-from reliax.evidence.routing import Verdict
 from reliax.evidence.tables import inputs, route_totals, seals, verdicts
 from reliax.governance.audit_log import Entry
 from reliax.governance.events import Score
@@ -35,7 +34,7 @@ class BatchVerdicts:
     def __init__(self, rows: list[Row]) -> None:
         self.numbers = [row["verdict"] for row in rows]
         self.decisions = [row["decisions"] for row in rows]
-        self.rows: list[Verdict] = [{name: row[name] for name in VERDICT_SCHEMA.names} for row in rows]
+        self.rows: list[Row] = [{name: row[name] for name in VERDICT_SCHEMA.names} for row in rows]
         self.digests = hashing.verdict_digests(self.rows)
         days = (row["decision_date"] for row in rows)
         self.days = np.array([day if isinstance(day, date) else None for day in days], "datetime64[D]")

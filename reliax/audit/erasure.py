@@ -75,10 +75,10 @@ def apply_retention(monitor: Monitor, day: date) -> Removed:
         removals = Removals()
         for entry in audit_log.entries(connection, monitor.name, Retention):
             removals.apply(entry)
-        for entry in audit_log.entries(connection, monitor.name, Score):
-            done = removals.expired_through(entry.sequence)
+        for score in audit_log.entries(connection, monitor.name, Score):
+            done = removals.expired_through(score.sequence)
             if done < through:
-                removed = _expire(connection, entry, done, through)
+                removed = _expire(connection, score, done, through)
                 records, quarantined = records + removed.records, quarantined + removed.quarantined
         if records or quarantined:
             event = Retention(through=through, records=records, quarantined=quarantined)
@@ -124,9 +124,9 @@ def _erase(
     found = {name: Erase(records=[], quarantined=[], calibration=[]) for name in every_name}
     positions: dict[int, list[int]] = defaultdict(list)
     query = with_ids(connection, monitor, ids, ("decision_id", "batch", "position"))
-    for name, batch, position in connection.execute(query.order_by(batches.c.batch)):
-        found[name].records.append((batch, position))
-        positions[batch].append(position)
+    for row in connection.execute(query.order_by(batches.c.batch)):
+        found[row.decision_id].records.append((row.batch, row.position))
+        positions[row.batch].append(row.position)
     for name, batch, position in _quarantined_rows(connection, monitor, decisions):
         found[name].quarantined.append((batch, position))
 
@@ -152,8 +152,8 @@ def _erase(
         if name not in logged or dict(logged[name]) != dict(places):
             audit_log.append(connection, monitor, places, name, actor=by, reason=reason)
         for batch, position in places.quarantined:
-            row = (quarantine.c.batch == batch) & (quarantine.c.position == position)
-            quarantined += _blank_quarantined(connection, monitor, row)
+            which = (quarantine.c.batch == batch) & (quarantine.c.position == position)
+            quarantined += _blank_quarantined(connection, monitor, which)
     _blank_rejected_outcomes(
         connection, monitor, one_of(connection, rejected_outcomes.c.decision_id, every_name)
     )

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -95,7 +94,6 @@ def _untyped(columns: list[sa.Column[Any]]) -> sa.Select[*tuple[Any, ...]]:
     return sa.select(*(sa.type_coerce(column, sa.types.NullType()) for column in columns))
 
 
-@cache
 def _reader(kind: type, dialect: Dialect) -> Callable[[Any], object]:
     decode = dialect.decoders.get(kind)
 

@@ -98,8 +98,7 @@ def reading() -> Iterator[sa.Connection]:
 def writing(monitor: str = "") -> Iterator[sa.Connection]:
     """A transaction that waits for the monitor's other writers, and commits whole or not at all."""
     address = _address()
-    if address not in _current:
-        upgrade(create=True)
+    upgrade(create=True)
     with _transaction(address, monitor) as connection:
         yield connection
 
@@ -110,7 +109,7 @@ def upgrade(create: bool = False) -> str | None:
     A job that reads before it writes calls this first.
     """
     address = _address()
-    if address in _current:
+    if address in _current and address.dialect.exists(address.url):
         return migrations.HEAD
     if (found := stored_schema()) is None and not create:
         return None
@@ -136,7 +135,7 @@ def probe_warehouse() -> str:
     """Says what the first run will find, and changes nothing. Raises if that run could not work."""
     address, name = _address(), warehouse_name()
     if not address.dialect.may_write(address.url):
-        raise WarehouseError(f"{name} ({URL_VARIABLE}) is read-only, or its folder is read-only or absent")
+        raise _read_only()
     if not address.dialect.exists(address.url):
         return f"{name} will be created on first use"
     with _snapshot(address) as connection:
@@ -190,6 +189,9 @@ class KeptQuery:
         address = _address()
         with _snapshot(address) as connection:
             value = connection.scalar(self._query)
+            if not address.dialect.may_write(address.url):
+                # Such a connection may never see what is written later.
+                return value
             # Held, since SQLAlchemy closes a connection once its wrapper is dropped.
             self._pooled = connection.engine.raw_connection()
             self._driver = self._pooled.driver_connection
@@ -226,9 +228,18 @@ def _snapshot(address: _Address) -> Iterator[sa.Connection]:
 
 @contextmanager
 def _transaction(address: _Address, lock: str) -> Iterator[sa.Connection]:
+    if not address.dialect.may_write(address.url):
+        raise _read_only()
     with plain_errors(), _engine(address, os.getpid(), writes=True).begin() as connection:
         address.dialect.lock(connection, lock)
         yield connection
+
+
+def _read_only() -> WarehouseError:
+    return WarehouseError(
+        f"cannot write the warehouse {warehouse_name()} ({URL_VARIABLE}): "
+        "it is read-only, or its folder is read-only or absent"
+    )
 
 
 def _missing() -> NoWarehouse:
@@ -241,9 +252,4 @@ def _missing() -> NoWarehouse:
 @cache
 def _engine(address: _Address, process: int, writes: bool) -> sa.Engine:
     """One for each process, since a forked worker must not share its parent's connections."""
-    try:
-        return address.dialect.engine(address.url, address.schema, address.time_limit, writes)
-    except OSError as error:
-        raise WarehouseError(
-            f"cannot create the warehouse {warehouse_name()} ({URL_VARIABLE}): {error.strerror}"
-        ) from None
+    return address.dialect.engine(address.url, address.schema, address.time_limit, writes)

@@ -15,6 +15,7 @@ from reliax.audit.verify import verify
 from reliax.errors import ConfigError, WarehouseError
 from reliax.warehouse.database import KeptQuery, NoWarehouse, reading, upgrade, warehouse_url, writing
 from reliax.warehouse.dialects import postgresql
+from reliax.warehouse.dialects.sqlite import SQLite
 from reliax.warehouse.migrations import HEAD
 from reliax.warehouse.schema import full_schema
 from tests.databases import new_postgres_database
@@ -48,12 +49,17 @@ def test_only_the_upgrade_command_or_a_writer_creates_it(each_database):
     assert f"already has schema {HEAD}" in run_cli("upgrade").stdout
 
 
-def test_a_copy_verifies_in_a_folder_that_cannot_be_written(lender, tmp_path, monkeypatch):
+@pytest.mark.parametrize("endings", [[""], ["", "-wal"]])
+def test_a_copy_verifies_in_a_folder_that_cannot_be_written(lender, tmp_path, monkeypatch, endings):
     lender.calibrate(100)
-    lender.live(day(0), 20)
     (vault := tmp_path / "vault").mkdir()
-    shutil.copy(warehouse_url().database, vault / "copy.db")
-    (vault / "copy.db").chmod(0o444)
+    with other_session() as holder:
+        # While a reader is there, new work stays in the write-ahead log.
+        if "-wal" in endings:
+            holder.exec_driver_sql("SELECT * FROM batches").all()
+        lender.live(day(0), 20)
+        for ending in endings:
+            Path(shutil.copy(warehouse_url().database + ending, vault / f"copy.db{ending}")).chmod(0o444)
     vault.chmod(0o555)
     monkeypatch.setenv("RELIAX_WAREHOUSE_URL", f"sqlite:///{vault / 'copy.db'}")
     # Root may write anywhere, until it gives that right up.
@@ -61,7 +67,22 @@ def test_a_copy_verifies_in_a_folder_that_cannot_be_written(lender, tmp_path, mo
     assert subprocess.run([*limits, "touch", vault / "probe"], capture_output=True, check=False).returncode
     command = [*limits, sys.executable, "-m", "reliax", "verify", lender.file, "--replay"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr, [file.name for file in vault.iterdir()]) == (0, "", ["copy.db"])
+    assert (done.returncode, done.stderr, len(list(vault.iterdir()))) == (0, "", len(endings))
+    assert re.search(r"records +20\n", done.stdout)
+
+
+def test_a_reader_that_can_take_no_lock_notices_a_writer(lender, monkeypatch):
+    lender.calibrate(100)
+    monkeypatch.setattr(SQLite, "may_write", lambda *_: False)
+    kept = KeptQuery(sa.select(sa.func.count()).select_from(full_schema().tables["scored_days"]))
+    assert (kept.scalar(), kept.scalar()) == (0, 0)
+    with reading() as connection:
+        with other_session() as writer:
+            writer.exec_driver_sql("INSERT INTO scored_days (monitor, day, state) VALUES ('a', 'b', 'c')")
+            writer.commit()
+        with pytest.raises(WarehouseError, match="changed while it was read"):
+            connection.exec_driver_sql("SELECT * FROM scored_days")
+    assert kept.scalar() == 1
 
 
 @on_postgresql

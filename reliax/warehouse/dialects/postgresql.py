@@ -164,14 +164,14 @@ class PostgreSQL:
         """The last partition has no end, so no row ever lacks one. None is copied."""
         if not (bounds := dict(_run(connection, _PARTITIONS.format(table)).all())):
             _make_partitioned(connection, table, key, first := f"{table}_0")
-            open_ended = {first: "MINVALUE"}
+            open_ended: dict[str, Any] = {first: "MINVALUE"}
         else:
             open_ended = {}
             for name, bound in bounds.items():
                 if not (end := re.search(r"TO \('?(\d+)", bound)) or int(end[1]) > start:
                     _run(connection, f"ALTER TABLE {table} DETACH PARTITION {name}")
                     open_ended[name] = _run(connection, f"SELECT min({key}) FROM {name}").scalar()
-        stop = start
+        stop: object = start
         for name, first_key in sorted(open_ended.items(), key=lambda pair: pair[1] or 0, reverse=True):
             if first_key is None:
                 _run(connection, f"DROP TABLE {name}")
@@ -270,7 +270,7 @@ def _reworded(connection: sa.Connection, query: str) -> str:
     return wording
 
 
-def _run(connection: sa.Connection, statement: str) -> sa.CursorResult[Any]:
+def _run(connection: sa.Connection, statement: str) -> Any:
     return connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import sqlalchemy as sa
 
+from reliax.errors import WarehouseError
 from reliax.warehouse.schema import GUARD
 
 if TYPE_CHECKING:
@@ -60,15 +61,14 @@ class SQLite:
 
     def engine(self, url: sa.URL, schema: str | None, time_limit: int, writes: bool) -> sa.Engine:
         file = _file(url)
-        if writes and not file.exists():
-            # It holds applicants' data, so it starts private to its owner.
-            file.touch(mode=0o600)
 
         def connect() -> sqlite3.Connection:
-            # A reader makes two more files beside it, unless it is told that nothing is being written.
-            alone = not (writes or self.may_write(url) or Path(f"{file}-wal").exists())
-            address = f"{file.as_uri()}?{'immutable=1' if alone else 'mode=rw'}"
-            connection = _connect(address, time_limit)
+            if writes and not file.exists():
+                # It holds applicants' data, so it starts private to its owner.
+                file.touch(mode=0o600)
+            if not (writes or self.may_write(url) or Path(f"{file}-shm").exists()):
+                return _connect_without_locks(file)
+            connection = _connect(f"{file.as_uri()}?mode=rw", time_limit)
             if writes:
                 _turn_to_wal(connection)
             return connection
@@ -77,6 +77,11 @@ class SQLite:
 
         @sa.event.listens_for(engine, "before_cursor_execute")
         def start_clock(_: Any, cursor: sqlite3.Cursor, *__: Any) -> None:
+            if (
+                isinstance(cursor.connection, _Unlocked)
+                and cursor.connection.stamp != file.stat().st_mtime_ns
+            ):
+                raise WarehouseError(f"the warehouse {file} changed while it was read; read a copy of it")
             deadline = time.monotonic() + time_limit
             cursor.connection.set_progress_handler(lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CLOCKS)
 
@@ -148,9 +153,9 @@ class SQLite:
             not_erasure = erasure.refused + "".join(f' OR NEW."{name}" IS NOT OLD."{name}"' for name in fixed)
 
         # REPLACE deletes without firing the DELETE trigger, through any of the table's unique keys.
-        unique = [key for key in table.constraints if isinstance(key, sa.UniqueConstraint)]
-        indexes = [index for index in table.indexes if index.unique]
-        keys = [table.primary_key.columns.keys(), *sorted(key.columns.keys() for key in (*unique, *indexes))]
+        unique = [key.columns.keys() for key in table.constraints if isinstance(key, sa.UniqueConstraint)]
+        unique += [index.columns.keys() for index in table.indexes if index.unique]
+        keys = [table.primary_key.columns.keys(), *sorted(unique)]
         matches = (" AND ".join(f'"{name}" = NEW."{name}"' for name in key) for key in (*keys, rowid) if key)
         taken = " OR ".join(f"EXISTS (SELECT 1 FROM {table.name} WHERE {match})" for match in matches)
 
@@ -222,6 +227,24 @@ def _connect(address: str, time_limit: int) -> sqlite3.Connection:
         # Or erased inputs would linger in free pages.
         "PRAGMA secure_delete = ON"
     )
+    return connection
+
+
+class _Unlocked(sqlite3.Connection):
+    stamp: int  # the file's time when it was opened
+
+
+def _connect_without_locks(file: Path) -> sqlite3.Connection:
+    """Readers and writers meet in a `-shm` file beside it, which this reader has no right to make."""
+    stamp, how = (
+        file.stat().st_mtime_ns,
+        "mode=ro&vfs=unix-none" if Path(f"{file}-wal").exists() else "immutable=1",
+    )
+    connection = sqlite3.connect(
+        f"{file.as_uri()}?{how}", isolation_level=None, check_same_thread=False, factory=_Unlocked, uri=True
+    )
+    connection.stamp = stamp
+    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
     return connection
 
 

@@ -1,3 +1,0 @@
-from reliax.warehouse.bulk import hash_joins, index_lookups
-
-__all__ = ["hash_joins", "index_lookups"]
