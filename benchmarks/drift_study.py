@@ -3,7 +3,7 @@
     python -m benchmarks.drift_study "$RELIAX_DATA_DIR/taiwan.csv" [--part PART] [--scale 0.1]
 
 A batch enters the test as counts, so a population is measured once for each reference, and batches are then
-multinomial draws over its cells.
+sums over its rows.
 """
 
 import argparse
@@ -12,14 +12,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks import drift_peers
 from benchmarks.drift_books import HARMLESS_HIGH, HARMLESS_LOW, Taiwan, sparse_book, tilted
 from reliax.bundle.bins import count_bins, fit_bins
 from reliax.bundle.fields import Fields, NumericField
 from reliax.config import Policy
-from reliax.methods import drift, psi
+from reliax.methods import drift, harm, psi
+from reliax.methods.conformal import fit_thresholds
 from reliax.methods.input_check import fit_input_check
+from reliax.methods.venn_abers import fit_brackets
 
 POLICY = Policy()
 LEVELS = ("OK", "WATCH", "ALARM")
@@ -35,31 +38,62 @@ class Stream:
     """One reference's drift test, fed from any book."""
 
     def __init__(self, reference, random):
-        self.reference = drift.fit_drift_reference(reference.inputs, reference.scores, reference.segments)
-        self.tails, self.random = self.reference.tails, random
-        self.state = drift.start(self.tails)
+        self.test = drift.fit_drift_reference(reference.inputs, reference.scores, reference.segments)
+        self.random, self.state = random, self.test.start()
+        # Each score is the true chance of default. The labelled set is the reference itself, as it is in use.
+        labels = (random.random(len(reference)) < reference.scores).astype(np.int8)
+        self.thresholds = fit_thresholds(reference.scores, labels, POLICY.coverage)
+        self.brackets = fit_brackets(reference.scores, labels)
+        self.usual = harm.reference_misses(
+            self.miss_chances(reference), reference.segments, len(self.test.tails.bound)
+        )
+
+    def miss_chances(self, book):
+        return harm.miss_chances(self.thresholds.sets(book.scores), self.brackets.probability(book.scores))
+
+    def count(self, book):
+        misses = harm.ExpectedMisses(self.miss_chances(book), self.usual, 1 - POLICY.coverage)
+        return self.test.count(book.inputs, book.scores, book.segments, misses)
 
     def cells(self, book):
-        """Each row's cell, and the counts that one decision in each cell adds."""
-        distances, tails = self.reference.anchor.measure(book.inputs).distance, self.tails
-        values = np.column_stack([distances, book.scores])[:, tails.signal]
-        keys = (tails.side * values > tails.side * tails.cut) @ (1 << np.arange(len(tails.cut)))
-        _, firsts, cell = np.unique(keys * 32 + book.segments, return_index=True, return_inverse=True)
-        # With each cell as a segment of its own, one call of the product's counter gives them all.
-        apart = replace(tails, reference=np.zeros(len(firsts) + 1))
-        alone = apart.count(distances[firsts], book.scores[firsts], 1 + np.arange(len(firsts)))[1:]
-        adds = np.zeros((len(firsts), *tails.reference.shape))
-        adds[:, 0] = adds[np.arange(len(firsts)), book.segments[firsts]] = alone
-        return cell, adds
+        """What each row adds to its own stream, and the rows' streams."""
+        test, rows, inputs = self.test, np.arange(1, len(book) + 1), book.inputs
+        # With each row as a segment of its own, one call of the product's counter gives them all.
+        centres = test.relations.centres[..., np.append(0, book.segments)]
+        apart = replace(
+            test,
+            tails=replace(test.tails, reference=np.zeros(len(book) + 1)),
+            relations=replace(test.relations, centres=centres),
+        )
+        usual = self.usual[np.append(0, book.segments)]
+        misses = harm.ExpectedMisses(self.miss_chances(book), usual, 1 - POLICY.coverage)
+        return apart.count(inputs, book.scores, rows, misses)[1:].astype(float), book.segments
+
+    def add_up(self, cells, times):
+        """The counts of batches that hold each row that many times."""
+        adds, segments = cells
+        counts = np.zeros((times.shape[0], len(self.usual), adds.shape[1]))
+        counts[:, 0] = times @ adds
+        for segment in range(1, len(self.usual)):
+            counts[:, segment] = times[:, segments == segment] @ adds[segments == segment]
+        # The book's own reference misses, in place of the sum of its segments'.
+        counts[:, 0, -4:-2] = counts[:, 0, -1:] * np.rint(self.usual[0, 1:] * 10_000)
+        return counts.astype(np.int64)
 
     def levels(self, cells, batches, weights=None):
-        cell, adds = cells
-        shares = np.bincount(cell, weights)
+        rows = len(cells[1])
+        shares = np.full(rows, 1 / rows) if weights is None else weights / weights.sum()
         for part in np.array_split(batches, len(batches) // 200 + 1):
-            drawn = self.random.multinomial(part, shares / shares.sum())
-            for counts in np.tensordot(drawn, adds, 1).astype(np.int64):
-                self.state = drift.advance(self.tails, self.state, counts, POLICY.drift_tolerance)
-                yield drift.weigh(self.tails, self.state).level
+            if part.mean() > rows:
+                times = self.random.multinomial(part, shares)
+            else:
+                drawn = self.random.choice(rows, part.sum(), p=None if weights is None else shares)
+                times = sparse.csr_array(
+                    (np.ones(len(drawn)), drawn, np.append(0, part.cumsum())), (len(part), rows)
+                )
+            for counts in self.add_up(cells, times):
+                self.state = self.test.advance(self.state, counts, POLICY.drift_tolerance)
+                yield self.test.weigh(self.state).level
 
     def worst(self, cells, batches, weights=None):
         return max(self.levels(cells, batches, weights), key=LEVELS.index)
@@ -76,7 +110,7 @@ def stable_levels(book, rows, streams, random, sort=False):
             drawn = book.draw(rows, random)
             stream = Stream(drawn.take(np.argsort(drawn.amounts[:, 0])) if sort else drawn, random)
             cells = stream.cells(book)
-        stream.state = drift.start(stream.tails)
+        stream.state = stream.test.start()
         yield stream.worst(cells, STABLE_BATCHES)
 
 
@@ -89,10 +123,18 @@ def delays(book, changed, rows, streams, random, quiet=0):
 
 
 def harmless_levels(book, rows, streams, random, months=14):
-    """At 100,000 decisions a day. Each month, each of the three shares is at one end of its range."""
+    """At 100,000 decisions a day. Each month, each of the three shares is at one end of its range.
+
+    Coverage held on the book that moved so. On Taiwan the same movement would cost up to 1.2 points of it,
+    so expected misses are held at the reference's.
+    """
     for _ in range(streams):
         stream = Stream(book.draw(rows, random), random)
-        cells, distances = stream.cells(book), stream.reference.anchor.measure(book.inputs).distance
+        stream.miss_chances = lambda book, usual=stream.usual[0, 1]: np.full(len(book), usual)
+        cells, distances = (
+            stream.cells(book),
+            stream.test.anchor.measure(stream.test.watched(book.inputs)).distance,
+        )
         ends = np.where(random.random((months, 3)) < 0.5, HARMLESS_LOW, HARMLESS_HIGH)
         levels = [stream.worst(cells, np.full(30, 100_000), tilted(distances, book.scores, s)) for s in ends]
         yield max(levels, key=LEVELS.index)

@@ -35,12 +35,15 @@ class FieldBins:
         return counts[self.ranges] if self.ranges < len(counts) else 0
 
     def looks_broken(self, counts: np.ndarray) -> bool:
-        """One bin has swallowed the field, blanks or unseen values have jumped, or little is as it was."""
+        """One bin has swallowed the field, or all but its zeros; or blanks or unseen values have jumped."""
         reference = np.array(self.reference)
         before, now = reference / reference.sum(), counts / counts.sum()
         odd = [0, -1] if self.edges is None else slice(self.ranges, None)
         jumped = now[odd] > np.maximum(3 * before[odd], before[odd] + 0.05)
-        return bool((1 - now < (1 - before) / 3).any() or jumped.any() or psi.psi(reference, counts) >= 1)
+        # Amounts in the wrong unit leave the zeros where they were, and put all the others in the last range.
+        kept = min(before.max(), now[before.argmax()])
+        last = self.ranges > 2 and 1 - kept - now[self.ranges - 1] < (1 - kept - before[self.ranges - 1]) / 10
+        return bool((1 - now < (1 - before) / 3).any() or jumped.any() or last)
 
     def points_moved(self, counts: np.ndarray) -> float | None:
         """The change in the mean of the points that this characteristic gives."""
@@ -56,7 +59,7 @@ class FieldBins:
     def describe(self, first: int, last: int, scale: Scale | None = None) -> str:
         """A run of bins, both ends included. `scale` is for the score's."""
         if self.edges is not None and last < self.ranges:
-            return _range(self.edges, first, last, scale)
+            return describe_range(self.edges, first, last, scale)
         special = {MISSING: "missing", UNSEEN: "a category that the reference never held"}
         label = self.labels[first]
         return special.get(label, label if self.ranges else f"“{label[:80]}”")
@@ -126,15 +129,15 @@ def sum_counts(parts: Iterable[list[list[int]]]) -> list[np.ndarray]:
 
 
 def range_labels(edges: Sequence[float], scale: Scale | None = None) -> tuple[str, ...]:
-    return tuple(_range(edges, place, place, scale) for place in range(len(edges) + 1))
+    return tuple(describe_range(edges, place, place, scale) for place in range(len(edges) + 1))
 
 
-def number(value: float, digits: int = 4) -> str:
+def _number(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
 
 
 def _numeric_bins(field: NumericField, amounts: np.ndarray, card: Characteristic | None) -> FieldBins:
-    states = (MISSING, *(f"code {number(code, 15)}" for code in field.special))
+    states = (MISSING, *(f"code {_number(code, 15)}" for code in field.special))
     if card is None:
         edges = tuple(psi.bin_edges(amounts).tolist())
         return FieldBins(field.name, range_labels(edges) + states, (), edges)
@@ -165,7 +168,7 @@ def _category_bins(field: CategoricalField, codes: np.ndarray, card: Characteris
     return FieldBins(field.name, labels, tuple(reference.tolist()), None, tuple(bin_of_code.tolist()))
 
 
-def _range(edges: Sequence[float], first: int, last: int, scale: Scale | None) -> str:
+def describe_range(edges: Sequence[float], first: int, last: int, scale: Scale | None = None) -> str:
     # An edge just under the next one sets that value apart, and is named by it.
     under = np.append(np.nextafter(edges[:-1], np.inf) == edges[1:], False)
     ends = np.where(under, np.roll(edges, -1), edges) if edges else np.zeros(0)
@@ -176,10 +179,10 @@ def _range(edges: Sequence[float], first: int, last: int, scale: Scale | None) -
             return f"grade {grades[0]}" if len(grades) == 1 else f"grades {grades[0]} to {grades[-1]}"
     shown = scale.points_at(ends) if isinstance(scale, PointScale) else ends
     distinct = len(set(shown))
-    digits = next((d for d in range(4, 17) if len({number(end, d) for end in shown}) == distinct), 17)
+    digits = next((d for d in range(4, 17) if len({_number(end, d) for end in shown}) == distinct), 17)
     # Each end is its name, and whether the range holds it.
-    low = (number(shown[first - 1], digits), under[first - 1]) if first else None
-    high = (number(shown[last], digits), not under[last]) if last < len(edges) else None
+    low = (_number(shown[first - 1], digits), under[first - 1]) if first else None
+    high = (_number(shown[last], digits), not under[last]) if last < len(edges) else None
     if isinstance(scale, PointScale) and scale.log_odds[0] > scale.log_odds[-1]:
         low, high = high, low
     if low and high:

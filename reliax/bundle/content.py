@@ -7,6 +7,7 @@ From format 2, the stored bytes hold no id, no audited group and no applicant's 
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +21,14 @@ from reliax.methods.calibration import auc, calibration_error
 from reliax.methods.cells import Cells, fit_cells
 from reliax.methods.conformal import Thresholds
 from reliax.methods.drift import DriftReference, DriftState
+from reliax.methods.harm import ExpectedMisses, miss_chances, reference_misses
 from reliax.methods.input_check import Distances, InputCheck, Inputs
 from reliax.methods.rounding import NO_LEVELS, Levels
 from reliax.methods.scales import Scale
 from reliax.methods.venn_abers import Brackets, fit_brackets
+
+if TYPE_CHECKING:
+    from reliax.bundle.claims import Claims
 
 FORMAT = 2
 
@@ -59,6 +64,10 @@ class Labelled:
 
     def reaches(self, scores: np.ndarray) -> np.ndarray:
         return (scores >= self.reach[0]) & (scores <= self.reach[1])
+
+    def miss_chances(self, scores: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        """That each set misses its outcome, if a score means what it did. 0 where nothing is claimed."""
+        return self.reaches(scores) * miss_chances(thresholds.sets(scores), self.brackets.probability(scores))
 
     def take(self, places: np.ndarray) -> "Labelled":
         """Some of the rows, with brackets and cells fitted on them. The reach stays."""
@@ -193,16 +202,41 @@ class Bundle:
         return self.score_levels.snap(scores)
 
     def far(self, inputs: Inputs, measured: Distances, p_values: np.ndarray, floor: float) -> np.ndarray:
+        """Which decisions lie too far to be assessed. Only fields that matter to the score can do that."""
         # A small reference has no p-value under the floor, so distance alone must be able to block.
-        return (p_values < floor) | (measured.far & (floor > 0))
+        far, test = (p_values < floor) | (measured.far & (floor > 0)), self.drift
+        if far.any() and test.matters is not None and not test.matters.all():
+            again = test.anchor.measure(test.watched(inputs.take(far)))
+            least = 1.5 / (len(test.anchor.reference_distances) + 1)
+            far[far] = again.far | (test.anchor.p_values(again.distance) < max(floor, least))
+        return far
 
-    def drift_counts(self, rows: pa.Table, inputs: Inputs, thresholds: Thresholds | None) -> np.ndarray:
+    def drift_counts(self, rows: pa.Table, inputs: Inputs, claims: "Claims | None") -> np.ndarray:
         """What these decisions add to the drift test. `inputs` is the rows as `fields` encodes them."""
-        streams = 1 + places_in(self.drift_segments, rows, "segment")
-        return self.drift.count(inputs, self.snap(rows["score"].to_numpy()), streams)
+        streams, scores = (
+            1 + places_in(self.drift_segments, rows, "segment"),
+            self.snap(rows["score"].to_numpy()),
+        )
+        misses = None
+        if claims and self.labelled and self.streams is not None:
+            key = claims.thresholds
+            if key not in self._usual_misses:
+                usual = self.labelled.miss_chances(self.scores, key)
+                self._usual_misses[key] = reference_misses(usual, self.streams, 1 + len(self.drift_segments))
+            misses = ExpectedMisses(
+                self.labelled.miss_chances(scores, key), self._usual_misses[key], 1 - claims.coverage
+            )
+        return self.drift.count(inputs, scores, streams, misses)
+
+    @cached_property
+    def _usual_misses(self) -> dict[Thresholds, np.ndarray]:
+        return {}
 
     def suspended_segments(self, state: DriftState) -> tuple[str, ...]:
-        return ()
+        """Those that alarmed while the rest of the book was shown unchanged. Empty if the whole book did."""
+        if state.alarmed is None or state.alarmed[0]:
+            return ()
+        return tuple(self.drift_segments[stream - 1] for stream in np.flatnonzero(state.alarmed))
 
     def bin_counts(self, inputs: Inputs, scores: np.ndarray) -> list[list[int]]:
         return count_bins(self.bins, self.fields, inputs, self.snap(scores))

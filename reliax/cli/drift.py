@@ -1,12 +1,15 @@
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from reliax.cli.alerts import deliver_after_job
-from reliax.cli.options import By, Day, MonitorFile, Reason
-from reliax.cli.terminal import console, print_table
+from reliax.cli.options import AsJson, By, Day, MonitorFile, Reason, Until
+from reliax.cli.terminal import console, print_json, print_table
 from reliax.config import load_monitor
-from reliax.formatting import count, decimal, named
+from reliax.dates import check_days
+from reliax.errors import ReliaxError
+from reliax.formatting import count, counted, decimal, named
 
 commands = typer.Typer()
 
@@ -17,10 +20,9 @@ _FIELDS_LISTED = 30
 def drift(file: MonitorFile, day: Day) -> None:
     """Check the seven days that end with a date: PSI, volume, missing values and routes."""
     monitor = load_monitor(file)
-    from reliax.drift.digest import findings, headline
-    from reliax.drift.weekly import check_week
+    from reliax.reports.digest import findings, headline, send_week
 
-    checked = check_week(monitor, day)
+    checked, digest = send_week(monitor, day)
     week = checked.week
     console.print(f"{monitor.name}: {week.first_day} to {week.last_day}", style="bold")
     console.print(headline(week))
@@ -42,9 +44,35 @@ def drift(file: MonitorFile, day: Day) -> None:
         )
     if len(week.fields) > _FIELDS_LISTED:
         console.print(f"The other {len(week.fields) - _FIELDS_LISTED:,} are in the table `psi_checks`.")
-    if checked.digest:
-        console.print(f"To prove later that the evidence up to now is unchanged:\n  {checked.digest.command}")
-    deliver_after_job(monitor, shown=checked.digest)
+    if digest:
+        console.print(f"To prove later that the evidence up to now is unchanged:\n  {digest.command}")
+    deliver_after_job(monitor, shown=digest)
+
+
+@commands.command()
+def investigate(file: MonitorFile, day: Day, until: Until = None, as_json: AsJson = False) -> None:
+    """Say what moved in some days, for whom, since when and at what cost."""
+    monitor, last = load_monitor(file), until or day
+    check_days(day, last)
+    from reliax.governance.state import load_state
+    from reliax.scoring import investigation
+    from reliax.warehouse.database import reading
+
+    with reading() as connection:
+        voided = list(load_state(connection, monitor.name).voided)
+        found = investigation.investigate(connection, monitor, day, last, voided)
+    days = f"on {day}" if day == last else f"from {day} to {last}"
+    if not found:
+        raise ReliaxError(f"{monitor.name} has no live decisions {days} that are not void")
+    if as_json:
+        print_json(asdict(found[0]) | {"other_bundles": [asdict(other) for other in found[1:]]})
+        return
+    for answer in found:
+        decisions = counted(answer.decisions, "decision")
+        console.print(f"{monitor.name}: {decisions} {days}, against bundle {answer.bundle_id}", style="bold")
+        console.print(answer.headline)
+        for line in answer.lines:
+            console.print(f"  - {line}")
 
 
 @commands.command()

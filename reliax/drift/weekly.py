@@ -1,4 +1,4 @@
-"""The weekly check: PSI of every field and the score, the week's other figures, and the digest."""
+"""The weekly check: PSI of every field and the score, and the week's other figures."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -9,11 +9,8 @@ from statistics import median
 import numpy as np
 import sqlalchemy as sa
 
-from reliax.alerts import outbox
-from reliax.alerts.content import Alert
 from reliax.config import Monitor
 from reliax.dates import check_days
-from reliax.drift import digest
 from reliax.drift import queries as weekly
 from reliax.drift.field_checks import check_fields, rounded
 from reliax.drift.week import FieldCheck, Week, WeekFigures, week_start
@@ -40,7 +37,6 @@ class WeekResult:
     week: Week
     missed: list[Week]  # the earlier weeks that were checked first
     revision: int | None  # None where no digest is due: a rerun with the same figures, or a go-live backfill
-    digest: Alert | None = None
 
     @property
     def moved(self) -> list[str]:
@@ -74,14 +70,6 @@ def check_week(
         result = WeekResult(week, missed, revision)
         if announce:
             announce(connection, monitor, result)
-            return result
-        if missed:
-            notice = digest.missed_weeks(monitor, missed)
-            outbox.notify(connection, monitor, f"digest:missed:{missed_ends[-1]}", day, notice)
-        if revision and (head := audit_log.head(connection, monitor.name)):
-            alert = digest.digest(monitor, week, revision, f"{head.sequence}:{head.hash}")
-            outbox.notify(connection, monitor, f"digest:{day}:{revision}", day, alert)
-            return WeekResult(week, missed, revision, alert)
     return result
 
 

@@ -1,31 +1,33 @@
-"""The drift test: bets on how many decisions fall in the tails of the distance and the score.
+"""The drift test: bets that the decisions differ from the reference, in the tails and in ways that do harm.
 
-A small part of the reference, the anchor, fixes the distance and the cuts. The other rows are
-then independent trials, so each tail's share has an exact upper bound. Against that bound each
-bet is a supermartingale, and Ville's inequality (1939) holds however long the test runs.
+A quarter of the reference fixes what is watched. The other rows are then independent trials, so each
+watched share has an exact bound. Against that bound each bet is a supermartingale, and Ville's
+inequality (1939) holds however long the test runs.
 
 A batch like the reference, and then one whose scores have all risen into the upper half:
 
 >>> random, no_segment = np.random.default_rng(0), np.zeros(1_000, int)
 >>> inputs = Inputs(random.normal(size=(1_000, 2)), np.zeros((1_000, 2), np.int32))
->>> reference = fit_drift_reference(inputs, random.uniform(0, 1, 1_000), no_segment)
->>> state = start(reference.tails)
+>>> test = fit_drift_reference(inputs, random.uniform(0, 1, 1_000), no_segment)
+>>> state = test.start()
 >>> for lowest in (0, 0.5):
-...     counts = reference.count(inputs, random.uniform(lowest, 1, 1_000), no_segment)
-...     state = advance(reference.tails, state, counts, tolerance=2)
-...     print(weigh(reference.tails, state).level)
+...     counts = test.count(inputs, random.uniform(lowest, 1, 1_000), no_segment)
+...     state = test.advance(state, counts, tolerance=2)
+...     print(test.weigh(state).level)
 OK
 ALARM
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from reliax.methods import harm
 from reliax.methods.input_check import InputCheck, Inputs, fit_input_check
 from reliax.methods.intervals import upper_bound
+from reliax.methods.surrogate import fit_surrogate
 
 Level = Literal["OK", "WATCH", "ALARM"]
 
@@ -35,13 +37,15 @@ TAIL_SHARES = np.array([0.002, 0.01, 0.05, 0.1, 0.25, 0.5])
 # No tail is held to less, so the doubling of a tiny share is never material. Raising a bound is always safe.
 LEAST_BOUND = 0.01
 ODDS_RATIOS = np.array([1.3, 2.0, 5.0])
-MAX_ANCHOR_ROWS = 1_000
+MAX_ANCHOR_ROWS, MAX_DESIGN_ROWS = 1_000, 5_000
 MIN_SEGMENT_ROWS = 100
 MAX_SEGMENTS = 20
 
-# The bounds fail for 0.2% of references. 1/125 brings ALARM's risk to 1%, and 1/25 WATCH's to 4.2%.
+# The tails' bounds fail for 0.2% of references. 1/125 brings ALARM's risk to 1%, and 1/25 WATCH's to 4.2%.
 BOUND_RISK = 0.002
 WATCH_LINE, ALARM_LINE = 25.0, 125.0
+# The capital sums to 7/8, which leaves 0.1% of the risk for the bounds of the bets on harm.
+_TAILS, _COLLAPSES, _RELATIONS, _MISSES = 0.35, 0.075, 0.2, 0.25
 # Capping a bet's winnings only lowers them, and lets WATCH end once the movement does.
 _LOG_CAP = np.log(1e9)
 
@@ -65,35 +69,36 @@ class Tails:
                 tails = np.flatnonzero((self.signal == signal) & (self.side == side))
                 cuts = np.sort(side * self.cut[tails])
                 passed = np.searchsorted(cuts, side * values)
-                table = np.bincount(streams * (len(cuts) + 1) + passed, minlength=size * (len(cuts) + 1))
-                beyond = table.reshape(size, -1)[:, ::-1].cumsum(axis=1)[:, ::-1]
+                beyond = harm.by_stream(streams, size, passed, len(cuts) + 1)[:, ::-1].cumsum(axis=1)[:, ::-1]
                 counts[:, tails] = beyond[:, 1 + np.searchsorted(cuts, side * self.cut[tails])]
                 counts[:, -1] = beyond[:, 0]
-        counts[0] = counts.sum(axis=0)
         return counts
-
-    @cached_property
-    def stream_weights(self) -> np.ndarray:
-        """Half of the budget for the whole book, and the rest shared by its segments."""
-        segments = len(self.reference) - 1
-        return np.array([0.5] + [0.5 / segments] * segments) if segments else np.ones(1)
 
     def log_gains(self, counts: np.ndarray, tolerance: float) -> np.ndarray:
         """(2, streams, tails, odds ratios): a batch's log likelihood ratios, for WATCH and for ALARM."""
-        tolerances = np.array([1.0, tolerance])[:, None, None]
-        allowed = tolerances * self.bound / (1 + (tolerances - 1) * self.bound)
-        hits, decisions = counts[:, :-1, None], counts[:, -1, None, None]
-        return hits * np.log(ODDS_RATIOS) - decisions * np.log1p(allowed[..., None] * (ODDS_RATIOS - 1))
+        hits, tolerances = counts[:, : len(self.cut)], np.array([1.0, tolerance])[:, None, None]
+        return harm.odds_gains(hits, counts[:, -1:], self.bound, tolerances, ODDS_RATIOS)
+
+    def against(self, reference: np.ndarray) -> "Tails":
+        risks = BOUND_RISK * harm.stream_weights(len(reference))[:, None] / len(self.cut)
+        bound = np.maximum(upper_bound(reference[:, :-1], reference[:, -1:], risks), LEAST_BOUND)
+        return replace(self, reference=reference, bound=bound)
 
 
 @dataclass(frozen=True)
 class DriftState:
+    """The last three are None for a test of the tails alone."""
+
     decisions: np.ndarray  # (streams,)
     log_capital: np.ndarray  # as `Tails.log_gains`
+    log_harm: np.ndarray | None = None  # (streams, bets, stakes)
+    recent: np.ndarray | None = None  # the counts since the bets were last behind
+    alarmed: np.ndarray | None = None  # (streams,): the segments that were set apart; 0 is the whole book
 
     def close_to(self, other: "DriftState") -> bool:
         """Equal, but for another machine's last bits."""
-        return all(np.allclose(value, vars(other)[name], 1e-9, 1e-9) for name, value in vars(self).items())
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(a is b if a is None or b is None else np.allclose(a, b, 1e-9, 1e-9) for a, b in pairs)
 
 
 @dataclass(frozen=True)
@@ -112,103 +117,246 @@ class DriftEvidence:
 
 @dataclass(frozen=True)
 class Change:
-    """The likeliest account of a movement: where it began, and the tail that shows it best."""
+    """The likeliest account of a movement: where it began, and the bet that shows it best."""
 
     first_batch: int
     stream: int
-    signal: str
-    side: int
-    reference_share: float
+    cause: str  # one of `SIGNALS`, `collapse`, `relation` or `misses`
+    side: int  # of a tail
+    reference_share: float  # in the tail, or of expected misses
     share: float
-    material: bool  # some bet for ALARM won on that run
+    log_gain: float  # what the best bet for ALARM won on that run
+    feed_fault: bool
 
     @property
-    def cause(self) -> str:
-        return self.signal
+    def material(self) -> bool:
+        return self.log_gain > 0
 
     @property
-    def feed_fault(self) -> bool:
-        return (self.signal, self.side) == ("distance", -1)
+    def proven(self) -> bool:
+        return bool(self.log_gain > np.log(ALARM_LINE))
 
 
 @dataclass(frozen=True)
 class DriftReference:
+    """A bundle of format 1 has only the first two, and bets on the tails alone."""
+
     anchor: InputCheck
     tails: Tails
+    matters: np.ndarray | None = None  # for each field: False where the score hardly uses it
+    collapses: harm.Collapses | None = None
+    relations: harm.Relations | None = None
 
-    def count(self, inputs: Inputs, scores: np.ndarray, streams: np.ndarray) -> np.ndarray:
-        return self.tails.count(self.anchor.measure(inputs).distance, scores, streams)
+    def count(
+        self,
+        inputs: Inputs,
+        scores: np.ndarray,
+        streams: np.ndarray,
+        misses: harm.ExpectedMisses | None = None,
+    ) -> np.ndarray:
+        """(streams, columns). The last column is the decisions."""
+        tails = self.tails.count(self.anchor.measure(self.watched(inputs)).distance, scores, streams)
+        if not (self.collapses and self.relations):
+            return tails
+        found = [kind.count(inputs, streams, len(tails)) for kind in (self.collapses, self.relations)]
+        return np.hstack(
+            [tails[:, :-1], *found, harm.count_misses(misses, streams, len(tails)), tails[:, -1:]]
+        )
+
+    def watched(self, inputs: Inputs) -> Inputs:
+        return inputs if self.matters is None else inputs.of_fields(self.matters)
 
     def start(self) -> DriftState:
-        return start(self.tails)
+        streams, tails = self.tails.bound.shape
+        state = DriftState(
+            np.zeros(streams, np.int64), np.full((2, streams, tails, len(ODDS_RATIOS)), -np.inf)
+        )
+        if self.matters is None:
+            return state
+        log_harm = np.full((streams, len(self._weights) - tails, 3), -np.inf)
+        return replace(state, log_harm=log_harm, alarmed=np.zeros(streams, bool))
 
     def advance(self, state: DriftState, counts: np.ndarray, tolerance: float) -> DriftState:
-        return advance(self.tails, state, counts, tolerance)
+        """Stake the capital that was kept back for this batch's decisions, then settle every bet."""
+        test, tested = self._without(state.alarmed, counts)
+        decisions = state.decisions + counts[:, -1]
+        with np.errstate(divide="ignore"):
+            staked = np.log(_unstaked(state.decisions) - _unstaked(decisions))[:, None, None]
+
+        def settled(capital: np.ndarray, gains: np.ndarray) -> np.ndarray:
+            return np.minimum(np.logaddexp(capital, staked) + gains, _LOG_CAP)
+
+        capital = settled(state.log_capital, test.tails.log_gains(tested, tolerance))
+        if state.log_harm is None:
+            return DriftState(decisions, capital)
+        log_harm = settled(state.log_harm, test._harm_gains(tested, tolerance))
+        recent = counts if state.recent is None else state.recent + counts
+        return self._scoped(DriftState(decisions, capital, log_harm, recent, state.alarmed), tolerance)
 
     def weigh(self, state: DriftState) -> DriftEvidence:
-        return weigh(self.tails, state)
+        watch = np.exp(state.log_capital[0]).mean(axis=(1, 2)) + _unstaked(state.decisions)
+        return DriftEvidence(
+            float(np.log(watch @ self._streams)), float(np.log(sum(self._worth(state)).sum()))
+        )
 
     def locate_change(self, batches: np.ndarray, tolerance: float) -> Change:
-        return locate_change(self.tails, batches, tolerance)
+        """Find the closing run of (batches, streams, columns) counts on which some bet won most."""
+        since, tails = batches[::-1].cumsum(axis=0)[::-1], self.tails
+        won = np.array([self._gains(counts, tolerance).max(axis=-1) for counts in since])
+        gains = won + np.log(self._streams[:, None] * self._weights / self._weights.max())
+        first, stream, bet = np.unravel_index(np.argmax(gains), gains.shape)
+        # A fault also moves the tails, often more, but it is the cause.
+        for fault in ("collapse", "relation"):
+            of_kind = np.where(self._causes == fault, gains[first], -np.inf)
+            if of_kind.max() > np.log(ALARM_LINE):
+                stream, bet = np.unravel_index(np.argmax(of_kind), of_kind.shape)
+                break
+        cause, after = str(self._causes[bet]), since[first, stream]
+        side, before, now, faulty = 0, 0.0, 0.0, cause in ("collapse", "relation")
+        if cause == "misses":
+            now, _, _, before, *_ = harm.miss_rates(after[-1 - harm.MISS_COLUMNS : -1], after[-1])
+        elif cause in SIGNALS:
+            usual = tails.reference[stream, :-1] / max(tails.reference[stream, -1], 1)
+            shares = after[: len(usual)] / max(after[-1], 1)
+            side, before, now = int(tails.side[bet]), usual[bet], shares[bet]
+            # New applicants spread across the tails. Wrong units or blanks land beyond the last.
+            alike = np.flatnonzero((tails.signal == tails.signal[bet]) & (tails.side == side))
+            excess = (shares - usual)[alike[np.argsort(side * tails.cut[alike])]]
+            faulty = cause == "distance" and bool(excess[-1] > 0.7 * excess.max() > 0)
+        return Change(
+            int(first), int(stream), cause, side, float(before), float(now), float(gains.max()), faulty
+        )
+
+    def _scoped(self, state: DriftState, tolerance: float) -> DriftState:
+        """An alarm is for the segments that changed, if the rest did not, or else for the whole book."""
+        assert state.alarmed is not None and state.recent is not None and state.log_harm is not None
+        staked, kept = (worth[~state.alarmed].sum() for worth in self._worth(state))
+        if state.alarmed[0] or staked + kept < ALARM_LINE:
+            ahead = len(state.alarmed) > 1 and not state.alarmed[0] and staked > kept
+            return replace(state, recent=state.recent if ahead else None)
+        gains = self._gains(state.recent, tolerance)
+        changed = (gains.max(axis=(1, 2)) > np.log(WATCH_LINE)) & ~state.alarmed
+        changed[0] = False
+        alarmed = state.alarmed | changed
+        if not (changed.any() and self._rest_is_unchanged(state.recent, alarmed, changed, tolerance)):
+            return replace(state, recent=None, alarmed=np.arange(len(alarmed)) == 0)
+        # What the book's bets won, they won on those segments. It stays in the evidence under their names.
+        capital, log_harm = state.log_capital.copy(), state.log_harm.copy()
+        leader = np.argmax(np.where(changed, gains.max(axis=(1, 2)), -np.inf))
+        for array in (capital[1], log_harm):
+            array[leader] = np.logaddexp(
+                array[leader], array[0] + np.log(self._streams[0] / self._streams[leader])
+            )
+            array[0] = -np.inf
+        return DriftState(state.decisions, capital, log_harm, None, alarmed)
+
+    def _rest_is_unchanged(
+        self, counts: np.ndarray, apart: np.ndarray, changed: np.ndarray, tolerance: float
+    ) -> bool:
+        """No bet is ahead on it, and each changed segment's best bet lost there as it could not if alike."""
+        test, rest = self._without(apart, counts)
+        found, clear = test._gains(rest, tolerance), np.log(WATCH_LINE)
+        for segment in np.flatnonzero(changed):
+            alike = np.vstack([counts[segment] * rest[0, -1] / counts[segment, -1], rest[1:]])
+            best = found[segment].argmax()
+            if found[0].flat[best] >= min(-clear, test._gains(alike, tolerance)[0].flat[best] - 3 * clear):
+                return False
+        return bool(np.exp(np.minimum(found[0], _LOG_CAP)).mean(axis=1) @ self._weights <= 1)
+
+    def _without(
+        self, segments: np.ndarray | None, counts: np.ndarray
+    ) -> tuple["DriftReference", np.ndarray]:
+        """The test and the counts, with stream 0 as the book outside these segments."""
+        if segments is None or segments[0] or not segments.any() or not (self.collapses and self.relations):
+            return self, counts
+
+        def less(counts: np.ndarray) -> np.ndarray:
+            return np.vstack([counts[0] - counts[segments].sum(axis=0), counts[1:]])
+
+        rest, misses = less(counts), slice(-1 - harm.MISS_COLUMNS, -1)
+        rest[0, misses] = harm.misses_of_rest(
+            counts[0, misses], rest[0, misses], rest[0, -1] / max(counts[0, -1], 1)
+        )
+        collapses = self.collapses.against(less(self.collapses.reference))
+        relations = self.relations.against(less(self.relations.reference))
+        tails = self.tails.against(less(self.tails.reference))
+        return replace(self, tails=tails, collapses=collapses, relations=relations), rest
+
+    def _gains(self, counts: np.ndarray, tolerance: float) -> np.ndarray:
+        """(streams, bets, stakes), for ALARM."""
+        gains = self.tails.log_gains(counts, tolerance)[1]
+        return gains if self.matters is None else np.hstack([gains, self._harm_gains(counts, tolerance)])
+
+    def _harm_gains(self, counts: np.ndarray, tolerance: float) -> np.ndarray:
+        assert self.collapses and self.relations
+        ends = np.cumsum(
+            [len(self.tails.cut), self.collapses.reference.shape[1], self.relations.reference.shape[1]]
+        )
+        _, collapses, relations, misses = np.split(counts[:, :-1], ends, axis=1)
+        return np.hstack(
+            [
+                self.collapses.log_gains(collapses, tolerance),
+                self.relations.log_gains(relations, tolerance),
+                harm.miss_gains(misses, counts[:, -1], tolerance),
+            ]
+        )
+
+    def _worth(self, state: DriftState) -> tuple[np.ndarray, np.ndarray]:
+        """Each stream's part in the e-value for ALARM: what is staked, and what is kept back."""
+        capital = state.log_capital[1]
+        capital = capital if state.log_harm is None else np.hstack([capital, state.log_harm])
+        kept = _unstaked(state.decisions) * self._weights.sum()
+        return np.exp(capital).mean(axis=2) @ self._weights * self._streams, kept * self._streams
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        tails = np.full(len(self.tails.cut), 1 / len(self.tails.cut))
+        if not (self.collapses and self.relations):
+            return tails
+        shares = _TAILS * tails, _COLLAPSES * self.collapses.weights, _RELATIONS * self.relations.weights
+        return np.concatenate([*shares, [_MISSES]])
+
+    @cached_property
+    def _causes(self) -> np.ndarray:
+        causes = [SIGNALS[signal] for signal in self.tails.signal]
+        if self.collapses and self.relations:
+            causes += (
+                ["collapse"] * len(self.collapses.weights)
+                + ["relation"] * len(self.relations.weights)
+                + ["misses"]
+            )
+        return np.array(causes)
+
+    @cached_property
+    def _streams(self) -> np.ndarray:
+        return harm.stream_weights(len(self.tails.reference))
 
 
 def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray) -> DriftReference:
     """`scores` and `streams` are (n,). A stream code is 0 for no segment, and segments count from 1."""
     # A fixed shuffle, so that a reference sorted by amount or by branch still splits at random.
-    shuffled = np.random.default_rng(0).permutation(len(scores))
-    chosen, others = np.split(shuffled, [min(len(scores) // 4, MAX_ANCHOR_ROWS)])
-    anchor = fit_input_check(inputs.take(chosen), blur=True)
+    shuffled, size = np.random.default_rng(0).permutation(len(scores)), streams.max() + 1
+    chosen, others = np.split(shuffled, [min(len(scores) // 4, MAX_DESIGN_ROWS)])
+    design, trials = inputs.take(chosen), inputs.take(others)
+    surrogate = fit_surrogate(design, scores[chosen])
+    anchor = fit_input_check(inputs.take(chosen[:MAX_ANCHOR_ROWS]).of_fields(surrogate.matters), blur=True)
     cuts = [
         (signal, side, cut)
         for signal, values in enumerate((anchor.reference_distances, scores[chosen]))
         for side in (1, -1)
         for cut in _cuts(values, side)
     ]
-    signal, side, cut = (np.array(column) for column in zip(*cuts, strict=True))
-    empty = np.zeros((streams.max() + 1, 0))
-    blank = Tails(signal, side, cut, empty, empty)
-    counts = blank.count(anchor.measure(inputs.take(others)).distance, scores[others], streams[others])
-    risks = BOUND_RISK * blank.stream_weights[:, None] / len(cut)
-    bounds = np.maximum(upper_bound(counts[:, :-1], counts[:, -1:], risks), LEAST_BOUND)
-    return DriftReference(anchor, Tails(signal, side, cut, counts, bounds))
+    tails = Tails(*(np.array(column) for column in zip(*cuts, strict=True)), *np.zeros((2, size, 0)))
+    distances = anchor.measure(trials.of_fields(surrogate.matters)).distance
+    tails = tails.against(tails.count(distances, scores[others], streams[others]))
 
-
-def start(tails: Tails) -> DriftState:
-    streams, count = tails.bound.shape
-    return DriftState(np.zeros(streams, np.int64), np.full((2, streams, count, len(ODDS_RATIOS)), -np.inf))
-
-
-def advance(tails: Tails, state: DriftState, counts: np.ndarray, tolerance: float) -> DriftState:
-    """Stake the capital that was kept back for this batch's decisions, then settle every bet."""
-    decisions = state.decisions + counts[:, -1]
-    with np.errstate(divide="ignore"):
-        staked = np.log(_unstaked(state.decisions) - _unstaked(decisions))[:, None, None]
-    capital = np.logaddexp(state.log_capital, staked) + tails.log_gains(counts, tolerance)
-    return DriftState(decisions, np.minimum(capital, _LOG_CAP))
-
-
-def weigh(tails: Tails, state: DriftState) -> DriftEvidence:
-    by_stream = np.exp(state.log_capital).mean(axis=(2, 3)) + _unstaked(state.decisions)
-    watch, alarm = np.log(by_stream @ tails.stream_weights)
-    return DriftEvidence(float(watch), float(alarm))
-
-
-def locate_change(tails: Tails, batches: np.ndarray, tolerance: float) -> Change:
-    """Find the closing run of (batches, streams, tails + 1) counts on which some bet won most."""
-    since = batches[::-1].cumsum(axis=0)[::-1]
-    gains = np.array([tails.log_gains(counts, tolerance)[1].max(axis=-1) for counts in since])
-    gains += np.log(tails.stream_weights)[:, None]
-    first, stream, tail = np.unravel_index(np.argmax(gains), gains.shape)
-    before, after = tails.reference[stream], since[first, stream]
-    return Change(
-        first_batch=int(first),
-        stream=int(stream),
-        signal=SIGNALS[tails.signal[tail]],
-        side=int(tails.side[tail]),
-        reference_share=float(before[tail] / max(before[-1], 1)),
-        share=float(after[tail] / max(after[-1], 1)),
-        material=bool(gains.max() > 0),
-    )
+    order = np.argsort(-surrogate.shares, kind="stable")
+    places = order[surrogate.matters[order]][: harm.MAX_FIELDS]
+    collapses = harm.design_collapses(design, places)
+    relations = harm.design_relations(design, scores[chosen], streams[chosen], size, surrogate, places)
+    collapses = collapses.against(collapses.count(trials, streams[others], size))
+    relations = relations.against(relations.count(trials, streams[others], size))
+    return DriftReference(anchor, tails, surrogate.matters, collapses, relations)
 
 
 def _cuts(values: np.ndarray, side: int) -> np.ndarray:

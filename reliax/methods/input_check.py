@@ -36,6 +36,12 @@ class Inputs:
     def take(self, rows: np.ndarray) -> "Inputs":
         return Inputs(self.amounts[rows], self.codes[rows])
 
+    def of_fields(self, kept: np.ndarray) -> "Inputs":
+        """`kept` has a flag for each field."""
+        if kept.all():
+            return self
+        return Inputs(self.amounts[:, kept[: self.amounts.shape[1]]], self.codes[:, kept])
+
 
 @dataclass(frozen=True)
 class Distances:

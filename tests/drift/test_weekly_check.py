@@ -6,16 +6,20 @@ import pytest
 
 from reliax.alerts.deliver import deliver
 from reliax.bundle.fitting import fit_bundle
-from reliax.drift.weekly import check_week
 from reliax.errors import ReliaxError
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
 from reliax.governance import audit_log
 from reliax.governance.bundles import store_bundle
 from reliax.recalibration.calibrate import calibrate
+from reliax.reports.digest import send_week
 from reliax.scoring import interventions
 from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, Lender, day, query, run_cli, scalar, write_csv
+
+
+def check_week(monitor, on, catch_up=False):
+    return send_week(monitor, on, catch_up)[0]
 
 
 def checks(on):
@@ -84,7 +88,7 @@ def test_a_rerun_changes_nothing_until_the_weeks_data_does(each_database, lender
     check_week(lender.monitor, day(6))
     lender.live(day(7))
     before = everything()
-    assert not check_week(lender.monitor, day(6)).digest
+    assert not send_week(lender.monitor, day(6))[1]
     assert everything() == before
 
     interventions.void(lender.monitor, 2, "risk-lead", "a bad export")
@@ -204,8 +208,10 @@ def test_a_promotion_in_midweek_splits_the_week_between_the_bundles(lender, tmp_
     assert figures(lender, day(6)).decisions == 550
     found = query("SELECT bundle_id, decisions, status FROM psi_checks WHERE field = 'product'")
     assert set(map(tuple, found)) == {(old, 300, "major"), (new.id, 250, "stable")}
-    # The bundle whose field moved is no longer active.
-    assert said("psi") == []
+    # It was told on its day. The week adds nothing, since that bundle is no longer active.
+    assert [str(row[0]) for row in query("SELECT alert_date FROM alerts WHERE topic = 'psi'")] == [
+        str(day(0))
+    ]
 
 
 def test_the_command_prints_the_week_and_exits_0_on_an_alarm(lender):

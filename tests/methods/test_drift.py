@@ -13,14 +13,17 @@ from reliax.methods.input_check import Inputs
 
 def one_tail(bound, streams=1):
     reference = np.tile([round(1_000 * bound), 1_000], (streams, 1))
-    return drift.Tails(np.array([1]), np.array([1]), np.array([0.5]), reference, np.full((streams, 1), bound))
+    tails = drift.Tails(
+        np.array([1]), np.array([1]), np.array([0.5]), reference, np.full((streams, 1), bound)
+    )
+    return drift.DriftReference(None, tails)
 
 
-def run(tails, batches, tolerance=2.0):
-    state = drift.start(tails)
+def run(test, batches, tolerance=2.0):
+    state = test.start()
     for counts in batches:
-        state = drift.advance(tails, state, np.array(counts).reshape(len(tails.bound), -1), tolerance)
-    return drift.weigh(tails, state)
+        state = test.advance(state, np.array(counts).reshape(len(test.tails.bound), -1), tolerance)
+    return test.weigh(state)
 
 
 def fitted(random, rows, segments=None):
@@ -63,7 +66,7 @@ def test_a_tiny_tail_that_triples_is_not_material():
     tails = fitted(np.random.default_rng(0), 50_000)
     counts = tails.reference.copy()
     counts[0, np.argmin(counts[0])] *= 3
-    assert run(tails, [counts] * 100).level == "OK"
+    assert run(drift.DriftReference(None, tails), [counts] * 100).level == "OK"
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4), st.integers(0, 2)), min_size=1))
@@ -88,7 +91,7 @@ def test_watch_ends_once_the_movement_does():
 
 def test_the_change_is_placed_after_an_earlier_blip():
     batches = np.array([[[hits, 100]] for hits in (10, 35, 9, 11, 10, 8, 60, 55)])
-    change = drift.locate_change(one_tail(0.1), batches, 2.0)
+    change = one_tail(0.1).locate_change(batches, 2.0)
     assert (change.first_batch, change.share, change.material) == (6, 0.575, True)
 
 

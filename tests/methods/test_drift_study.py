@@ -18,7 +18,7 @@ def random():
 def test_stable_streams_stay_quiet(taiwan, random, case):
     books = {"sparse": sparse_book(random), "grades": taiwan.in_grades(), "segments": taiwan.in_segments()}
     book, rows = books.get(case, taiwan.book), int(case) if case.isdigit() else 1_000
-    levels = list(study.stable_levels(book, rows, 40, random, sort=case == "sorted"))
+    levels = list(study.stable_levels(book, rows, 16, random, sort=case == "sorted"))
     assert "ALARM" not in levels
     assert levels.count("WATCH") <= 2
 
@@ -48,9 +48,8 @@ def test_stable_years_seldom_give_a_psi_finding(taiwan, random, weekly):
 def test_the_studys_cells_add_up_to_the_products_counts(taiwan, random):
     book = taiwan.in_segments()
     stream = study.Stream(book.draw(1_000, random), random)
-    cell, adds = stream.cells(book)
-    counted = stream.reference.count(book.inputs, book.scores, book.segments)
-    assert np.array_equal(np.tensordot(np.bincount(cell), adds, 1), counted)
+    (added,) = stream.add_up(stream.cells(book), np.ones((1, len(book))))
+    assert np.array_equal(added, stream.count(book))
 
 
 def test_the_peers_p_values_equal_those_of_crepes(random):

@@ -46,7 +46,13 @@ def test_late_payers_give_one_message_that_an_analyst_can_act_on(fake_slack, car
     (text,) = fake_slack.texts
     before = np.mean(taiwan.column("PAY_0")[:7_500] > 0)
     assert f"• PAY_0: at least 1 in 100% of decisions, against {before:.0%} in the reference" in text
-    for part in ("PAY_2: a", "PAY_3: a", f"reference on {day(2)}", "routed BLOCK", "void batch 3"):
+    for part in (
+        "PAY_2: a",
+        "PAY_3: a",
+        f"reference on {day(2)}",
+        "routed BLOCK",
+        f"--date {day(2)} --until",
+    ):
         assert part in text
     assert "EDUCATION" not in text
 
@@ -62,7 +68,7 @@ def test_money_in_cents_is_flagged_and_alarms_and_a_resend_brings_the_monitor_ba
     assert sum(f"{day(1)}-{row}" in flagged for row in range(250)) > 0.95 * 250
     assert (cards.status().drift, cards.status().guarantee) == ("ALARM", "suspended")
     (alarm,) = deliver(cards.monitor).printed
-    assert "lie far from the reference's applicants" in alarm
+    assert "are unlike the applicants in the calibration data" in alarm
 
     interventions.void(cards.monitor, 2, "risk-lead", "amounts were in cents")
     cards.decide(sound, day(1))
@@ -78,7 +84,7 @@ def test_a_feed_that_collapses_to_defaults_alarms(each_database, lender):
     lender.send([row | defaults for row in lender.applicants(100, day(1))])
     lender.score(day(1))
     (alarm,) = deliver(lender.monitor).printed
-    assert "close to the reference's most typical applicants" in alarm
+    assert "have collapsed to one value" in alarm
     assert "product: “card” in 100% of decisions" in alarm
     assert scalar("SELECT count(*) FROM evidence WHERE route = 'BLOCK' AND batch = 2") == 100
 

@@ -1,0 +1,145 @@
+"""Incidents through the real jobs: the alarm, the routes, and what `reliax investigate` says."""
+
+import json
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from reliax.alerts.deliver import deliver
+from reliax.audit.erasure import erase
+from reliax.cli import build_app
+from reliax.drift.queries import latest_investigation
+from reliax.scoring import interventions
+from reliax.warehouse.database import reading
+from tests.lender import CALIBRATION_DAY, Lender, day, query, scalar
+
+
+class Bureau(Lender):
+    """Its `bureau` and `arrears` go with debt and matter to the score. Brokers bring 15% of it."""
+
+    def __init__(self, folder):
+        numeric = ["income", "debt", "age", "bureau", "arrears"]
+        super().__init__(folder, decisions={"segment": "region"}, features={"numeric": numeric})
+        self.calibrate(self.rows(4_000, CALIBRATION_DAY))
+
+    def rows(self, count, on, fault=lambda rows: rows):
+        rows = self.applicants(count, on)
+        for row, (a, b, c, d) in zip(rows, self.random.normal(size=(count, 4)), strict=True):
+            risk = 0.7 * (row["debt"] - 9_000) / 2_000 - 0.4 * (row["income"] - 50_000) / 12_000 + 0.6 * a
+            row |= {"bureau": round(700 - 50 * risk), "arrears": max(round(risk + 0.5 * b), 0)}
+            row |= {
+                "region": "broker" if c > 1.04 else "direct",
+                "bad": int(self.score_of(row) > 1 / (1 + np.exp(1.7 * d))),
+            }
+        return [row | {"pd": self.score_of(row)} for row in fault(rows)]
+
+    def score_of(self, row):
+        odds = (700 - (row["bureau"] or 700)) / 55 + 0.4 * row["arrears"] + (row["debt"] - 9_000) / 5_000
+        return round(1 / (1 + np.exp(2.5 - odds + (row["income"] - 50_000) / 30_000)), 6)
+
+    def days(self, first, last, *fault):
+        for offset in range(first, last + 1):
+            self.send(self.rows(600, day(offset), *fault))
+            self.score(day(offset))
+
+    def investigate(self, first, last, *options):
+        command = [
+            "investigate",
+            str(self.file),
+            "--date",
+            str(day(first)),
+            "--until",
+            str(day(last)),
+            *options,
+        ]
+        done = CliRunner().invoke(build_app(), command, catch_exceptions=False)
+        return json.loads(done.stdout) if options else done.stdout
+
+
+def setting(where=lambda row: True, **values):
+    return lambda rows: [row | values if where(row) else row for row in rows]
+
+
+def wrong_join(rows):
+    return [
+        row | {name: rows[place - 1][name] for name in ("bureau", "arrears")}
+        for place, row in enumerate(rows)
+    ]
+
+
+@pytest.fixture
+def book(tmp_path):
+    return Bureau(tmp_path)
+
+
+def test_a_blank_for_brokers_stops_brokers_alone_until_it_spreads(each_database, book):
+    book.days(0, 1)
+    book.days(2, 3, setting(lambda row: row["region"] == "broker", bureau=""))
+    (alarm,) = deliver(book.monitor).printed
+    assert f"bureau has gone blank in segment “broker”, since {day(2)}." in alarm
+    assert "bureau: missing in 100% of decisions" in alarm
+    stopped = "SELECT DISTINCT segment FROM evidence WHERE reason = 'drift_alarm' ORDER BY segment"
+    assert query(stopped) == [("broker",)]
+    with reading() as connection:
+        assert latest_investigation(connection, "cards", book.status().bundle)["headline"] in alarm
+    found = book.investigate(0, 3, "--json")
+    assert (found["fields"][0]["name"], found["segments"], found["start"]) == (
+        "bureau",
+        ["broker"],
+        str(day(2)),
+    )
+
+    book.days(4, 4, setting(bureau=""))
+    assert query(stopped) == [("broker",), ("direct",)]
+    assert "every decision is routed BLOCK" in deliver(book.monitor).printed[0]
+
+
+def test_a_wrong_join_alarms_as_a_feed_fault_and_names_its_fields(book):
+    book.days(0, 1)
+    book.days(2, 3, wrong_join)
+    (alarm,) = deliver(book.monitor).printed
+    assert f"bureau, arrears have been joined to the wrong person, since {day(2)}" in alarm
+    assert json.loads(scalar("SELECT details FROM audit_log WHERE action = 'suspend'"))["feed_fault"]
+    assert {field["name"] for field in book.investigate(3, 3, "--json")["fields"]} == {"bureau", "arrears"}
+    assert "No field differs" in book.investigate(0, 1)
+
+
+def test_a_field_that_the_score_ignores_warns_the_same_day_and_blocks_nothing(book):
+    book.days(0, 0, setting(age=""))
+    (warning,) = deliver(book.monitor).printed
+    assert "[warning] cards: The feed looks broken in age" in warning
+    book.days(1, 3, setting(age=""))
+    assert (book.status().guarantee, deliver(book.monitor).printed) == ("active", [])
+    assert scalar("SELECT count(*) FROM evidence WHERE route = 'BLOCK'") < 0.005 * 2_400
+    assert "The score hardly uses it" in book.investigate(3, 3)
+
+
+def test_a_fault_outside_any_segment_is_found_by_a_rule(book):
+    book.days(0, 0, setting(lambda row: row["product"] == "loan" and row["age"] > 42, bureau=""))
+    assert set(book.investigate(0, 0, "--json")["rule"]) == {"product is “loan”", "age is above 42"}
+
+
+def test_riskier_applicants_are_no_feed_fault_and_their_cost_is_the_records_own(book):
+    book.days(0, 2, lambda rows: [row for row in rows if row["debt"] > 10_000])
+    assert not json.loads(scalar("SELECT details FROM audit_log WHERE action = 'suspend'"))["feed_fault"]
+    found = book.investigate(0, 2, "--json")
+    assert found["fields"][0]["name"] == "debt"
+    before, now = np.mean([row["pd"] for row in book.calibration]), scalar("SELECT avg(score) FROM evidence")
+    assert found["cost"]["mean_pd"] == pytest.approx({"reference": before, "now": now}, abs=1e-5)
+    chances = [
+        high / (1 - low + high) for low, high in query("SELECT bracket_low, bracket_high FROM evidence")
+    ]
+    assert found["cost"]["expected_default_rate"]["now"] == pytest.approx(np.mean(chances), abs=1e-5)
+
+
+def test_erased_and_voided_decisions_are_left_out(book):
+    book.send(rows := book.rows(3, day(0)))
+    book.score(day(0))
+    erase(book.monitor, [row["id"] for row in rows], "ana", "they asked")
+    assert "Only 0 decisions with stored inputs" in book.investigate(0, 0)
+    book.days(1, 1)
+    book.days(2, 2, setting(bureau=700))
+    assert "bureau has collapsed to one value" in book.investigate(1, 2)
+    interventions.void(book.monitor, 3, "ana", "a bad export")
+    assert book.investigate(1, 2, "--json")["fields"] == []
