@@ -21,7 +21,7 @@ _PAGES_PER_CHUNK = 16
 
 
 @dataclass(frozen=True)
-class _Page:
+class _SortedPage:
     """Some of one day's rows, in order of id."""
 
     first_id: str
@@ -33,7 +33,7 @@ class Spool:
 
     def __init__(self, scratch: Scratch) -> None:
         self._scratch, self._schema = scratch, pa.schema([])
-        self._pages: dict[Source, dict[date | None, list[_Page]]] = {}
+        self._pages: dict[Source, dict[date | None, list[_SortedPage]]] = {}
 
     def add(self, monitor: Monitor, source: Source) -> None:
         """A source that raises is not kept. If the monitor needs other columns, all are read again."""
@@ -42,7 +42,7 @@ class Spool:
         self._monitor, self._schema, self._chunk_rows = monitor, schema, chunk_rows(schema)
         if source in self._pages and source.version is not None:
             return
-        pages: dict[date | None, list[_Page]] = defaultdict(list)
+        pages: dict[date | None, list[_SortedPage]] = defaultdict(list)
         page_rows = self._chunk_rows // _PAGES_PER_CHUNK
         for chunk in read_decisions(self._monitor, source):
             rows, start = _sorted(chunk, "day"), 0
@@ -50,7 +50,7 @@ class Spool:
                 of_day, start = rows.slice(start, group["counts"]), start + group["counts"]
                 for page in of_day.combine_chunks().to_batches(page_rows):
                     slot = self._scratch.put(memoryview(page.serialize()))
-                    pages[group["values"]].append(_Page(page["decision_id"][0].as_py() or "", slot))
+                    pages[group["values"]].append(_SortedPage(page["decision_id"][0].as_py() or "", slot))
         self._pages[source] = pages
 
     def in_order(self, wanted: Collection[tuple[Source, date | None]]) -> Iterator[pa.Table]:
@@ -61,7 +61,7 @@ class Spool:
         pieces = self._merged(sorted(pages, key=lambda page: page.first_id))
         return whole_ids(pieces, by_account=bool(self._monitor.decisions.ranker))
 
-    def _merged(self, pages: list[_Page]) -> Iterator[pa.Table]:
+    def _merged(self, pages: list[_SortedPage]) -> Iterator[pa.Table]:
         """Pieces of one size, so that where they end depends on the ids and not on the files."""
         size, held, loaded = self._chunk_rows, [], 0
         for page, following in zip_longest(pages, pages[1:]):

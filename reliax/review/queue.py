@@ -7,7 +7,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.digests import canonical, digest
-from reliax.governance import audit_log, events
+from reliax.governance import audit_log
+from reliax.governance.events import Event
 from reliax.review.tables import current_reviews, reviews
 from reliax.warehouse.bulk import insert_table, one_of
 
@@ -17,6 +18,13 @@ _SUBJECT = reviews.c.keys()[3:-2]
 _GATED = sa.table(
     "gated", *(sa.column(name, reviews.c[name].type) for name in ("monitor", *_SUBJECT, "answer"))
 )
+
+
+class Reviewed(Event):
+    action = "review"
+
+    rows: int
+    sha256: str
 
 
 def gated(connection: sa.Connection, monitor: str, references: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -56,7 +64,7 @@ def add(
         for position, row in enumerate(decided)
     ]
     subject = decided[0]["reference"] if len(rows) == 1 else f"{len(rows)} decisions"
-    event = events.Review(rows=len(rows), sha256=_digest(rows))
+    event = Reviewed(rows=len(rows), sha256=_digest(rows))
     entry = audit_log.append(connection, monitor, event, subject, actor=by, reason=reason)
     table = pa.Table.from_pylist(rows).append_column("monitor", pa.repeat(monitor, len(rows)))
     insert_table(connection, reviews, table, sequence=entry.sequence)
@@ -64,7 +72,7 @@ def add(
 
 def altered(connection: sa.Connection, monitor: str) -> Iterator[int]:
     """The audit entries whose reviews are not the ones that were recorded, or that recorded none."""
-    recorded = {e.sequence: e.event.sha256 for e in audit_log.entries(connection, monitor, events.Review)}
+    recorded = {e.sequence: e.event.sha256 for e in audit_log.entries(connection, monitor, Reviewed)}
     stored = connection.scalars(sa.select(reviews.c.sequence).filter_by(monitor=monitor).distinct())
     for sequence in sorted({*recorded, *stored}):
         query = sa.select(*list(reviews.c)[2:]).filter_by(monitor=monitor, sequence=sequence)

@@ -46,13 +46,16 @@ from reliax.warehouse.bulk import insert_table, next_serial, one_of
 _NO_VALUES = "{}"
 
 
-class Book(Event):
+class BookedLater(Event):
     """Stored decisions were sent again as booked. The subject is the run's day."""
 
     action = "book"
 
     days: list[date]
     rows: int
+
+
+Book = BookedLater
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,7 @@ def write_batch(
             booked.update(_add_bookings(connection, name, chunk.booked, day))
             advance(1)
     if booked:
-        audit_log.append(connection, name, Book(days=sorted(booked), rows=booked.total()), str(day))
+        audit_log.append(connection, name, BookedLater(days=sorted(booked), rows=booked.total()), str(day))
     if not writer.decisions and not writer.reasons:
         return BatchResult(None, rows_read, booked=booked.total())
     notices = next((summary.notices for summary in measured.summaries if summary.notices), ())

@@ -1,0 +1,98 @@
+"""All that the DAGs would do on some days, in order, short of an approval."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+
+import sqlalchemy as sa
+
+from reliax.alerts import outbox
+from reliax.alerts.tables import alerts
+from reliax.audit.erasure import apply_retention
+from reliax.config import Monitor
+from reliax.governance.state import load_state
+from reliax.health.check import check_health
+from reliax.health.results import ModelHealth
+from reliax.outcomes.check import check_outcomes
+from reliax.recalibration.propose import recalibrate
+from reliax.reports.digest import send_week
+from reliax.reports.pack import issue_due_packs
+from reliax.scoring.daily import DayResult, score_days
+from reliax.warehouse.database import reading, upgrade
+
+# Older days are a replay. A week allows for a feed that lags, and for a job that missed a few nights.
+LIVE_DAYS = 7
+_SUNDAY = 7
+
+
+@dataclass
+class DayRun:
+    scored: DayResult
+    live: bool  # its alerts are to be sent
+    new_outcomes: int = 0
+    arrived: int = 0  # of all that are due by this day
+    refused_outcomes: tuple[str, ...] = ()
+    health: ModelHealth | None = None
+    candidate: str | None = None  # proposed on this day
+    packs: list[str] = field(default_factory=list)
+
+
+def run_days(monitor: Monitor, first: date, last: date, notify: bool | None = None) -> Iterator[DayRun]:
+    """Unless `notify` says otherwise, the alerts of a replay are stored and never sent."""
+    scored, arrived = score_days(monitor, first, last), 0
+    for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
+        live = (monitor.today() - day).days <= LIVE_DAYS if notify is None else notify
+        with nullcontext() if live else outbox.muted():
+            run = DayRun(next(scored), live)
+            _after_scoring(monitor, run, arrived, is_last=day == last)
+        arrived = run.arrived
+        yield run
+
+
+def count_alerts(monitor: Monitor) -> int:
+    upgrade()
+    with reading() as connection:
+        return connection.execute(
+            sa.select(sa.func.count()).select_from(alerts).filter_by(monitor=monitor.name)
+        ).scalar_one()
+
+
+def alerts_since(monitor: Monitor, count: int) -> list[outbox.StoredAlert]:
+    """Those after the monitor's first `count`, oldest first."""
+    new = count_alerts(monitor) - count
+    with reading() as connection:
+        return outbox.latest(connection, monitor.name, new)
+
+
+def _after_scoring(monitor: Monitor, run: DayRun, arrived_before: int, is_last: bool) -> None:
+    day = run.scored.day
+    if week_ends := day.isoweekday() == _SUNDAY:
+        send_week(monitor, day, catch_up=run.live)
+    if monitor.outcomes:
+        checked = check_outcomes(monitor, day)
+        run.new_outcomes, run.refused_outcomes = checked.new_outcomes, checked.refused
+        run.arrived = sum(horizon.arrived for horizon in checked.horizons)
+        # A replay loads all of its files on the first day, and their rows come into view later.
+        landed = run.new_outcomes or run.arrived != arrived_before
+        # With no new outcome only the volumes move, and the next check catches up on those.
+        if landed or week_ends or is_last or run.live:
+            run.health, _ = check_health(monitor, day)
+        # A provisional bundle needs no new outcome.
+        if landed or _is_suspended(monitor):
+            result = recalibrate(monitor, day)
+            run.candidate = result.candidate if result.proposed else None
+    run.packs = issue_due_packs(monitor, day)
+    # Each of these covers all the days before it.
+    if is_last:
+        apply_retention(monitor, day)
+        if monitor.publish:
+            from reliax.publish.delta import publish
+
+            publish(monitor)
+
+
+def _is_suspended(monitor: Monitor) -> bool:
+    with reading() as connection:
+        state = load_state(connection, monitor.name)
+    return any(state.suspensions[bundle_id] for bundle_id in state.active.values())
