@@ -181,13 +181,6 @@ class Void(Event):
     rescored: tuple[dt.date, ...] = ()  # days whose rows were sound, and may be stored again unchanged
 
 
-class Review(Event):
-    action = "review"
-
-    rows: int
-    sha256: str
-
-
 class Erase(Event):
     """The subject is the decision's id. Each place is a batch and a position."""
 
