@@ -11,7 +11,9 @@ from typer.testing import CliRunner
 from reliax.cli import build_app
 from reliax.errors import ConfigError
 from reliax.feeds import expectations, suite_results
+from reliax.onboarding.check import check_monitor
 from reliax.warehouse.database import reading, writing
+from tests.lender import Lender, day, query, scalar
 
 DAY = date(2025, 3, 4)
 # Row 7 has an income and a product that are the applicant's alone.
@@ -143,3 +145,27 @@ def test_a_monitor_with_no_suite_never_imports_great_expectations(tmp_path):
         "lender.calibrate(200); lender.live(day(0), 20); print('great_expectations' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).endswith("False\n")
+
+
+def test_a_day_is_refused_by_its_suite_and_scored_once_the_suite_is_mended(tmp_path):
+    lender = Lender(tmp_path)
+    lender.calibrate(300)
+    lender.configure(decisions={"expectations": "suite.json"})
+    rows = lender.applicants(50, day(0))
+    rows[3]["income"] = -1
+    lender.send(rows)
+    for least, state in ((100, "refused"), (10, "scored")):
+        suite = [
+            expect("table_row_count_to_be_between", "refuse", min_value=least),
+            expect("column_values_to_be_between", "quarantine", column="income", min_value=0),
+            expect("column_values_to_be_in_set", column="product", value_set=["card"]),
+        ]
+        (tmp_path / "suite.json").write_text(json.dumps({"expectations": suite}))
+        assert check_monitor(lender.monitor)["suite"].state == "ok"
+        result = lender.score(day(0))
+        assert result.state == state
+    assert any("suite.json warns: product" in note for note in result.notes)
+    assert scalar("SELECT count(*) FROM evidence") == 49
+    assert query("SELECT decision_id FROM quarantine") == [(rows[3]["id"],)]
+    counts = query("SELECT batch, success FROM expectation_results WHERE position = 0 ORDER BY checked_at")
+    assert counts == [(None, False), (1, True)]
