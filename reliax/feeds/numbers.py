@@ -68,10 +68,13 @@ def parse_numbers(cells: pa.Array, missing: Sequence[str] = (), mark: str = ".",
 def _cast_plain(cells: pa.Array, mark: str) -> pa.Array | None:
     """The quick way, for a column of nothing but blanks and numbers with no thousands mark."""
     content = text_bytes(cells)
-    if mark == ",":
-        if b"." in content:
-            return None
-        cells = pc.replace_substring(cells, ",", ".")
+    if mark == "," and b"." in content:
+        return None
+    if mark == "," and b"," in content:
+        # Much quicker than Arrow's replacement, which allows for a change of length.
+        *layout, data = cells.buffers()
+        buffers = [*layout, pa.py_buffer(data.to_pybytes().replace(b",", b"."))]
+        cells = pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)
     worded = b"N" in content or b"n" in content
     blank = pc.is_in(cells, pa.array(["", *NOT_AVAILABLE])) if worded else pc.equal(cells, "")
     cells = pc.if_else(blank, NO_TEXT, cells) if blank.true_count else cells
