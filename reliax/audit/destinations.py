@@ -4,8 +4,18 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from reliax.errors import ReliaxError
+
+
+def full_address(given: Path | str, start: Path = Path()) -> str:
+    """An absolute path, or else a store's URL."""
+    address = str(given)
+    if address.startswith("file://"):
+        address = unquote(urlsplit(address).path)
+    return address.rstrip("/") if is_remote(address) else str((start / address).resolve())
 
 
 def is_remote(address: str) -> bool:

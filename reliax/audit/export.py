@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from reliax.audit import inspection, pack, verify
 from reliax.audit.batches import IntactRecords, checked_quarantine
 from reliax.audit.chain import ANNOUNCED_TABLES, LogSummary
-from reliax.audit.destinations import is_remote, shown, store_errors
+from reliax.audit.destinations import full_address, is_remote, shown, store_errors
 from reliax.audit.findings import Verification
 from reliax.audit.inspection import Row
 from reliax.audit.pack import batch_columns, records_due
@@ -46,7 +46,8 @@ def export(
     if last < first:
         raise ReliaxError(f"--until {last} is before --date {first}")
     report = Verification(monitor.name)
-    destination = _new_remote_folder(str(out)) if is_remote(str(out)) else _new_folder(Path(out))
+    out = full_address(out)
+    destination = _new_remote_folder(out) if is_remote(out) else _new_folder(Path(out))
     with destination as folder, inspection.inspecting() as connection:
         log = verify.check_log(connection, None, report)
         verify.check_announced_tables(connection, log, report)
@@ -86,7 +87,6 @@ def _new_folder(out: Path) -> Iterator[Path]:
     with writing_to(out):
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise ReliaxError(f"{out} already exists; name a new or empty folder")
-        out = out.resolve()
         with TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as beside:
             # It names decisions, so it starts private to its owner.
             (folder := Path(beside, "pack")).mkdir(0o700)
@@ -109,7 +109,7 @@ def _new_remote_folder(address: str) -> Iterator[Path]:
         yield Path(folder)
         with store_errors(address):
             for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == pack.MANIFEST):
-                store.put_file(str(file), f"{path.rstrip('/')}/{file.name}")
+                store.put_file(str(file), f"{path}/{file.name}")
 
 
 @dataclass

@@ -21,7 +21,7 @@ from pydantic import BaseModel, ValidationError
 
 from reliax.audit.batches import VERDICT_SCHEMA, check_inputs, checked_quarantine, name_records
 from reliax.audit.chain import ANNOUNCED_TABLES, Head, LogSummary, check_announced, read_log
-from reliax.audit.destinations import is_remote, shown, store_errors
+from reliax.audit.destinations import full_address, is_remote, shown, store_errors
 from reliax.audit.findings import Verification, record_place
 from reliax.audit.inspection import Row
 from reliax.errors import ReliaxError
@@ -164,7 +164,7 @@ def records_due(score: Entry[Score], first: date, last: date) -> dict[date, int]
 
 def verify_pack(address: Path | str, head: Head | None = None) -> Verification:
     """Each record leads, by its batch's seals, to the chain's head."""
-    if not is_remote(address := str(address)):
+    if not is_remote(address := full_address(address)):
         return _verify_folder(Path(address), head)
     import fsspec
 
@@ -172,7 +172,7 @@ def verify_pack(address: Path | str, head: Head | None = None) -> Verification:
         with store_errors(address):
             store, path = fsspec.url_to_fs(address)
             store.invalidate_cache()
-            if not store.exists(f"{path.rstrip('/')}/{MANIFEST}"):
+            if not store.exists(f"{path}/{MANIFEST}"):
                 raise ReliaxError(f"{shown(address)} is not an evidence pack: it has no {MANIFEST}")
             for file in store.find(path, maxdepth=1):
                 store.get_file(file, str(Path(folder, PurePosixPath(file).name)))

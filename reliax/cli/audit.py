@@ -94,11 +94,11 @@ def export(
     """Write a period's evidence as a pack that can be verified away from the warehouse."""
     from shlex import quote
 
-    from reliax.audit.destinations import is_remote, shown
+    from reliax.audit.destinations import full_address, shown
     from reliax.audit.export import export
 
     manifest = export(load_monitor(file), day, until or day, out, kind, with_inputs)
-    out = shown(out) if is_remote(out) else str(Path(out).absolute())
+    out = shown(full_address(out))
     inputs = "with applicants' inputs" if with_inputs else "without inputs"
     console.print(
         f"Wrote {manifest.records:,} records from {day} to {manifest.last_day}, {inputs}, to {out}."

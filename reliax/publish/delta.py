@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 from deltalake.exceptions import CommitFailedError
 
-from reliax.audit.destinations import is_remote, shown, store_errors
+from reliax.audit.destinations import full_address, is_remote, shown, store_errors
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
 from reliax.progress import progress
@@ -24,13 +24,11 @@ _ATTEMPTS = 3
 
 def publish(monitor: Monitor, to: str | None = None, with_inputs: bool = False) -> dict[str, int]:
     """Returns the rows that were sent to each table. All are from one snapshot of the warehouse."""
-    if monitor.publish and to in (None, monitor.publish.to):
+    usual = monitor.publish and full_address(monitor.publish.to, monitor.file.parent)
+    if not (to := full_address(to) if to else usual):
+        raise ReliaxError(f"give --to, or set `publish.to` in {monitor.file}")
+    if monitor.publish and to == usual:
         with_inputs |= monitor.publish.inputs
-    if to is None:
-        if monitor.publish is None:
-            raise ReliaxError(f"give --to, or set `publish.to` in {monitor.file}")
-        to = monitor.publish.to
-        to = to if is_remote(to) else str(monitor.file.parent / to)
     with reading() as connection, progress("Publishing", len(TABLES) + 1) as advance:
         lake, sent = _Lake(connection, monitor.name, to), {}
         for table in TABLES:
@@ -46,7 +44,7 @@ def publish(monitor: Monitor, to: str | None = None, with_inputs: bool = False) 
 
 class _Lake:
     def __init__(self, connection: sa.Connection, monitor: str, address: str) -> None:
-        self._connection, self._monitor, self._address = connection, monitor, address.rstrip("/")
+        self._connection, self._monitor, self._address = connection, monitor, address
         self._application = f"reliax:{monitor}"
         plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
         self._options = {"allow_http": "true"} if plain_http and is_remote(address) else None

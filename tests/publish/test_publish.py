@@ -186,7 +186,7 @@ def test_monitors_share_an_address(book, lake):
     other.calibrate(100)
     for each in (book, other):
         each.days(0, 1, 20)
-        publish(each.monitor, str(lake))
+        publish(each.monitor, lake.as_uri())
     interventions.void(other.monitor, 1, "data-lead", "a bad export")
     publish(other.monitor, str(lake))
     assert read(lake, "evidence", "DISTINCT monitor") == [("cards",)]
