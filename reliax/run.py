@@ -23,6 +23,8 @@ from reliax.warehouse.database import reading, upgrade
 
 # Older days are a replay. A week allows for a feed that lags, and for a job that missed a few nights.
 LIVE_DAYS = 7
+# A longer replay checks outcomes once a week, since that is most of a day's work.
+DAILY_UP_TO = 120
 _SUNDAY = 7
 
 
@@ -31,22 +33,29 @@ class DayRun:
     scored: DayResult
     live: bool  # its alerts are to be sent
     new_outcomes: int = 0
-    arrived: int = 0  # of all that are due by this day
     refused_outcomes: tuple[str, ...] = ()
     health: ModelHealth | None = None
     candidate: str | None = None  # proposed on this day
     packs: list[str] = field(default_factory=list)
 
 
-def run_days(monitor: Monitor, first: date, last: date, notify: bool | None = None) -> Iterator[DayRun]:
+def run_days(
+    monitor: Monitor, first: date, last: date, notify: bool | None = None, daily: bool = False
+) -> Iterator[DayRun]:
     """Unless `notify` says otherwise, the alerts of a replay are stored and never sent."""
-    scored, arrived = score_days(monitor, first, last), 0
-    for day in (first + timedelta(offset) for offset in range((last - first).days + 1)):
+    scored, arrived, days = score_days(monitor, first, last), 0, (last - first).days + 1
+    for day in (first + timedelta(offset) for offset in range(days)):
         live = (monitor.today() - day).days <= LIVE_DAYS if notify is None else notify
+        week_ends = day.isoweekday() == _SUNDAY
         with nullcontext() if live else outbox.muted():
             run = DayRun(next(scored), live)
-            _after_scoring(monitor, run, arrived, is_last=day == last)
-        arrived = run.arrived
+            if week_ends:
+                send_week(monitor, day, catch_up=live)
+            if monitor.outcomes and (daily or days <= DAILY_UP_TO or live or week_ends or day == last):
+                arrived = _check_outcomes(monitor, run, arrived, in_full=live or week_ends or day == last)
+            run.packs = issue_due_packs(monitor, day)
+            if day == last:
+                _tidy_up(monitor, day)
         yield run
 
 
@@ -65,31 +74,31 @@ def alerts_since(monitor: Monitor, count: int) -> list[outbox.StoredAlert]:
         return outbox.latest(connection, monitor.name, new)
 
 
-def _after_scoring(monitor: Monitor, run: DayRun, arrived_before: int, is_last: bool) -> None:
+def _check_outcomes(monitor: Monitor, run: DayRun, arrived_before: int, in_full: bool) -> int:
+    """Returns how many of the outcomes that are due by this day have arrived."""
     day = run.scored.day
-    if week_ends := day.isoweekday() == _SUNDAY:
-        send_week(monitor, day, catch_up=run.live)
-    if monitor.outcomes:
-        checked = check_outcomes(monitor, day)
-        run.new_outcomes, run.refused_outcomes = checked.new_outcomes, checked.refused
-        run.arrived = sum(horizon.arrived for horizon in checked.horizons)
-        # A replay loads all of its files on the first day, and their rows come into view later.
-        landed = run.new_outcomes or run.arrived != arrived_before
-        # With no new outcome only the volumes move, and the next check catches up on those.
-        if landed or week_ends or is_last or run.live:
-            run.health, _ = check_health(monitor, day)
-        # A provisional bundle needs no new outcome.
-        if landed or _is_suspended(monitor):
-            result = recalibrate(monitor, day)
-            run.candidate = result.candidate if result.proposed else None
-    run.packs = issue_due_packs(monitor, day)
-    # Each of these covers all the days before it.
-    if is_last:
-        apply_retention(monitor, day)
-        if monitor.publish:
-            from reliax.publish.delta import publish
+    checked = check_outcomes(monitor, day)
+    run.new_outcomes, run.refused_outcomes = checked.new_outcomes, checked.refused
+    arrived = sum(horizon.arrived for horizon in checked.horizons)
+    # A replay loads all of its files on the first day, and their rows come into view later.
+    landed = run.new_outcomes or arrived != arrived_before
+    # With no new outcome only the volumes move, and the next check catches up on those.
+    if landed or in_full:
+        run.health, _ = check_health(monitor, day)
+    # A provisional bundle needs no new outcome.
+    if landed or _is_suspended(monitor):
+        result = recalibrate(monitor, day)
+        run.candidate = result.candidate if result.proposed else None
+    return arrived
 
-            publish(monitor)
+
+def _tidy_up(monitor: Monitor, day: date) -> None:
+    """Each of these covers all the days before it."""
+    apply_retention(monitor, day)
+    if monitor.publish:
+        from reliax.publish.delta import publish
+
+        publish(monitor)
 
 
 def _is_suspended(monitor: Monitor) -> bool:

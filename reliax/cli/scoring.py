@@ -37,6 +37,9 @@ def run(
             "--notify/--no-notify", help="Send the alerts. By default, only those of the last 7 days."
         ),
     ] = None,
+    daily: Annotated[
+        bool, typer.Option("--daily", help="Check outcomes daily, not weekly, in a replay of over 120 days.")
+    ] = False,
 ) -> None:
     """Do all that the DAGs would do on a day or a range of days, short of an approval."""
     monitor, last = load_monitor(file), until or day
@@ -45,7 +48,7 @@ def run(
 
     days, runs, before = (last - day).days + 1, [], count_alerts(monitor)
     with progress(f"Running {monitor.name}", days) as advance, quietly():
-        for done in run_days(monitor, day, last, notify):
+        for done in run_days(monitor, day, last, notify, daily):
             runs.append(done)
             advance(1)
     _sum_up(monitor, runs, before)

@@ -106,7 +106,12 @@ def whole_ids(pieces: Iterable[pa.Table], by_account: bool = False) -> Iterator[
 
 
 def _sorted(rows: pa.Table, *leading: str) -> pa.Table:
-    order = pc.sort_indices(rows, [(name, "ascending", "at_start") for name in (*leading, "decision_id")])
+    # Empty cells go first. Arrow's own option for that differs between its releases.
+    keys = {}
+    for name in (*leading, "decision_id"):
+        keys |= {f"has {name}": rows[name].is_valid()} if rows[name].null_count else {}
+        keys[name] = rows[name]
+    order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])
     return rows if np.array_equal(order, np.arange(len(rows))) else rows.take(order)
 
 
