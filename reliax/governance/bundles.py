@@ -15,6 +15,7 @@ from reliax.governance import audit_log
 from reliax.governance.events import Claim, Erase, Fit
 from reliax.governance.tables import bundles, claims
 
+_CLAIMS = TypeAdapter(Claims)
 _KEPT_IN_MEMORY = 4
 # A bundle's name is its content's hash, so only an erasure, by any process, can make a loaded one stale.
 _loaded: dict[tuple[str, str, str | None], Bundle] = {}
@@ -65,15 +66,14 @@ def load_bundle(connection: sa.Connection, monitor: str, bundle_id: str) -> Bund
 def store_claims(
     connection: sa.Connection, monitor: str, bundle_id: str, policy_id: str, claimed: Claims
 ) -> None:
-    if load_claims(connection, monitor, bundle_id, policy_id) is None:
+    key = {"monitor": monitor, "bundle_id": bundle_id, "policy_id": policy_id}
+    if not connection.scalar(sa.select(claims.c.bundle_id).filter_by(**key)):
         content = canonical(asdict(claimed))
         audit_log.append(connection, monitor, Claim(policy_id=policy_id, sha256=digest(content)), bundle_id)
-        connection.execute(
-            claims.insert().values(monitor=monitor, bundle_id=bundle_id, policy_id=policy_id, content=content)
-        )
+        connection.execute(claims.insert().values(**key, content=content))
 
 
 def load_claims(connection: sa.Connection, monitor: str, bundle_id: str, policy_id: str) -> Claims | None:
     query = sa.select(claims.c.content).filter_by(monitor=monitor, bundle_id=bundle_id, policy_id=policy_id)
     content = connection.scalar(query)
-    return TypeAdapter(Claims).validate_json(content) if content else None
+    return _CLAIMS.validate_json(content) if content else None
