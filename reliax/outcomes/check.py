@@ -28,7 +28,7 @@ from reliax.outcomes.loans import counted_horizons, last_snapshot, outcomes_feed
 from reliax.outcomes.messages import ClaimTest, UnmatchedIds
 from reliax.outcomes.tables import outcome_checks, outcome_runs
 from reliax.outcomes.tapes import MonthlyTape, grace_days, stored_tapes
-from reliax.warehouse.database import writing
+from reliax.warehouse.database import reading, writing
 
 
 @dataclass(frozen=True)
@@ -87,14 +87,14 @@ class Judgement:
     current_groups: list[Row] = field(default_factory=list)
 
 
-def check_outcomes(monitor: Monitor, day: date) -> OutcomeResult:
+def check_outcomes(monitor: Monitor, day: date, on_loans: cohorts.OnLoans | None = None) -> OutcomeResult:
     """A refused file is a result too, so that it does not hold back the check."""
     check_days(day)
     loaded, name = load_outcomes(monitor, day), monitor.name
     with writing(name) as connection:
         state, baselines = load_state(connection, name), Baselines(connection, name)
         require_bundle(monitor, state)
-        counted = cohorts.update_counts(connection, monitor, state.voided, baselines, day)
+        counted = cohorts.update_counts(connection, monitor, state.voided, baselines, day, on_loans)
         if outcomes_feed(monitor).is_tape:
             metrics.update_vintage_curves(connection, name, counted, day)
         found = judge(connection, monitor, state, baselines, day)
@@ -123,6 +123,17 @@ def check_outcomes(monitor: Monitor, day: date) -> OutcomeResult:
                 outbox.resolve(connection, monitor, messages.UNMATCHED_TOPIC, day, messages.matched(day))
     current = tuple(found.current_findings), tuple(found.current_groups)
     return OutcomeResult(day, loaded, tuple(found.horizons), *current, tuple(suspended), unmatched, short)
+
+
+def has_news(monitor: Monitor, day: date, last_checked: date) -> bool:
+    """Whether a replay of the past needs a check on this day. Between two tapes there is nothing to learn."""
+    if not outcomes_feed(monitor).is_tape:
+        return True
+    with reading() as connection:
+        latest = last_snapshot(connection, monitor.name, day)
+    # Once the next tape is late, each week is checked, so that overdue outcomes are told of.
+    late = latest is None or (day - latest).days > grace_days(monitor)
+    return (latest or date.min) > last_checked or (late and (day - last_checked).days >= 7)
 
 
 def check_settings(monitor: Monitor) -> str:

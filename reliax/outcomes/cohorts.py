@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import lru_cache
@@ -39,6 +39,8 @@ from reliax.scoring.commit import Book
 from reliax.warehouse.bulk import fetch_table, index_lookups
 
 Row = dict[str, Any]
+# Is given each table of `read_loans` that a check reads, so that other counts can share the reading.
+OnLoans = Callable[[sa.Connection, pa.Table], None]
 COHORT_COUNTS = (
     "due",
     "arrived",
@@ -128,7 +130,12 @@ def counts_are_missing(connection: sa.Connection, monitor: str, seen: int) -> bo
 
 
 def update_counts(
-    connection: sa.Connection, monitor: Monitor, voided: Collection[int], baselines: Baselines, as_of: date
+    connection: sa.Connection,
+    monitor: Monitor,
+    voided: Collection[int],
+    baselines: Baselines,
+    as_of: date,
+    on_loans: OnLoans | None,
 ) -> list[date]:
     """Counts the days that need it, and gives them."""
     name, seen = monitor.name, last_entry_seen(connection, monitor.name)
@@ -156,9 +163,11 @@ def update_counts(
         loans.last_snapshot(connection, name, as_of),
         loans.next_snapshot(connection, name, as_of),
     )
+    of_stale = cohort_days.update().filter_by(monitor=name).where(cohort_days.c.decision_date.in_(stale))
+    connection.execute(of_stale.values(settings=settings, revision=cohort_days.c.revision + 1))
     updates = []
     with progress("Counting outcomes", len(stale)) as advance:
-        for day, rows in loans_by_day(connection, monitor, list(stale), as_of):
+        for day, rows in loans_by_day(connection, monitor, list(stale), as_of, on_loans):
             known, due = stale[day], [horizon for horizon in horizons if (as_of - day).days >= horizon]
             content, stored_rows = _content(rows, due, [settings, known.batches]), known.stored_rows
             # Most of the days that a tape touches keep their labels, and so their counts.
@@ -181,7 +190,7 @@ def update_counts(
             advance(1)
     if updates:
         update = cohort_days.update().filter_by(monitor=name, decision_date=sa.bindparam("day"))
-        connection.execute(update.values(settings=settings, revision=cohort_days.c.revision + 1), updates)
+        connection.execute(update, updates)
     return list(stale)
 
 
@@ -230,11 +239,17 @@ def stale_days(connection: sa.Connection, monitor: Monitor, as_of: date) -> dict
 
 
 def loans_by_day(
-    connection: sa.Connection, monitor: Monitor, days: Sequence[date], as_of: date
+    connection: sa.Connection,
+    monitor: Monitor,
+    days: Sequence[date],
+    as_of: date,
+    on_loans: OnLoans | None = None,
 ) -> Iterator[tuple[date, pa.Table]]:
     """Each of the days, with a table that is empty if it has no current decisions."""
     empty = set(days)
     for rows in loans.read_loans(connection, monitor, days, as_of):
+        if on_loans:
+            on_loans(connection, rows)
         found, starts = np.unique(rows["day"].to_numpy(), return_index=True)
         for day, (start, end) in zip(found.tolist(), pairwise([*starts, len(rows)]), strict=True):
             empty.remove(day)

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
 from reliax.methods.labels import Reports, from_snapshots
 from reliax.outcomes.calibration import with_outcomes
+from reliax.outcomes.check import has_news
 from reliax.outcomes.loading import load_outcomes
 from reliax.outcomes.loans import load_histories, read_loans
 from reliax.outcomes.verify import replay_outcomes, verify_outcomes
@@ -62,6 +63,18 @@ def test_a_book_whose_loans_leave_the_tape_is_complete_and_equals_a_recount(tmp_
         assert [row.loans, row.late_30, row.late_60, row.late_90, row.closed] == [150, *ever, gone]
     with reading() as connection:
         assert not [*verify_outcomes(connection, "cards"), *replay_outcomes(connection, book.monitor)]
+
+
+def test_a_replay_checks_on_each_tapes_date_and_weekly_once_one_is_late(tmp_path):
+    book = TapeBook(tmp_path)
+    book.lend(0, 10)
+    for month in range(2):
+        book.send_tape(month)
+    load_outcomes(book.monitor, month_end(0))
+    checked = [date(2022, 1, 30)]
+    for day in (checked[0] + timedelta(days) for days in range(1, 85)):
+        checked += [day] * has_news(book.monitor, day, checked[-1])
+    assert [f"{day:%m-%d}" for day in checked[1:]] == ["01-31", "02-28", "04-15", "04-22"]
 
 
 def test_tapes_that_are_all_there_from_the_start_give_each_date_the_same_check(tmp_path, monkeypatch):
