@@ -3,8 +3,11 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 EXPORT := $(UV) export --quiet --frozen --no-dev --no-emit-project --no-header --no-annotate --no-hashes
+OLDEST := .tools/oldest
+OLDEST_TESTS := $(addprefix tests/orchestration/test_,fab.py dag_runs.py dag_files.py approval.py) \
+	tests/formats tests/test_api.py tests/scoring/test_routes.py tests/alerts/test_channels.py
 
-.PHONY: install demo test lint benchmarks generated
+.PHONY: install demo test oldest lint benchmarks generated
 
 install: .venv/.installed
 
@@ -13,6 +16,12 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+# The DAGs and the core, on the oldest libraries that pyproject.toml allows.
+oldest: | $(UV)
+	$(UV) venv --quiet --allow-existing --python .tools/bin/python $(OLDEST)
+	$(UV) pip install --quiet --python $(OLDEST) --requirements .ci/oldest.txt --editable .
+	$(OLDEST)/bin/pytest --numprocesses 2 --dist loadfile -k 'not postgresql' $(OLDEST_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -27,6 +36,8 @@ benchmarks: install
 
 generated: install
 	$(EXPORT) > requirements.txt
+	$(UV) pip compile pyproject.toml .ci/oldest.in --quiet --resolution lowest-direct --python-version 3.11 \
+		--no-header --no-annotate --output-file .ci/oldest.txt
 	$(BIN)/reliax schema > docs/monitor.schema.json
 	$(BIN)/reliax schema --markdown > docs/monitor-file.md
 	$(BIN)/python -m reliax.reports.data_dictionary > docs/data-dictionary.md

@@ -4,7 +4,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn
 
 import airflow
-from airflow.sdk import Asset
 from packaging.version import Version
 
 _RELEASE = Version(airflow.__version__).release[:2]
@@ -53,13 +52,13 @@ DOUBLING: Any = 2 if _RELEASE >= (3, 2) else True
 REQUESTS_CAN_CHANGE = _RELEASE >= (3, 4)
 
 
-def one_run_for_all_events(asset: Asset) -> Any:
-    """A schedule on the asset, under which the events that wait start a single run."""
+def one_run_for_all_events(assets: Any) -> Any:
+    """A schedule on the assets, under which the events that wait start a single run."""
     if _RELEASE < (3, 4):
-        return [asset]
+        return assets
     from airflow.sdk import AssetTriggeredTimetable
 
-    return AssetTriggeredTimetable(asset, batch_asset_events=True)
+    return AssetTriggeredTimetable(assets, batch_asset_events=True)
 
 
 def form(**params: Any) -> Any:
@@ -106,6 +105,18 @@ def create_database() -> None:
     from airflow.utils.db import initdb
 
     initdb()
+
+
+def dag_to_test(dag_id: str) -> Any:
+    """Parsed afresh, and ready for `test`."""
+    bag = dag_bag()
+    if _RELEASE < (3, 2):
+        from airflow.dag_processing.bundles.manager import DagBundlesManager
+        from airflow.models.dagbag import sync_bag_to_db  # type: ignore[attr-defined]
+
+        DagBundlesManager().sync_bundles_to_db()
+        sync_bag_to_db(bag, "dags-folder", None)
+    return bag.dags[dag_id]
 
 
 def dag_bag(folder: Any = None) -> Any:

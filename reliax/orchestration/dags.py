@@ -67,6 +67,10 @@ class DagBuilder:
             name=f"{self.monitor.name}_outcomes_landed", uri=f"reliax://{self.monitor.name}/outcomes"
         )
 
+    @property
+    def suspended(self) -> Asset:
+        return Asset(name=f"{self.monitor.name}_suspended", uri=f"reliax://{self.monitor.name}/suspended")
+
     def score(self) -> DAG:
         monitor, schedule = self.monitor, self._timetable("*")
         if upstream := monitor.schedule.after_asset:
@@ -82,6 +86,8 @@ class DagBuilder:
                 trigger_rule="all_done",
                 outlets=[self.evidence],
             )
+            ask = partial(tasks.ask_for_bundle, suspended=self.suspended)
+            last >> self._task("ask_for_bundle", ask, outlets=[self.suspended])
             if monitor.schedule.shards > 1:
                 first = self._task("split", tasks.split, max_active_tis_per_dag=1)
                 # The day waits for it, and another worker can take it at once.
@@ -118,7 +124,7 @@ class DagBuilder:
 
     def recalibrate(self) -> DAG:
         # While one run waits for its answer, the events that arrive are kept for a single next run.
-        schedule = compat.one_run_for_all_events(self.outcomes_landed)
+        schedule = compat.one_run_for_all_events(self.outcomes_landed | self.suspended)
         params = {
             "last_day": _day("Fit as of this day. Unset, it is yesterday."),
             "data": Param(
@@ -206,6 +212,8 @@ class DagBuilder:
 
     def _end(self, dag: DAG, last: BaseOperator, delivery: str = "deliver") -> None:
         last >> self._delivery(delivery)
+        if self.monitor.publish:
+            last >> self._task("publish", tasks.publish, trigger_rule="all_done", max_active_tis_per_dag=1)
         # Airflow colours a run by its last tasks, so a delivery that worked would hide a failure before it.
         others, settings = list(dag.tasks), self._settings("no_task_failed", alerting=False)
         others >> EmptyOperator(**settings | {"trigger_rule": "none_failed"})

@@ -27,9 +27,6 @@ class MonitorFiles:
     broken: dict[Path, str]  # each with a message that names it
 
 
-Found = MonitorFiles
-
-
 def dag_id(monitor: Monitor, kind: str) -> str:
     return f"{monitor.name}_{kind}"
 

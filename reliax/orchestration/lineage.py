@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _DATASETS = {
     "score": (("decisions feed",), ("evidence", "quarantine", "audit_log")),
     "check_week": (("evidence",), ("weekly_checks", "psi_checks")),
-    "check_outcomes": (("outcomes feed", "evidence"), ("outcomes", "audit_log")),
+    "check_outcomes": (("outcomes feed", "evidence"), ("outcomes", "metrics", "audit_log")),
     "fit_candidate": (("evidence", "outcomes"), ("bundles", "audit_log")),
 }
 

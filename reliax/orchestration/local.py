@@ -130,7 +130,7 @@ def local_airflow(monitors: Sequence[Path], approvers: Iterable[str], port: int)
         airflow = LocalAirflow(home, port, prepare_home(home, monitors))
         roles = dict.fromkeys(approvers, "user") | {ADMIN: "admin"}
         _write_passwords(airflow.passwords, roles)
-        airflow.environment |= _settings(airflow, roles)
+        airflow.environment |= server_settings(airflow, roles)
         try:
             airflow.start()
             yield airflow
@@ -138,7 +138,7 @@ def local_airflow(monitors: Sequence[Path], approvers: Iterable[str], port: int)
             airflow.stop()
 
 
-def _settings(airflow: LocalAirflow, roles: dict[str, str]) -> dict[str, str]:
+def server_settings(airflow: LocalAirflow, roles: dict[str, str]) -> dict[str, str]:
     no_proxy = airflow.environment.get("no_proxy") or airflow.environment.get("NO_PROXY")
     return {
         "AIRFLOW__API__HOST": HOST,

@@ -15,7 +15,7 @@ PURPOSES = {
     "score": "Daily: validates new decisions, advances the drift test and writes the evidence.",
     "drift": "Weekly: says which fields moved, and sends the digest.",
     "outcomes": "Daily: loads outcomes, then tests their arrival and the guarantee.",
-    "recalibrate": "When outcomes land: fits a candidate, runs the gates and waits for a named person.",
+    "recalibrate": "On new outcomes or a suspension: fits a candidate, gates it and waits for a person.",
 }
 
 TASKS = {
@@ -23,17 +23,19 @@ TASKS = {
     "split": "Cuts each large day of the run into shards, for workers to measure side by side.",
     "measure": "Measures one shard. It is skipped when no day is large. If it fails, `score` does its work.",
     "score": "Scores the run's days, and first any that were missed. A refused feed fails it with no retry.",
+    "ask_for_bundle": "Starts the recalibrate DAG while a bundle is suspended, and is otherwise skipped.",
     "apply_retention": "Removes stored inputs that are older than `retention_days`. The records stay.",
     "wait_for_scoring": "Waits up to a day for the week to be scored. A manual run does not wait.",
     "check_week": "Computes PSI for the seven days that end with the run's day, and writes the digest. "
     "Weeks that were missed go first.",
-    "check_outcomes": "Loads new outcomes, and checks arrival and the claims as of the run's day.",
+    "check_outcomes": "Loads new outcomes, and checks arrival, the claims and the model's health.",
     "issue_pack": "Writes the committee pack of the last period, once, when `report` says that it is due.",
-    "announce": "Starts the recalibrate DAG. It is skipped when no new outcome has landed.",
+    "announce": "Starts the recalibrate DAG. It is skipped when there is nothing new for it.",
     "fit_candidate": "Fits and gates a candidate. If it proposes none, its log says what is missing.",
     "approval": "Waits under Required Actions and records the answer. It is skipped when no candidate waits.",
     "deliver": "Sends pending alerts, whatever happened before it. What it cannot send stays pending. "
     "It also sends the monitor's state to Airflow's metrics.",
+    "publish": "Brings the Delta tables at `publish.to` up to date.",
     "deliver_decision": "Sends word of the approval, rejection or lapse.",
     "no_task_failed": "Turns the run red if any task failed. Look at the red task before it.",
     "report": "Fails with the reason why the file cannot be loaded, and raises an alert.",

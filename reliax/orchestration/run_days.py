@@ -41,7 +41,7 @@ class RunDays:
 
 
 def resolve_days(
-    zone: ZoneInfo, run: AirflowRun, params: Mapping[str, Any], after_outcomes: bool = False
+    zone: ZoneInfo, run: AirflowRun, params: Mapping[str, Any], own_assets: bool = False
 ) -> RunDays:
     """Reads the run and never the clock, so a task that is cleared a month later has the same days."""
     today = run.run_after.astimezone(zone).date()
@@ -54,10 +54,10 @@ def resolve_days(
         scheduled = run.run_type == "scheduled"
         return RunDays(day, day, "the end of the run's interval", catches_up=scheduled, timetabled=True)
     # Other assets are other people's, and so is the meaning of their extras.
-    events = run.consumed_asset_events if after_outcomes else ()
+    events = run.consumed_asset_events if own_assets else ()
     if landed := [event.extra["day"] for event in events if "day" in event.extra]:
         day = min(_day("day", max(landed)), yesterday)
-        return RunDays(day, day, "the latest day for which outcomes landed")
+        return RunDays(day, day, "the latest day that its events name")
     # Airflow's form fills in the present moment as the logical date, which names no day.
     if run.logical_date and (day := _logical_day(zone, run.logical_date)) < today:
         check_days(day)

@@ -77,9 +77,9 @@ def _serve() -> None:
 
 
 def _run(dag_id: str, params: dict[str, Any], passing_over: str | None) -> FinishedRun:
-    from reliax.orchestration.compat import dag_bag
+    from reliax.orchestration.compat import dag_to_test
 
-    dag = dag_bag().dags[dag_id]
+    dag = dag_to_test(dag_id)
     for task in dag.tasks:
         task.retry_delay, task.retry_exponential_backoff = timedelta(0), False
     run = dag.test(logical_date=None, run_conf=params, mark_success_pattern=passing_over)

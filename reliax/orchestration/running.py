@@ -41,9 +41,9 @@ class UnexpectedError(Exception):
 
 def this_runs_days(monitor: Monitor) -> RunDays:
     context: Any = get_current_context()
-    after_outcomes = context["ti"].dag_id == f"{monitor.name}_recalibrate"
+    own_assets = context["ti"].dag_id == f"{monitor.name}_recalibrate"
     with refusing_quietly():
-        days = resolve_days(monitor.timezone, context["dag_run"], context["params"], after_outcomes)
+        days = resolve_days(monitor.timezone, context["dag_run"], context["params"], own_assets)
     log.info("This run is for %s, in the time zone %s.", days, monitor.timezone.key)
     return days
 

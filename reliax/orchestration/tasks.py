@@ -126,6 +126,21 @@ def score(monitor: Monitor, evidence: Asset) -> dict[str, int]:
     return dict(totals)
 
 
+def ask_for_bundle(monitor: Monitor, suspended: Asset) -> None:
+    """A provisional bundle needs no outcomes, so a suspension need not wait for them."""
+    from reliax.governance.state import load_state
+    from reliax.warehouse.database import reading
+
+    context: Any = get_current_context()
+    with monitored(monitor):
+        days = this_runs_days(monitor)
+        with reading() as connection:
+            state = load_state(connection, monitor.name)
+    if not any(state.suspensions[bundle] for bundle in state.active.values()):
+        raise AirflowSkipException("No bundle is suspended.")
+    context["outlet_events"][suspended].extra = {"day": str(days.last)}
+
+
 def apply_retention(monitor: Monitor) -> dict[str, int]:
     from reliax.audit.erasure import apply_retention
 
@@ -176,21 +191,25 @@ def check_weeks(monitor: Monitor) -> dict[str, int]:
 def check_outcomes(monitor: Monitor) -> dict[str, Any]:
     if monitor.outcomes is None:
         raise AirflowSkipException("The monitor has no `outcomes` feed.")
-    from reliax.outcomes.check import check_outcomes
+    from reliax.health.check import check_outcomes_and_health
+    from reliax.health.messages import summary_lines
 
     _skip_until_calibrated(monitor)
     with monitored(monitor):
         days = this_runs_days(monitor)
-        results = [check_outcomes(monitor, day) for day in days.every(1)]
+        checks = [check_outcomes_and_health(monitor, day) for day in days.every(1)]
+    results = [check.outcomes for check in checks]
     for found in results[-1].horizons:
         counts = f"{found.arrived:,} of {found.due:,} due outcomes arrived"
         log.info(
             "At %s days, %s.", found.horizon_days, counts + (f"; {found.verdict}" if found.verdict else "")
         )
+    for line in summary_lines(checks[-1].health):
+        log.info("%s", line.strip())
     checked = {"day": str(days.last), "new_outcomes": sum(result.new_outcomes for result in results)}
     task = get_current_context()["ti"]
     # An earlier try may have loaded outcomes and then failed. One broken file holds back no other's.
-    if checked["new_outcomes"] or task.try_number > 1:
+    if checked["new_outcomes"] or any(check.suspended for check in checks) or task.try_number > 1:
         task.xcom_push("landed", checked)
     if refused := results[-1].refused:
         raise QuietFailure("; ".join(refused))
@@ -232,6 +251,17 @@ def fit_candidate(monitor: Monitor, broken: str | None) -> dict[str, Any]:
     return {"candidate": result.candidate, "proposed": result.proposed}
 
 
+def publish(monitor: Monitor) -> dict[str, int]:
+    from reliax.publish.delta import publish
+
+    _skip_until_calibrated(monitor)
+    with monitored(monitor):
+        sent = publish(monitor)
+    changes = [f"{table} {rows:,}" for table, rows in sent.items() if rows]
+    log.info("%s", f"Rows published: {', '.join(changes)}." if changes else "Nothing has changed.")
+    return sent
+
+
 def deliver(monitor: Monitor) -> dict[str, int]:
     from reliax.alerts.deliver import deliver
     from reliax.alerts.failures import record_mended_file
@@ -267,6 +297,8 @@ def _send_state_to_metrics(monitor: Monitor) -> None:
         "pending_alerts": status.pending_alerts,
         "guarantee_active": status.guarantee == "active",
         "guarantee_suspended": status.guarantee == "suspended",
+        "model_amber": status.model == "amber",
+        "model_red": status.model == "red",
         "drift_alarm": status.drift == "ALARM",
         "candidate_waiting": status.pending_bundle is not None,
     }

@@ -2,6 +2,7 @@ import os
 import shutil
 import tempfile
 import uuid
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,9 @@ from tests.lender import Lender, query
 
 # Importing Airflow writes to its home, which must not be the developer's own.
 _home = tempfile.TemporaryDirectory(prefix="airflow-")
-os.environ["AIRFLOW_HOME"] = _home.name
+os.environ |= {"AIRFLOW_HOME": _home.name, "AIRFLOW__CORE__LOAD_EXAMPLES": "False"}
+# FAB is in the oldest set of libraries alone, and `make oldest` runs its test.
+collect_ignore = [] if find_spec("flask_appbuilder") else ["test_fab.py"]
 
 
 @pytest.fixture(scope="session")

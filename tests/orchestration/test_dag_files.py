@@ -7,6 +7,7 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+import attrs
 import pytest
 
 from tests.lender import Lender
@@ -95,7 +96,8 @@ def test_no_dag_floods_the_scheduler_or_ignores_a_run_for_an_early_date(dags):
 
 def test_the_schedule_follows_the_monitor_file(dags):
     timetable = dags["full_score"].timetable
-    assert (timetable.expression, timetable.timezone) == ("0 4 * * *", "Asia/Tokyo")
+    settings = timetable.serialize() if hasattr(timetable, "serialize") else attrs.asdict(timetable)
+    assert (settings["expression"], settings["timezone"]) == ("0 4 * * *", "Asia/Tokyo")
     assert "apply_retention" in dags["full_score"].task_ids
     assert "apply_retention" not in dags["unlabelled_score"].task_ids
     assert {"split", "measure"} <= set(dags["full_score"].task_ids) - set(dags["unlabelled_score"].task_ids)
@@ -207,7 +209,7 @@ def test_only_one_file_knows_airflows_internals():
     public = r"airflow(\.sdk|\.plugins_manager|\.providers\.[\w.]+)"
     for file in (ROOT / "reliax").rglob("*.py"):
         imported = re.findall(r"^\s*(?:from|import) (airflow[\w.]*)", file.read_text(), re.MULTILINE)
-        if file.name not in ("compat.py", "dashboard_pages.py"):
+        if file.name != "compat.py":
             assert not [name for name in imported if not re.fullmatch(public, name)], file
 
 

@@ -27,6 +27,7 @@ def test_a_range_is_scored_and_gated_once_however_often_it_runs(deployed):
     assert (first.results["score"]["stored"], second.results["score"]["stored"]) == (150, 0)
     assert all(isinstance(count, int) for count in first.results["score"].values())
     assert scored_days(deployed) == [str(day(offset)) for offset in range(3)]
+    assert first.states["ask_for_bundle"] == "skipped"
 
     released = deployed.query("SELECT decision_id, answer FROM released WHERE monitor = :monitor")
     queued = deployed.query("SELECT decision_id FROM review_queue WHERE monitor = :monitor")
@@ -99,6 +100,7 @@ def test_while_slack_is_down_scoring_goes_on_and_the_alert_waits(deployed):
     run = deployed.run("score", last_day=day(0))
     assert (run.state, run.states["score"], run.states["deliver"]) == ("failed", "success", "failed")
     assert (run.tries["score"], run.tries["deliver"]) == (1, 4)
+    assert run.states["ask_for_bundle"] == "success"
     assert TOKEN not in deployed.log()
 
     deployed.slack.fault = None
@@ -174,3 +176,27 @@ def test_a_monitor_with_no_outcomes_skips_their_check(deployed):
         "skipped",
         "skipped",
     )
+
+
+def test_the_dags_publish_and_issue_the_pack_where_the_monitor_asks(deployed):
+    deployed.configure(publish={"to": "lake"}, report={"every": "month", "formats": ["html"]})
+    deployed.calibrate()
+    deployed.send(deployed.applicants(30, day(0)))
+    assert deployed.run("score", last_day=day(0)).results["publish"]["evidence"] == 30
+    run = deployed.run("outcomes", last_day=day(40))
+    assert (run.state, run.results["issue_pack"], run.results["publish"]["evidence"]) == (
+        "success",
+        {"files": 1},
+        0,
+    )
+    assert len(list((deployed.folder / "packs").iterdir())) == 1
+
+
+def test_a_feed_that_is_down_is_retried_and_is_not_called_refused(deployed):
+    deployed.calibrate()
+    deployed.configure(decisions={"path": "unmounted/*.csv"})
+    run = deployed.run("score", last_day=day(0))
+    assert (run.state, run.tries["score"]) == ("failed", 4)
+    (message,) = deployed.slack.texts
+    assert "unmounted" in message
+    assert "refused" not in message

@@ -14,10 +14,10 @@ NEW_YORK = ZoneInfo("America/New_York")
 NOW = datetime(2025, 6, 10, 2, 30, tzinfo=UTC)
 
 
-def window(zone=NEW_YORK, params=None, after_outcomes=True, **run):
+def window(zone=NEW_YORK, params=None, own_assets=True, **run):
     defaults = {"run_type": "manual", "run_after": NOW, "logical_date": None, "data_interval_end": None}
     run = SimpleNamespace(**defaults | {"consumed_asset_events": []} | run)
-    return resolve_days(zone, run, params or {}, after_outcomes)
+    return resolve_days(zone, run, params or {}, own_assets)
 
 
 def days(window):
@@ -80,7 +80,7 @@ def test_an_asset_triggered_run_is_for_the_latest_finished_day_that_its_events_n
 
 def test_an_upstream_assets_own_extras_choose_no_day():
     events = [SimpleNamespace(extra={"day": "Tuesday"})]
-    found = window(run_type="asset_triggered", consumed_asset_events=events, after_outcomes=False)
+    found = window(run_type="asset_triggered", consumed_asset_events=events, own_assets=False)
     assert (str(found.last), found.catches_up) == ("2025-06-08", True)
 
 
