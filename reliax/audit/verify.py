@@ -33,7 +33,7 @@ from reliax.outcomes.tables import outcome_loads
 from reliax.outcomes.verify import replay_outcomes, verify_outcomes
 from reliax.progress import progress
 from reliax.review import queue
-from reliax.scoring.commit import Book
+from reliax.scoring.commit import BookedLater
 from reliax.warehouse import guards, views
 from reliax.warehouse.database import warehouse_name
 from reliax.warehouse.dialects import dialect_of
@@ -164,7 +164,7 @@ def _check_outcomes(connection: sa.Connection, monitor: Monitor, replay: bool, r
 
 def _check_bookings(connection: sa.Connection, report: Verification) -> None:
     with report.examining("the table bookings", connection):
-        logged = sum(entry.event.rows for entry in stored_entries(connection, report.monitor, Book))
+        logged = sum(entry.event.rows for entry in stored_entries(connection, report.monitor, BookedLater))
         stored = connection.scalar(sa.select(sa.func.count()).where(bookings.c.monitor == report.monitor))
         if stored != logged:
             report.add("the table bookings", f"has {stored:,} rows, and the audit log counts {logged:,}")

@@ -18,7 +18,7 @@ from reliax.governance.events import Erase, Retention, Score, Void
 from reliax.governance.tables import audit_log as log_table
 from reliax.outcomes.tables import outcome_loads
 from reliax.review.tables import reviews
-from reliax.scoring.commit import Book
+from reliax.scoring.commit import BookedLater
 from reliax.warehouse.bulk import arrow_type, fetch_pieces, fetch_table
 from reliax.warehouse.database import warehouse_name
 from reliax.warehouse.schema import full_schema
@@ -124,7 +124,7 @@ def _scored_or_removed(connection: sa.Connection, monitor: str, since: int) -> I
 
 
 def _new_bookings(connection: sa.Connection, monitor: str, version: int) -> Replacement:
-    entries = audit_log.entries(connection, monitor, Book, after=version)
+    entries = audit_log.entries(connection, monitor, BookedLater, after=version)
     if not (days := sorted({f"'{day}'" for entry in entries for day in entry.event.days})):
         return Replacement(version, None)
     return Replacement(entries[-1].sequence, f"decision_date IN ({', '.join(days)})")
