@@ -95,6 +95,8 @@ def _print_notes(result: "OutcomeResult") -> None:
                 f"Before {check.horizon_days} days, {check.left_in_arrears:,} loans left the tape in "
                 "arrears; `outcomes.left_in_arrears` says how they count."
             )
+    if absent := result.horizons[0].not_taken_up:
+        console.print(f"{absent:,} approvals never came onto the tape, and count as not taken up.")
     if result.short_tape:
         console.print(f"Warning: {cut_short(result.short_tape)}")
     if result.unmatched:

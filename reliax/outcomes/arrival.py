@@ -19,7 +19,7 @@ from reliax.evidence.tables import records as stored_records
 from reliax.methods.labels import is_complete
 from reliax.outcomes.cohorts import Row
 from reliax.outcomes.judging import first_day, population
-from reliax.outcomes.loans import reported_by_account
+from reliax.outcomes.loans import outcomes_feed, reported_by_account
 from reliax.outcomes.messages import Overdue, UnmatchedIds
 from reliax.outcomes.tables import outcome_loads, outcomes
 from reliax.outcomes.tapes import grace_days
@@ -133,7 +133,9 @@ def unmatched_ids(connection: sa.Connection, monitor: Monitor, none_arrived: boo
         found = with_record(set().union(*spellings.values()))
         if (count := sum(bool(others & found) for others in spellings.values())) > _NEAR_SHARE * len(sample):
             near[cause] = count
-    if not near and not (none_arrived and unmatched == sample and _form(unmatched) != _form(decided)):
+    # Labels with like ids may be the calibration's, and the rest are then overdue. A tape has no such net.
+    foreign = unmatched == sample and (outcomes_feed(monitor).is_tape or _form(unmatched) != _form(decided))
+    if not near and not (none_arrived and foreign):
         return None
     return UnmatchedIds(load.source_file, len(sample), len(unmatched), near, _form(unmatched), _form(decided))
 

@@ -49,6 +49,7 @@ class HorizonCheck:
     overdue_outcomes: int
     days_late: int
     left_in_arrears: int
+    not_taken_up: int
     population: str
     verdict: str
 
@@ -242,6 +243,7 @@ def _summary(arrival: Arrival, verdicts: set[str], judged: Counter[str]) -> Hori
         overdue_outcomes=overdue.due - overdue.arrived if overdue else 0,
         days_late=overdue.days_late if overdue else 0,
         left_in_arrears=arrival.total("left_in_arrears"),
+        not_taken_up=arrival.total("not_taken_up"),
         population=arrival.population,
         verdict=next(verdict for verdict, applies in in_order.items() if applies),
     )

@@ -35,21 +35,15 @@ from reliax.outcomes.loans import counted_horizons, followed_days, outcomes_feed
 from reliax.outcomes.tables import cohort_days, cohort_tallies, outcome_cohorts, outcome_runs
 from reliax.progress import progress
 from reliax.ranker import work_queue
-from reliax.scoring.commit import Book
+from reliax.scoring.commit import BookedLater
 from reliax.warehouse.bulk import fetch_table, index_lookups
 
 Row = dict[str, Any]
 # Is given each table of `read_loans` that a check reads, so that other counts can share the reading.
 OnLoans = Callable[[sa.Connection, pa.Table], None]
 COHORT_COUNTS = (
-    "due",
-    "arrived",
-    "bad",
-    "with_set",
-    "covered",
-    "bad_with_set",
-    "bad_covered",
-    "left_in_arrears",
+    *("due", "arrived", "bad", "with_set", "covered", "bad_with_set", "bad_covered"),
+    *("left_in_arrears", "not_taken_up"),
 )
 CURVES = ("loans", "late_30", "late_60", "late_90", "bad", "closed", "left_in_arrears")
 # Raise it when `cohort_tallies` is laid out or counted otherwise, so that every day is counted again.
@@ -149,7 +143,9 @@ def update_counts(
     changed = {int(entry.subject) for entry in audit_log.entries(connection, name, Score, Void, after=seen)}
     _note_batches(connection, name, changed, voided)
     if booked := {
-        day for entry in audit_log.entries(connection, name, Book, after=seen) for day in entry.event.days
+        day
+        for entry in audit_log.entries(connection, name, BookedLater, after=seen)
+        for day in entry.event.days
     }:
         days = cohort_days.update().filter_by(monitor=name).where(cohort_days.c.decision_date.in_(booked))
         connection.execute(days.values(settings=None, revision=cohort_days.c.revision + 1))
@@ -165,15 +161,15 @@ def update_counts(
     )
     of_stale = cohort_days.update().filter_by(monitor=name).where(cohort_days.c.decision_date.in_(stale))
     connection.execute(of_stale.values(settings=settings, revision=cohort_days.c.revision + 1))
-    updates = []
+    updates, recounted = [], dict[date, DayCounts]()
     with progress("Counting outcomes", len(stale)) as advance:
         for day, rows in loans_by_day(connection, monitor, list(stale), as_of, on_loans):
             known, due = stale[day], [horizon for horizon in horizons if (as_of - day).days >= horizon]
             content, stored_rows = _content(rows, due, [settings, known.batches]), known.stored_rows
             # Most of the days that a tape touches keep their labels, and so their counts.
             if content != known.content:
-                counts = count_day(connection, monitor, baselines, rows, due)
-                stored_rows = _replace_counts(connection, name, day, counts)
+                counts = recounted[day] = count_day(connection, monitor, baselines, rows, due)
+                stored_rows = len(counts.cohorts) + len(counts.tallies)
             updates.append(
                 {
                     "day": day,
@@ -189,6 +185,7 @@ def update_counts(
             )
             advance(1)
     if updates:
+        _replace_counts(connection, name, recounted)
         update = cohort_days.update().filter_by(monitor=name, decision_date=sa.bindparam("day"))
         connection.execute(update, updates)
     return list(stale)
@@ -262,7 +259,7 @@ def _content(rows: pa.Table, horizons: Sequence[int], context: list[object]) -> 
     """A digest of all that can change in a day's counts."""
     content = sha256(canonical([context, horizons]).encode())
     names = ["lent", "left_in_arrears", *(f"{kind}_{days}" for kind in ("label", "due") for days in horizons)]
-    for name in names if len(rows) else ():
+    for name in names if len(rows) and horizons else ():
         content.update(rows[name].to_numpy().tobytes())
     return content.hexdigest()[:16]
 
@@ -306,6 +303,7 @@ def count_day(
             place = key | {"horizon_days": horizon, "booked_only": booked_only}
             left = rows["left_in_arrears"].to_numpy() & (rows["last_seen"].to_numpy() < horizon)
             marked = {"due": due, "arrived": labels != UNKNOWN, "bad": labels == 1, "left_in_arrears": left}
+            marked["not_taken_up"] = rows["not_taken_up"].to_numpy()
             total = dict.fromkeys(COHORT_COUNTS, 0) | {
                 name: int(marks.sum()) for name, marks in marked.items()
             }
@@ -360,13 +358,11 @@ def _groups(listed: str) -> tuple[LoanGroup, ...]:
     return tuple(LoanGroup(*group) for group in json.loads(listed))
 
 
-def _replace_counts(connection: sa.Connection, monitor: str, day: date, counts: DayCounts) -> int:
-    place = {"monitor": monitor, "decision_date": day}
-    for table, rows in ((outcome_cohorts, counts.cohorts), (cohort_tallies, counts.tallies)):
-        connection.execute(table.delete().filter_by(**place))
-        if rows:
-            connection.execute(table.insert(), [place | row for row in rows])
-    return len(counts.cohorts) + len(counts.tallies)
+def _replace_counts(connection: sa.Connection, monitor: str, days: dict[date, DayCounts]) -> None:
+    for table, part in ((outcome_cohorts, "cohorts"), (cohort_tallies, "tallies")):
+        connection.execute(table.delete().filter_by(monitor=monitor).where(table.c.decision_date.in_(days)))
+        if rows := [row | {"decision_date": day} for day in days for row in getattr(days[day], part)]:
+            connection.execute(table.insert().values(monitor=monitor), rows)
 
 
 def decision_days(connection: sa.Connection, monitor: str) -> list[date]:

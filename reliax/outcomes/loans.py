@@ -240,8 +240,8 @@ def read_loans(
 ) -> Iterator[pa.Table]:
     """The days' current decisions, less repeats and retrospective ones, in order of `day`.
 
-    Each table holds whole days. Beside a record's own columns, it has `lent`, `label_H` and `due_H` for each
-    horizon, and the milestones.
+    Each table holds whole days. Beside a record's own columns, it has `lent`, `not_taken_up`, the
+    milestones, and `label_H` and `due_H` for each horizon.
     """
     for some_days, of_batches in _in_pieces(connection, monitor.name, days):
         rows = with_late_bookings(connection, monitor.name, _records(connection, some_days, of_batches))
@@ -310,7 +310,7 @@ def _with_outcomes(connection: sa.Connection, monitor: Monitor, rows: pa.Table, 
     says_booked = rows["says_booked"].to_numpy()
     declined = pc.equal(rows["lender_decision"], "decline").fill_null(False).to_numpy()
     lent = histories.lent(rows["booked"].fill_null(False).to_numpy(), says_booked, declined)
-    columns = {"lent": lent} | histories.milestones()
+    columns = {"lent": lent, "not_taken_up": ~(lent | says_booked | declined)} | histories.milestones()
     for horizon in counted_horizons(histories.feed):
         labels = histories.labels(horizon)
         # No outcome is awaited for a decline, but one that comes is counted.

@@ -131,6 +131,7 @@ outcome_cohorts = table(
     column(
         "left_in_arrears", sa.BigInteger, "The loans that left the tape before the horizon, late but not bad."
     ),
+    column("not_taken_up", sa.BigInteger, "The approvals that never came onto the tape."),
     sa.Index(None, "monitor", "decision_date"),
 )
 
@@ -217,6 +218,7 @@ outcome_checks = table(
         "Loans that left the tape before the horizon, late but not bad.",
         null=True,
     ),
+    column("not_taken_up", sa.BigInteger, "Approvals that never came onto the tape.", null=True),
 )
 
 outcome_claims = table(

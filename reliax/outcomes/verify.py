@@ -31,7 +31,7 @@ from reliax.outcomes.tables import (
     outcomes,
 )
 from reliax.outcomes.tapes import judge_tapes, stored_tapes
-from reliax.scoring.commit import Book
+from reliax.scoring.commit import BookedLater
 
 Fault = tuple[str, str]
 
@@ -84,7 +84,9 @@ def replay_outcomes(connection: sa.Connection, monitor: Monitor) -> Iterator[Fau
         yield "tapes", "the stored outcomes give other rows than this table holds"
     stale, baselines = cohorts.stale_days(connection, monitor, day), Baselines(connection, name)
     booked = {
-        day for entry in audit_log.entries(connection, name, Book, after=seen) for day in entry.event.days
+        day
+        for entry in audit_log.entries(connection, name, BookedLater, after=seen)
+        for day in entry.event.days
     }
     faults = [
         *_replay_days(connection, name, seen),
@@ -105,7 +107,7 @@ def _changed_since(connection: sa.Connection, check: Entry[OutcomesChecked], see
     counted = (
         entry
         for entry in since
-        if entry.sequence <= seen and entry.action in (Score.action, Void.action, Book.action)
+        if entry.sequence <= seen and entry.action in (Score.action, Void.action, BookedLater.action)
     )
     others = (OutcomesLoaded.action, Erase.action, Retention.action, Clear.action)
     return any(counted) or any(entry.action in others for entry in since)

@@ -153,6 +153,16 @@ def test_a_first_appearance_on_the_tape_books_a_loan(tmp_path, decisions):
     followed(book, loans, 6)
     [check] = book.check_after(5).horizons
     assert (check.due, check.arrived, check.population) == (80, 80, "booked loans")
+    assert check.not_taken_up == (0 if "booked" in decisions else 40)
+
+
+def test_a_tape_under_other_ids_is_announced_and_not_taken_for_approvals_that_lapsed(tmp_path):
+    book = calibrated(tmp_path)
+    book.decide(book.lend(0, 50))
+    for month in range(4):
+        book.send_tape(month, [row | {"id": f"7{row['id'][1:]}"} for row in book.tape(month)])
+    assert "match no decision" in book.check_after(3).unmatched.words()
+    assert said("outcomes_unmatched") == ["raised"]
 
 
 @pytest.mark.parametrize(

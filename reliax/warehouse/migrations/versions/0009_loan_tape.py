@@ -9,11 +9,12 @@ revision = "0009"
 down_revision = "0008"
 
 _COUNTS = ("due", "arrived", "bad", "with_set", "covered")
-_NEW_COUNTS = ("bad_with_set", "bad_covered", "left_in_arrears")
+_NEW_COUNTS = ("bad_with_set", "bad_covered", "left_in_arrears", "not_taken_up")
 _ADDED: dict[str, dict[str, Any]] = {
     "cohort_days": {"content": sa.Text, "by_month": sa.JSON},
     "outcome_checks": dict.fromkeys(("defaulter_coverage", "current_defaulter_coverage"), sa.Double)
-    | {"overdue_outcomes": sa.BigInteger, "days_late": sa.Integer, "left_in_arrears": sa.BigInteger},
+    | {"overdue_outcomes": sa.BigInteger, "days_late": sa.Integer, "left_in_arrears": sa.BigInteger}
+    | {"not_taken_up": sa.BigInteger},
     "outcome_groups": dict.fromkeys(
         ("defaulter_coverage", "arrived_review_share", "arrived_review_low", "arrived_review_high"), sa.Double
     ),
