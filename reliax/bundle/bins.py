@@ -66,7 +66,8 @@ class FieldBins:
 
     def movement(self, counts: np.ndarray, scale: Scale | None = None, is_score: bool = False) -> str:
         """The runs of bins that give most of the PSI, in words."""
-        said, scale = [], scale if is_score else None
+        said: list[str] = []
+        scale = scale if is_score else None
         for move in psi.largest_moves(np.array(self.reference), counts, self.ranges):
             now, before = rough_percent(move.share), rough_percent(move.reference_share)
             shares = (

@@ -75,11 +75,11 @@ def _no_narrower(claims: Claims, base: Provisional, policy: Policy) -> Claims:
         return replace(own, repay=max(own.repay, floor.repay), default=max(own.default, floor.default))
 
     ours, theirs = claims.zones, _fit_zones(base.scores, base.labels, policy)
-    approve, decline = (ours.approve_up_to, theirs.approve_up_to), (ours.decline_above, theirs.decline_above)
-    zones = Zones(
-        None if None in approve else np.min(approve).item(),
-        None if None in decline else np.max(decline).item(),
-    )
+    zones = Zones()
+    if ours.approve_up_to is not None and theirs.approve_up_to is not None:
+        zones = replace(zones, approve_up_to=min(ours.approve_up_to, theirs.approve_up_to))
+    if ours.decline_above is not None and theirs.decline_above is not None:
+        zones = replace(zones, decline_above=max(ours.decline_above, theirs.decline_above))
     by_group = {group: widened(own) for group, own in claims.by_group.items()}
     return replace(claims, thresholds=widened(claims.thresholds), by_group=by_group, zones=zones)
 

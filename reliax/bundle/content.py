@@ -77,7 +77,7 @@ class Labelled:
         segments = next((by for by in groupings if by.column == "segment"), None)
         return replace(
             self,
-            **arrays,  # type: ignore[arg-type]
+            **arrays,
             decision_ids=tuple(self.decision_ids[place] for place in places),
             groupings=groupings,
             brackets=fit_brackets(scores, labels),

@@ -137,9 +137,8 @@ class _Comparison:
         self.score_moved, self.moved = 0.0, []
         if self.enough:
             edges = psi.bin_edges(before.log_odds)
-            score = psi.judge_stability(
-                *(psi.bin_counts(side.log_odds, edges) for side in (before, now)), 5 * looks
-            )
+            was, counts = (psi.bin_counts(side.log_odds, edges) for side in (before, now))
+            score = psi.judge_stability(was, counts, 5 * looks)
             if score.beyond_noise and score.psi > _LEAST_PSI:
                 self.score_moved = _apart(before.log_odds, now.log_odds)
             # Once the score is known to have moved, some field has, and less proof is needed.

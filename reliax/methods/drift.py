@@ -196,7 +196,7 @@ class DriftReference:
     def weigh(self, state: DriftState) -> DriftEvidence:
         watch = np.exp(state.log_capital[0]).mean(axis=(1, 2)) + _unstaked(state.decisions)
         return DriftEvidence(
-            float(np.log(watch @ self._streams)), float(np.log(sum(self._worth(state)).sum()))
+            float(np.log(watch @ self._streams)), float(np.log(np.add(*self._worth(state)).sum()))
         )
 
     def locate_change(self, batches: np.ndarray, tolerance: float) -> Change:

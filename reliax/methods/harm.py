@@ -281,7 +281,8 @@ def design_relations(
     covariance = within @ within.T / len(scores) + 1e-6 * np.eye(len(grids))
     least = max(_LEAST_CORRELATION, 4 / np.sqrt(len(scores)))
     strength = np.abs(covariance) / np.sqrt(np.outer(*[np.diag(covariance)] * 2))
-    cluster, pairs, blocks = np.arange(len(grids)), [], []
+    cluster, pairs = np.arange(len(grids)), []
+    blocks: list[np.ndarray] = []
     for a, b in zip(
         *np.unravel_index(np.argsort(-strength, axis=None, kind="stable"), strength.shape), strict=True
     ):

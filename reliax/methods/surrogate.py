@@ -75,7 +75,8 @@ def fit_surrogate(inputs: Inputs, scores: np.ndarray) -> Surrogate:
     """
     fits = [_FieldFit(inputs, place) for place in range(inputs.codes.shape[1])]
     residual = log_odds(scores) - log_odds(scores).mean()
-    variance, chosen, waiting = residual.var() or 1.0, [], list(fits)
+    variance, waiting = residual.var() or 1.0, list(fits)
+    chosen: list[_FieldFit] = []
     while True:
         least = {fit: max(fit.chance * residual.var(), _LEAST_GAIN * variance) for fit in waiting}
         gains = {fit: fit.fitted(residual)[2].var() - least[fit] for fit in waiting}
