@@ -12,9 +12,9 @@ from reliax.alerts.tables import alerts
 from reliax.audit.erasure import apply_retention
 from reliax.config import Monitor
 from reliax.governance.state import load_state
-from reliax.health.check import check_health
+from reliax.health.check import check_outcomes_and_health
 from reliax.health.results import ModelHealth
-from reliax.outcomes.check import check_outcomes
+from reliax.outcomes.check import has_news
 from reliax.recalibration.propose import recalibrate
 from reliax.reports.digest import send_week
 from reliax.reports.pack import issue_due_packs
@@ -23,7 +23,7 @@ from reliax.warehouse.database import reading, upgrade
 
 # Older days are a replay. A week allows for a feed that lags, and for a job that missed a few nights.
 LIVE_DAYS = 7
-# A longer replay checks outcomes once a week, since that is most of a day's work.
+# A longer replay checks a feed of labels once a week, since that is most of a day's work.
 DAILY_UP_TO = 120
 _SUNDAY = 7
 
@@ -43,16 +43,26 @@ def run_days(
     monitor: Monitor, first: date, last: date, notify: bool | None = None, daily: bool = False
 ) -> Iterator[DayRun]:
     """Unless `notify` says otherwise, the alerts of a replay are stored and never sent."""
-    scored, arrived, days = score_days(monitor, first, last), 0, (last - first).days + 1
+    scored, days = score_days(monitor, first, last), (last - first).days + 1
+    weekly = days > DAILY_UP_TO and monitor.outcomes and not monitor.outcomes.is_tape
+    checked, arrived = first, 0
     for day in (first + timedelta(offset) for offset in range(days)):
         live = (monitor.today() - day).days <= LIVE_DAYS if notify is None else notify
-        week_ends = day.isoweekday() == _SUNDAY
+        week_ends, in_full = day.isoweekday() == _SUNDAY, live or daily or day in (first, last)
         with nullcontext() if live else outbox.muted():
-            run = DayRun(next(scored), live)
+            run, arrived_before = DayRun(next(scored), live), arrived
             if week_ends:
                 send_week(monitor, day, catch_up=live)
-            if monitor.outcomes and (daily or days <= DAILY_UP_TO or live or week_ends or day == last):
-                arrived = _check_outcomes(monitor, run, arrived, in_full=live or week_ends or day == last)
+            if monitor.outcomes and (
+                in_full or ((week_ends or not weekly) and has_news(monitor, day, checked))
+            ):
+                checked, arrived = day, _check_outcomes(monitor, run)
+            # A replay loads all of its files on the first day, and their rows come into view later.
+            landed = run.new_outcomes or arrived != arrived_before
+            # A provisional bundle needs no new outcome.
+            if landed or _is_suspended(monitor):
+                result = recalibrate(monitor, day)
+                run.candidate = result.candidate if result.proposed else None
             run.packs = issue_due_packs(monitor, day)
             if day == last:
                 _tidy_up(monitor, day)
@@ -74,22 +84,12 @@ def alerts_since(monitor: Monitor, count: int) -> list[outbox.StoredAlert]:
         return outbox.latest(connection, monitor.name, new)
 
 
-def _check_outcomes(monitor: Monitor, run: DayRun, arrived_before: int, in_full: bool) -> int:
+def _check_outcomes(monitor: Monitor, run: DayRun) -> int:
     """Returns how many of the outcomes that are due by this day have arrived."""
-    day = run.scored.day
-    checked = check_outcomes(monitor, day)
-    run.new_outcomes, run.refused_outcomes = checked.new_outcomes, checked.refused
-    arrived = sum(horizon.arrived for horizon in checked.horizons)
-    # A replay loads all of its files on the first day, and their rows come into view later.
-    landed = run.new_outcomes or arrived != arrived_before
-    # With no new outcome only the volumes move, and the next check catches up on those.
-    if landed or in_full:
-        run.health, _ = check_health(monitor, day)
-    # A provisional bundle needs no new outcome.
-    if landed or _is_suspended(monitor):
-        result = recalibrate(monitor, day)
-        run.candidate = result.candidate if result.proposed else None
-    return arrived
+    checked = check_outcomes_and_health(monitor, run.scored.day)
+    outcomes, run.health = checked.outcomes, checked.health
+    run.new_outcomes, run.refused_outcomes = outcomes.new_outcomes, outcomes.refused
+    return sum(horizon.arrived for horizon in outcomes.horizons)
 
 
 def _tidy_up(monitor: Monitor, day: date) -> None:

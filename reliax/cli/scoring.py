@@ -38,7 +38,7 @@ def run(
         ),
     ] = None,
     daily: Annotated[
-        bool, typer.Option("--daily", help="Check outcomes daily, not weekly, in a replay of over 120 days.")
+        bool, typer.Option("--daily", help="Check outcomes on every day of a replay. It is slower.")
     ] = False,
 ) -> None:
     """Do all that the DAGs would do on a day or a range of days, short of an approval."""

@@ -152,7 +152,7 @@ drift_steps = table(
     column("kind", sa.Text, "`batch`; `restart` after a clearing; or `replay` after a void."),
     column("batch", sa.Integer, "The batch that was counted.", null=True),
     column("run_date", sa.Date, "That batch's day.", null=True),
-    column("counts", Json, "For each stream, its decisions in each tail and then in all.", null=True),
+    column("counts", Json, "For each stream, the counts behind each bet, and then its decisions.", null=True),
     column("tolerance", sa.Double, "The policy's drift tolerance at that step."),
     column("decisions", sa.BigInteger, "The decisions that the test has seen since it started."),
     column("watch_evidence", sa.Double, "The log of the e-value for any movement. WATCH is at ln 25."),

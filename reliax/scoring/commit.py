@@ -55,9 +55,6 @@ class BookedLater(Event):
     rows: int
 
 
-Book = BookedLater
-
-
 @dataclass(frozen=True)
 class BatchResult:
     batch: int | None  # None when nothing was new

@@ -45,15 +45,17 @@ def test_stored_evidence_equals_brute_force(each_database, lender):
     lender.calibrate(399)
     past, new = lender.calibration, lender.live(day(0), 60)
 
-    def points(rows, scaled_on):
+    def points(rows, rounded=False):
         amounts, base = (
-            np.array([[r["income"], r["debt"], r["age"]] for r in each]) for each in (rows, scaled_on)
+            np.array([[r["income"], r["debt"], r["age"]] for r in each]) for each in (rows, past)
         )
+        step = 2 ** np.floor(np.log2(base.std(0) / 32))
+        amounts = np.rint(amounts / step) * step if rounded else amounts
         one_hot = [[row["product"] == product for product in ("card", "loan", "auto")] for row in rows]
         return np.hstack([(amounts - base.mean(0)) / base.std(0), one_hot])
 
-    distances = np.sort(cdist(points(new, past), points(past, past)))[:, :10].mean(1)
-    usual = np.sort(cdist(points(past, past), points(past, past)))[:, 1:11].mean(1)
+    distances = np.sort(cdist(points(new), points(past, True)))[:, :10].mean(1)
+    usual = np.sort(cdist(points(past), points(past, True)))[:, 1:11].mean(1)
     scores, labels = [row["pd"] for row in past], [row["bad"] for row in past]
     threshold = sorted(abs(label - score) for score, label in zip(scores, labels, strict=True))[380 - 1]
 
