@@ -90,11 +90,10 @@ def _print_notes(result: "OutcomeResult") -> None:
                 f"At {check.horizon_days} days, {check.overdue_outcomes:,} outcomes are overdue, "
                 f"the oldest by {check.days_late} days."
             )
-        if check.left_in_arrears:
-            console.print(
-                f"Before {check.horizon_days} days, {check.left_in_arrears:,} loans left the tape in "
-                "arrears; `outcomes.left_in_arrears` says how they count."
-            )
+    if left := max(check.left_in_arrears for check in result.horizons):
+        console.print(
+            f"{left:,} loans left the tape in arrears; `outcomes.left_in_arrears` sets their outcome."
+        )
     if absent := result.horizons[0].not_taken_up:
         console.print(f"{absent:,} approvals never came onto the tape, and count as not taken up.")
     if result.short_tape:

@@ -32,10 +32,8 @@ def with_outcomes(monitor: Monitor, rows: pa.Table, source: Source, day: date) -
     if faults := loaded.refused + loaded.arriving:
         raise FeedError(f"the labels of {source.name} come from the loan tape, but {'; '.join(faults)}")
     with writing(monitor.name) as connection:
-        first, last = (
-            next_snapshot(connection, monitor.name, date.min),
-            last_snapshot(connection, monitor.name, day),
-        )
+        first = next_snapshot(connection, monitor.name, date.min)
+        last = last_snapshot(connection, monitor.name, day)
         if first is None or last is None:
             return rows
         rows = with_labels(connection, monitor, rows, day)
@@ -56,21 +54,16 @@ def with_labels(connection: sa.Connection, monitor: Monitor, rows: pa.Table, day
     histories = load_histories(connection, monitor, rows["decision_id"], rows["day"], day)
     labels = histories.labels(feed.label_horizon)
     if feed.is_tape:
-        # Before the tape reaches a horizon only bad and closed loans have labels. Before it began, none left.
+        # Of older loans the tape shows only the survivors, and of younger ones only the bad and the closed.
         first = (next_snapshot(connection, monitor.name, date.min) or day) - timedelta(LATEST_SNAPSHOT_DAYS)
-        days = rows["day"].to_numpy()
-        labels[
-            (days < np.datetime64(first)) | (days > np.datetime64(last_mature_day(connection, monitor, day)))
-        ] = UNKNOWN
-        flags = rows["booked"] if "booked" in rows.column_names else pa.nulls(len(rows), pa.bool_())
-        decisions = rows["decision"] if "decision" in rows.column_names else pa.nulls(len(rows), pa.string())
-        booked, declined = (
-            np.asarray(marks.fill_null(False)) for marks in (flags, pc.equal(decisions, "decline"))
+        days, last = rows["day"].to_numpy(), last_mature_day(connection, monitor, day)
+        labels[(days < np.datetime64(first)) | (days > np.datetime64(last))] = UNKNOWN
+        says_booked = "booked" in rows.column_names and rows["booked"].null_count < len(rows)
+        lent = histories.lent(
+            _equals(rows, "booked", True), says_booked, _equals(rows, "decision", "decline")
         )
-        lent = histories.lent(booked, flags.null_count < len(rows), declined)
-        rows = _with_column(
-            rows, "booked", pa.array((lent & ~histories.left_in_arrears) | (labels != UNKNOWN))
-        )
+        awaited = (lent & ~histories.left_in_arrears) | (labels != UNKNOWN)
+        rows = _with_column(rows, "booked", pa.array(awaited))
     return _with_column(rows, "label", pa.array(labels, mask=labels == UNKNOWN))
 
 
@@ -78,6 +71,12 @@ def last_mature_day(connection: sa.Connection, monitor: Monitor, day: date) -> d
     """The last day whose loans can all have their label."""
     reported = last_snapshot(connection, monitor.name, day) or day
     return reported - timedelta(outcomes_feed(monitor).label_horizon)
+
+
+def _equals(rows: pa.Table, name: str, value: object) -> np.ndarray:
+    if name not in rows.column_names:
+        return np.zeros(len(rows), bool)
+    return pc.equal(rows[name], value).fill_null(False).to_numpy()
 
 
 def _with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:

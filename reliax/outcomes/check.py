@@ -250,10 +250,8 @@ def _summary(arrival: Arrival, verdicts: set[str], judged: Counter[str]) -> Hori
 
 
 def _store(connection: sa.Connection, monitor: Monitor, day: date, found: Judgement) -> None:
-    place, decision_days = (
-        {"monitor": monitor.name, "check_date": day},
-        cohorts.decision_days(connection, monitor.name),
-    )
+    place = {"monitor": monitor.name, "check_date": day}
+    decision_days = cohorts.decision_days(connection, monitor.name)
     for table, rows in {
         tables.outcome_checks: [asdict(check) for check in found.horizons],
         tables.outcome_claims: [asdict(test) for test in found.tests],
@@ -309,10 +307,8 @@ def _alert_on_claims(
     ]
     # A breach says all that a warning about the same bundle would.
     if unsaid := [test for test in warnings if test.bundle_id not in breached]:
-        longest, alert = (
-            max(test.horizon_days for test in unsaid),
-            messages.early_warning(monitor, day, unsaid),
-        )
+        longest = max(test.horizon_days for test in unsaid)
+        alert = messages.early_warning(monitor, day, unsaid)
         outbox.raise_alert(connection, monitor, messages.WARNING_TOPIC, f"{longest} days", day, alert)
     elif not warnings and not breached:
         outbox.resolve(connection, monitor, messages.WARNING_TOPIC, day, messages.no_warning(day))

@@ -111,7 +111,9 @@ def last_entry_seen(connection: sa.Connection, monitor: str) -> int:
 
 def counts_are_missing(connection: sa.Connection, monitor: str, seen: int) -> bool:
     """Whether rows were removed from the tables of counts, or added to them, since a check wrote them."""
-    days = sa.select(sa.func.count(), sa.func.sum(cohort_days.c.stored_rows)).filter_by(monitor=monitor)
+    days = sa.select(sa.func.count(), sa.func.sum(cohort_days.c.stored_rows)).where(
+        cohort_days.c.monitor == monitor
+    )
     listed, expected = connection.execute(days).one()
     if not listed:
         scored = audit_log.entries(connection, monitor, Score) if seen else []
@@ -132,33 +134,12 @@ def update_counts(
     on_loans: OnLoans | None,
 ) -> list[date]:
     """Counts the days that need it, and gives them."""
-    name, seen = monitor.name, last_entry_seen(connection, monitor.name)
-    if counts_are_missing(connection, name, seen):
-        for table in (outcome_cohorts, cohort_tallies):
-            connection.execute(table.delete().filter_by(monitor=name))
-        connection.execute(
-            cohort_days.update().filter_by(monitor=name), _STALE | {"content": None, "stored_rows": 0}
-        )
-        seen = 0
-    changed = {int(entry.subject) for entry in audit_log.entries(connection, name, Score, Void, after=seen)}
-    _note_batches(connection, name, changed, voided)
-    if booked := {
-        day
-        for entry in audit_log.entries(connection, name, BookedLater, after=seen)
-        for day in entry.event.days
-    }:
-        days = cohort_days.update().filter_by(monitor=name).where(cohort_days.c.decision_date.in_(booked))
-        connection.execute(days.values(settings=None, revision=cohort_days.c.revision + 1))
-
+    name, feed = monitor.name, outcomes_feed(monitor)
+    _note_decisions(connection, name, voided)
     stale, settings = stale_days(connection, monitor, as_of), counting_settings(monitor)
-    horizons, followed = (
-        counted_horizons(outcomes_feed(monitor)),
-        timedelta(followed_days(outcomes_feed(monitor))),
-    )
-    last, following = (
-        loans.last_snapshot(connection, name, as_of),
-        loans.next_snapshot(connection, name, as_of),
-    )
+    horizons, followed = counted_horizons(feed), timedelta(followed_days(feed))
+    last = loans.last_snapshot(connection, name, as_of)
+    following = loans.next_snapshot(connection, name, as_of)
     of_stale = cohort_days.update().filter_by(monitor=name).where(cohort_days.c.decision_date.in_(stale))
     connection.execute(of_stale.values(settings=settings, revision=cohort_days.c.revision + 1))
     updates, recounted = [], dict[date, DayCounts]()
@@ -176,9 +157,7 @@ def update_counts(
                     "counted_to": max(due, default=0),
                     "content": content,
                     "stored_rows": stored_rows,
-                    "by_month": _by_month(rows, day, last, horizons[-1])
-                    if outcomes_feed(monitor).is_tape
-                    else None,
+                    "by_month": _by_month(rows, day, last, feed.label_horizon) if feed.is_tape else None,
                     "last_snapshot": last and min(last, day + followed),
                     "next_snapshot": following if following and following <= day + followed else None,
                 }
@@ -191,10 +170,29 @@ def update_counts(
     return list(stale)
 
 
+def _note_decisions(connection: sa.Connection, monitor: str, voided: Collection[int]) -> None:
+    """Marks the days whose decisions were scored, voided or booked since the last check."""
+    seen, days = last_entry_seen(connection, monitor), cohort_days.update().filter_by(monitor=monitor)
+    if counts_are_missing(connection, monitor, seen):
+        for table in (outcome_cohorts, cohort_tallies):
+            connection.execute(table.delete().filter_by(monitor=monitor))
+        connection.execute(days.values(settings=None, content=None, stored_rows=0))
+        seen = 0
+    entries = audit_log.entries(connection, monitor, Score, Void, after=seen)
+    _note_batches(connection, monitor, {int(entry.subject) for entry in entries}, voided)
+    if booked := days_booked_since(connection, monitor, seen):
+        days = days.where(cohort_days.c.decision_date.in_(booked))
+        connection.execute(days.values(settings=None, revision=cohort_days.c.revision + 1))
+
+
+def days_booked_since(connection: sa.Connection, monitor: str, seen: int) -> set[date]:
+    entries = audit_log.entries(connection, monitor, BookedLater, after=seen)
+    return {day for entry in entries for day in entry.event.days}
+
+
 def _note_batches(
     connection: sa.Connection, monitor: str, changed: Collection[int], voided: Collection[int]
 ) -> None:
-    """The days of batches that were scored or voided need counting."""
     by_day: dict[date, set[int]] = defaultdict(set)
     for batch, day in records.decisions_by_day(connection, monitor, changed) if changed else ():
         by_day[day].add(batch)
@@ -222,14 +220,17 @@ def stale_days(connection: sa.Connection, monitor: Monitor, as_of: date) -> dict
     day, known, feed = cohort_days.c.decision_date, cohort_days.c, outcomes_feed(monitor)
     horizons = counted_horizons(feed)
     newly_due = [(day <= as_of - timedelta(horizon)) & (known.counted_to < horizon) for horizon in horizons]
-    changed = (
+    changed: list[sa.ColumnElement[bool]] = [
         known.settings.is_distinct_from(counting_settings(monitor)),
         known.last_snapshot > as_of,
         known.next_snapshot <= as_of,
-    )
-    newest = max(
-        as_of - timedelta(horizons[0]), loans.last_snapshot(connection, monitor.name, as_of) or date.min
-    )
+    ]
+    newest = as_of - timedelta(horizons[0])
+    if last := loans.last_snapshot(connection, monitor.name, as_of):
+        # Each new month lengthens the curves, even of a day that has no loan left.
+        month, newest = last.replace(day=1), max(newest, last)
+        behind = known.last_snapshot.is_(None) | (known.last_snapshot < month)
+        changed.append(behind & (day >= month - timedelta(followed_days(feed))))
     query = cohort_days.select().filter_by(monitor=monitor.name).order_by(day)
     query = query.where(day <= newest, sa.or_(*newly_due, *changed))
     return {row.decision_date: row for row in connection.execute(query)}

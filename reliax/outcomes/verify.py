@@ -47,7 +47,9 @@ def verify_outcomes(connection: sa.Connection, monitor: str) -> Iterator[Fault]:
         for row in connection.execute(outcome_loads.select().filter_by(monitor=monitor)).mappings()
     }
     counted = (
-        sa.select(outcomes.c.load_id, sa.func.count()).filter_by(monitor=monitor).group_by(outcomes.c.load_id)
+        sa.select(outcomes.c.load_id, sa.func.count())
+        .where(outcomes.c.monitor == monitor)
+        .group_by(outcomes.c.load_id)
     )
     sizes = dict(connection.execute(counted).all())
     for load_id in sorted(entered.keys() | loads.keys() | sizes.keys()):
@@ -83,11 +85,7 @@ def replay_outcomes(connection: sa.Connection, monitor: Monitor) -> Iterator[Fau
     if list(judge_tapes(connection, monitor, date.min, [])) != stored_tapes(connection, name):
         yield "tapes", "the stored outcomes give other rows than this table holds"
     stale, baselines = cohorts.stale_days(connection, monitor, day), Baselines(connection, name)
-    booked = {
-        day
-        for entry in audit_log.entries(connection, name, BookedLater, after=seen)
-        for day in entry.event.days
-    }
+    booked = cohorts.days_booked_since(connection, name, seen)
     faults = [
         *_replay_days(connection, name, seen),
         *_replay_counts(connection, monitor, baselines, day, {*stale, *booked}),

@@ -65,6 +65,22 @@ def test_a_book_whose_loans_leave_the_tape_is_complete_and_equals_a_recount(tmp_
         assert not [*verify_outcomes(connection, "cards"), *replay_outcomes(connection, book.monitor)]
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_after_any_run_of_mistakes_the_counts_equal_a_fresh_count(tmp_path, seed):
+    book = calibrated(tmp_path, seed=seed, outcomes={"horizons": [30, 90], "bad_from": {30: 30, 90: 60}})
+    unscored, random = [book.lend(month, 60, odds=2) for month in range(4)], book.random
+    for _ in range(14):
+        month = int(random.integers(0, 8))
+        rows = book.tape(month)
+        restated = [row | {"status": "Late 60"} if n % 9 == 0 else row for n, row in enumerate(rows)]
+        book.send_tape(month, [rows, rows, rows[: len(rows) // 2], restated][random.integers(4)])
+        if unscored and random.random() < 0.5:
+            book.decide(unscored.pop(0))
+        book.check_after(int(random.integers(0, 9)), int(random.integers(0, 25)))
+        with reading() as connection:
+            assert not [*verify_outcomes(connection, "cards"), *replay_outcomes(connection, book.monitor)]
+
+
 def test_a_replay_checks_on_each_tapes_date_and_weekly_once_one_is_late(tmp_path):
     book = TapeBook(tmp_path)
     book.lend(0, 10)
