@@ -73,7 +73,7 @@ class Chart:
 
     def table(self) -> tuple[list[str], list[list[Any]]]:
         """Headings, and a row for each x."""
-        headings, columns = [self.x_title or self.x_unit.capitalize()], []
+        headings, columns = [self.x_title or {"text": "Name"}.get(self.x_unit, self.x_unit.capitalize())], []
         for series in self.series:
             ranged = any(point.low is not None for point in series.points)
             for place, suffix in enumerate(("", ", low", ", high") if ranged else ("",), start=1):

@@ -31,6 +31,7 @@ from reliax.reports.outcomes import OutcomeCheck
 from reliax.reports.queries import Facts, Selection
 from reliax.reports.stability import FieldStability, drift_section, suspects
 from reliax.reports.summary import Summary
+from reliax.reports.vintages import estimates_section, vintage_section
 from reliax.warehouse.database import reading
 
 _SUFFIXES = (".html", ".htm", ".xlsx", ".pdf")
@@ -143,6 +144,7 @@ class _Page:
             first += (
                 self.guarantee,
                 outcomes.coverage_tile(),
+                *outcomes.defaulters_tile(),
                 self.summary.drift_tile(suspects(facts) or stability.suspects()),
             )
             first += history.review_tile(facts), outcomes.arrival_tile()
@@ -154,13 +156,17 @@ class _Page:
         fields = stability.blocks() if book else []
         yield Section("fields", "Stability", [*fields, *model.blocks("stability")])
         yield drift_section(facts) if book else None
-        yield model.section("discrimination", "Gini and KS")
+        yield model.discrimination_section()
         yield model.calibration_section()
-        yield model.vintage_section()
-        yield model.estimates_section() if book else None
-        yield model.section("business", "Approvals and overrides")
+        yield vintage_section(model)
+        yield estimates_section(model) if book else None
+        yield model.business_section()
         groups = [*model.group_blocks(), *outcomes.group_blocks()]
         yield Section("groups", "Groups", groups or ["No group has figures yet."])
+        if book and facts.period and facts.monitor.challenger:
+            from reliax.reports.challenger import challenger_section
+
+            yield challenger_section(facts)
         if book:
             yield outcomes.arrival_section()
             yield outcomes.coverage_section()
@@ -216,7 +222,10 @@ class _Page:
                 "so the metrics are given for each month that it touches."
             )
         if head:
-            blocks.append(f"The head of the evidence's hash chain is {head.sequence}:{head.hash}")
+            blocks += (
+                "The head of the evidence's hash chain, for `reliax verify --head`:",
+                f"{head.sequence}:{head.hash}",
+            )
         if facts.period and not facts.as_of:
             blocks.append(
                 f"For the same figures later, add --as-of {facts.day} to the command. That leaves out "

@@ -8,12 +8,11 @@ from functools import cached_property
 
 from reliax import formatting
 from reliax.charts import Chart, Point, Series
-from reliax.drift.tables import weekly_checks
 from reliax.errors import ReliaxError
 from reliax.health import messages
 from reliax.health.results import TRAILING, Figure, read_colours, read_figures, read_health, worst
 from reliax.methods.metrics import METRIC, METRICS, Metric
-from reliax.outcomes.tables import validation_figures, vintage_curves, vintages
+from reliax.outcomes.tables import validation_figures
 from reliax.reports import periods
 from reliax.reports.document import (
     Block,
@@ -29,7 +28,7 @@ from reliax.reports.document import (
     Trend,
     split_small,
 )
-from reliax.reports.queries import Facts, Row
+from reliax.reports.queries import Facts
 
 _TONES: dict[str, Tone] = {"green": "good", "amber": "caution", "red": "bad", "unknown": "unknown"}
 _TILES = (
@@ -37,10 +36,9 @@ _TILES = (
     ("actual_to_expected", "calibration", "Actual to expected defaults"),
     ("forecast_default_rate", "vintages", "Forecast default rate"),
 )
-_BY_GROUP = ("volume", "approval_rate", "default_rate", "actual_to_expected", "gini")
+_BY_GROUP = ("volume", "approval_rate", "default_rate", "actual_to_expected", "gini", "forecast_default_rate")
 _MONTHS_DRAWN, _MONTHS_IN_TREND, _DRIVERS_SHOWN = 36, 12, 3
-_VINTAGE_COLOURS = ("red", "orange", "purple", "blue", "green", "grey", "pale")
-_EARLIER = ("orange", "green", "purple", "grey")
+HORIZON_COLOURS = ("blue", "orange", "green", "purple", "grey")
 
 
 def rating(colour: str) -> Rating:
@@ -127,6 +125,8 @@ class ModelFindings:
     def tiles(self) -> Iterator[Tile]:
         for name, section, title in _TILES:
             figure, unit = self.headline_figures[name], METRIC[name].unit
+            if figure and METRIC[name].basis == "forecast":
+                figure = self.find(name, self.period) or figure
             if figure and self.facts.segment is not None:
                 figure = self.find(name, figure.period)
             if figure is None or figure.n < self.facts.smallest_group:
@@ -153,7 +153,7 @@ class ModelFindings:
         facts = self.facts
         assert facts.period
         earlier = periods.before(facts.period)
-        then = facts.day - (facts.period[1] - earlier[1])
+        then = periods.earlier(facts.day, facts.period)
         was, now = read_health(facts.connection, facts.name, then), self.health
         rows: list[Sequence[Cell]] = []
         for name, before in zip(
@@ -191,17 +191,23 @@ class ModelFindings:
             return []
         table = Table(
             "",
-            {"Metric": "text", "Decisions of": "text", "Count": "count", "Value": "decimal", "Low": "decimal"}
-            | {"High": "decimal", "Reference": "decimal", "Colour": "text"},
+            {"Metric": "text", "Decisions of": "text", "Value": "decimal", "Colour": "text", "Low": "decimal"}
+            | {"High": "decimal", "Reference": "decimal", "Count": "count"},
             rows,
         )
         return [*map(self._chart, metrics), table]
 
-    def section(self, name: str, title: str) -> Section:
-        return Section(name, title, self.blocks(name) or [self._nothing(name)])
+    def discrimination_section(self) -> Section:
+        return Section("discrimination", "Gini and KS", self.blocks("discrimination") or [self._nothing()])
+
+    def business_section(self) -> Section:
+        blocks = self.blocks("business") or [self._nothing("No outcome check has run yet.")]
+        if not (self.facts.monitor.decisions.decision and self.facts.monitor.cutoff is not None):
+            blocks.append("An override rate needs both decisions.decision and cutoff in the monitor file.")
+        return Section("business", "Approvals and overrides", blocks)
 
     def calibration_section(self) -> Section:
-        blocks = self.blocks("calibration") or [self._nothing("calibration")]
+        blocks = self.blocks("calibration") or [self._nothing()]
         if self.facts.segment is None:
             blocks += [*self._grades(), *self._errors()]
         if self.outcomes and self.outcomes.score_horizon not in self.outcomes.horizons:
@@ -211,49 +217,6 @@ class ModelFindings:
                 "and no outcomes come at that horizon.",
             )
         return Section("calibration", "Predicted against actual", blocks)
-
-    def vintage_section(self) -> Section:
-        blocks = [
-            *self.blocks("forecast"),
-        ]
-        blocks += [*self._curves(), *self._vintages()] if self.facts.segment is None else []
-        blocks += filter(None, [self.health.forecast_needs])
-        return Section(
-            "vintages", "Vintages and forecast", blocks or ["No whole month has reached a horizon yet."]
-        )
-
-    def estimates_section(self) -> Section | None:
-        """Estimates from the scores alone, until early outcomes know more."""
-        facts = self.facts
-        query = facts.dated(weekly_checks).where(weekly_checks.c.estimated_coverage.is_not(None))
-        weeks = facts.read(query.order_by(weekly_checks.c.check_date)) if facts.live else ()
-        if not weeks or self.health.forecast_basis == "early_outcomes":
-            return None
-        rates = [
-            Point(
-                w.check_date,
-                w.estimated_default_rate,
-                w.estimated_default_rate_low,
-                w.estimated_default_rate_high,
-            )
-            for w in weeks
-        ]
-        shares = [Point(week.check_date, week.estimated_coverage) for week in weeks]
-        target = {"Target": facts.monitor.policy.coverage}
-        blocks: list[Block] = [
-            "For all of a week's applicants. These are not measurements: "
-            "they assume that a score still means "
-            "what it did.",
-            Chart("Estimated default rate", [Series("Estimate", rates, "line", "orange")], "percent"),
-            Chart(
-                "Estimated coverage",
-                [Series("Estimate", shares, "line", "orange")],
-                "percent",
-                levels=target,
-                from_zero=False,
-            ),
-        ]
-        return Section("estimates", "Estimates, ahead of outcomes", blocks)
 
     def group_blocks(self) -> Iterator[Block]:
         for period in dict.fromkeys(filter(None, (self.period, TRAILING))):
@@ -301,7 +264,7 @@ class ModelFindings:
         if books[0].metric == "volume":
             rest = books[0].n - sum(found["volume"].n for found in groups.values() if "volume" in found)
             rows += [["(suppressed)", rest, *[None] * len(books)]] * (rest > 0)
-        rows.append(["All", *(book.value for book in books), None])
+        rows.append(["Whole book", *(book.value for book in books), None])
         columns = {_title(book): METRIC[book.metric].unit for book in books}
         yield Table(
             f"By {title.lower()}: {_period(books[0]).lower() if period == TRAILING else period}",
@@ -320,20 +283,27 @@ class ModelFindings:
     def _row(self, figure: Figure) -> list[Cell]:
         values = figure.value, figure.low, figure.high, figure.reference
         numbers = [Number(value, METRIC[figure.metric].unit) for value in values]
-        return [_title(figure), _period(figure), figure.n, *numbers, rating(figure.status)]
+        return [_title(figure), _period(figure), numbers[0], rating(figure.status), *numbers[1:], figure.n]
 
     def _change(self, metric: Metric, before: Figure | None, now: Figure | None) -> list[Sequence[Cell]]:
         both = [f if f and f.n >= self.facts.smallest_group else None for f in (before, now)]
         values = [Number(figure.value, metric.unit) if figure else None for figure in both]
-        return [[metric.title, *values, *(rating(f.status) if f else None for f in both)]] * any(both)
+        return [
+            [
+                metric.title + ", latest month" * (metric.basis == "forecast"),
+                *values,
+                *(rating(f.status) if f else None for f in both),
+            ]
+        ] * any(both)
 
     def _chart(self, metric: Metric) -> Chart:
+        """Each month at the longest horizon that it has reached."""
         by_horizon: dict[int, dict[date, Figure]] = defaultdict(dict)
         for month in self.months:
-            for figure in self.selected.get((metric.name, month), ()):
+            if figure := self.find(metric.name, month):
                 by_horizon[figure.horizon_days or 0][date.fromisoformat(f"{month}-01")] = figure
         series = []
-        for days, colour in zip(sorted(by_horizon, reverse=True), ("blue", *_EARLIER), strict=False):
+        for days, colour in zip(sorted(by_horizon, reverse=True), HORIZON_COLOURS, strict=False):
             figures, main = by_horizon[days].items(), colour == "blue"
             points = [Point(month, f.value, *((f.low, f.high) if main else ())) for month, f in figures]
             series.append(Series(f"At {days} days" if days else metric.title, points, "line", colour))
@@ -351,7 +321,7 @@ class ModelFindings:
             return
         rows, points = [], []
         for band in bands:
-            rate, predicted = (band.defaults or 0) / band.n, band.expected / band.n
+            rate, predicted = (band.defaults or 0) / band.n, (band.expected or 0) / band.n
             points.append(Point(predicted, rate, band.low * predicted, band.high * predicted))
             rows.append(
                 (
@@ -424,74 +394,10 @@ class ModelFindings:
                 folded=True,
             )
 
-    def _curves(self) -> Iterator[Chart | Download]:
-        """Each recent quarter's loans, as far as all of its months have aged."""
-        facts, stored = self.facts, vintage_curves.c
-        query = (
-            vintage_curves.select()
-            .filter_by(monitor=facts.name)
-            .where(stored.loans >= max(facts.smallest_group, 1))
-        )
-        query = query.where(stored.as_of <= facts.day, stored.vintage <= facts.last_drawn)
-        rows = facts.read(query.order_by(stored.vintage, stored.months_on_book))
-        quarters: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
-        for row in rows:
-            quarters[periods.in_words(periods.whole(row.vintage, 3))][row.months_on_book].append(row)
-        recent = list(zip(reversed(quarters.items()), _VINTAGE_COLOURS, strict=False))[::-1]
-        for count, title in (("late_30", "Ever 30 days late"), ("bad", "Gone bad")):
-            series = []
-            for (name, ages), colour in recent:
-                whole = {
-                    age: found for age, found in ages.items() if len(found) == max(map(len, ages.values()))
-                }
-                points = [
-                    Point(age, sum(getattr(row, count) for row in found) / sum(row.loans for row in found))
-                    for age, found in sorted(whole.items())
-                ]
-                series.append(Series(name, points, "line", colour))
-            if series:
-                yield Chart(f"{title}, by quarter of decision", series, "percent", "Months on book", "count")
-        if rows:
-            names = ["vintage", "months_on_book", "loans", "late_30", "late_60", "late_90", "bad", "closed"]
-            cells = [[getattr(row, name) for name in names] for row in rows]
-            yield Download("vintages", Table("Each month's curve", dict.fromkeys(names, "text"), cells))
-
-    def _vintages(self) -> Iterator[Block]:
-        facts = self.facts
-        rows = [
-            row
-            for row in facts.checked_on(vintages, facts.status.last_outcome_check)
-            if row.vintage <= facts.last_drawn
-        ]
-        rates = {
-            (row.vintage, row.horizon_days): row.default_rate
-            for row in rows
-            if row.arrived >= facts.smallest_group
-        }
-        months, horizons = sorted({row.vintage for row in rows}), sorted({row.horizon_days for row in rows})
-        if all(rate is None for rate in rates.values()):
-            return
-        series = [
-            Series(
-                f"At {days} days",
-                [Point(month, rates.get((month, days))) for month in months],
-                "line",
-                colour,
-            )
-            for days, colour in zip(reversed(horizons), ("blue", *_EARLIER), strict=False)
-        ]
-        yield Chart("Default rate of each vintage", series, "percent", x_unit="month")
-        yield Table(
-            f"Vintages, {rows[0].population}",
-            {"Month": "month", **{f"{days} days": "percent" for days in horizons}},
-            [(month, *(rates.get((month, days)) for days in horizons)) for month in months],
-            folded=True,
-        )
-
-    def _nothing(self, section: str) -> str:
+    def _nothing(self, why: str = "Too few outcomes have arrived.") -> str:
         if not self.outcomes:
             return "This monitor has no outcomes feed, so the model is not judged."
-        return "No outcome check has run yet." if section == "business" else "Too few outcomes have arrived."
+        return why
 
 
 def _title(figure: Figure) -> str:
@@ -499,4 +405,6 @@ def _title(figure: Figure) -> str:
 
 
 def _period(figure: Figure) -> str:
-    return "Trailing year" if figure.period == TRAILING else figure.period
+    if figure.period != TRAILING:
+        return figure.period
+    return "Immature loans" if METRIC[figure.metric].basis == "forecast" else "Trailing year"

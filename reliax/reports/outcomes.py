@@ -14,7 +14,18 @@ from reliax.feeds.tables import expectation_results
 from reliax.governance.state import OUTCOME_BREACH
 from reliax.methods.intervals import wilson_interval
 from reliax.outcomes import tables
-from reliax.reports.document import Block, Cell, Download, Number, Rating, Section, Table, Tile, split_small
+from reliax.reports.document import (
+    Block,
+    Cell,
+    Download,
+    Number,
+    Rating,
+    Section,
+    Table,
+    Tile,
+    Tone,
+    split_small,
+)
 from reliax.reports.history import flags
 from reliax.reports.queries import Facts, Row, Rows
 
@@ -29,6 +40,7 @@ _VERDICTS = {
     "no_claim": Rating("unknown", "Nothing claimed"),
     "not_due": Rating("unknown", "Not due yet"),
 }
+_MOST_MISSED = 0.5
 _UNCHECKED = Rating("caution", "Not checked since")
 _KINDS = {"all": "All", "class": "Outcome", "zone": "Zone", "segment": "Segment"}
 _GROUPS_OF_A_KIND, _FINDINGS_SHOWN = 12, 8
@@ -76,13 +88,25 @@ class OutcomeCheck:
             note = f"The active bundle's decisions have no {days}-day outcomes yet."
             return Tile("coverage", "Coverage", "Not yet", note, "unknown")
         note = (
-            f"Defaulters alone: {formatting.percent(self._defaulters(check))}. "
             f"{verdict.text} at {days} days, on "
             f"{row.arrived:,} {row.population.removeprefix('all ')}. "
             f"The target is {formatting.exact_percent(row.target)} over many decisions."
         )
         tone = "unknown" if self.facts.status.outcome_check_late and verdict.tone == "good" else verdict.tone
         return Tile("coverage", "Coverage", Number(row.coverage, "percent"), note, tone)
+
+    def defaulters_tile(self) -> Iterator[Tile]:
+        """Where defaults are rare, the headline can be met while every defaulter is missed."""
+        row = self._judged(self.checks[-1], "class", "default") if self.checks else None
+        if row and row.coverage is not None and row.bundle_id in self.facts.active:
+            promise = (
+                "The target holds for them too."
+                if self.policy.per_class
+                else "Nothing is promised for them alone."
+            )
+            note = f"Of {formatting.counted(row.arrived, 'default')}. {promise}"
+            tone: Tone | None = "caution" if row.coverage < _MOST_MISSED else None
+            yield Tile("coverage", "Among defaulters", Number(row.coverage, "percent"), note, tone)
 
     def arrival_tile(self) -> Tile:
         title, due, checked = (

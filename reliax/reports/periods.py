@@ -18,12 +18,17 @@ def whole(day: date, months: int) -> Period:
     return first, month_start(first, months) - timedelta(1)
 
 
-def before(period: Period) -> Period:
-    """As many whole months, or else as many days, just before."""
+def earlier(day: date, period: Period) -> date:
+    """The day that is one such period before: by months, if the period is of whole months."""
     first, last = period
-    if first.day == 1 and (last + timedelta(1)).day == 1:
-        return month_start(first, -len(months_of(period))), first - timedelta(1)
-    return first - timedelta((last - first).days + 1), first - timedelta(1)
+    if first.day > 1 or (last + timedelta(1)).day > 1:
+        return day - timedelta((last - first).days + 1)
+    start, end = whole(month_start(day, -len(months_of(period))), 1)
+    return end if day == whole(day, 1)[1] else min(start + timedelta(day.day - 1), end)
+
+
+def before(period: Period) -> Period:
+    return earlier(period[0], period), period[0] - timedelta(1)
 
 
 def months_of(period: Period) -> list[str]:

@@ -12,7 +12,7 @@ from reliax import formatting
 from reliax.charts import Chart, Point, Series
 from reliax.drift.queries import latest_investigation
 from reliax.drift.tables import psi_checks, weekly_checks
-from reliax.drift.week import MOVED
+from reliax.drift.week import MODERATE, MOVED
 from reliax.formatting import Unit
 from reliax.methods.drift import ALARM_LINE, WATCH_LINE
 from reliax.reports.document import Block, Cell, Download, Rating, Section, Table, Trend, split_small
@@ -98,7 +98,14 @@ class FieldStability:
         yield Chart("PSI by week: the score, and the fields that moved most", lines)
         if self.facts.period:
             bars = [Point(_name(check), check.psi) for check in fields[:_FIELDS_IN_BARS]]
-            yield Chart("PSI over the period", [Series("PSI", bars, "bars")], x_unit="text")
+            yield Chart(
+                "PSI over the period",
+                [Series("PSI", bars, "bars")],
+                "fine",
+                "Field",
+                "text",
+                {"Moderate": MODERATE},
+            )
 
         listed, others = fields[:_FIELDS_LISTED], fields[_FIELDS_LISTED:]
         yield self._table("", listed, weeks)

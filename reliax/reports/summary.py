@@ -1,6 +1,7 @@
 """The first screen: a monitor's state in words, with what to do about it."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from reliax import formatting
 from reliax.alerts.content import Option
@@ -13,7 +14,7 @@ from reliax.reports.status import BundleStatus
 
 _UNGUARANTEED = ("retrospective", "thin_group", "score_unreached")
 _SIGNED = "--by NAME --reason TEXT"
-_NAMED = 3
+_NAMED, _WEEKEND = 3, 3
 _CAUSES = {
     DRIFT_ALARM: "The drift test alarmed on {day}: applicants have been different since {began}.",
     OUTCOME_BREACH: "On {day}, outcomes proved that the promise was not kept for decisions since {began}.",
@@ -89,7 +90,11 @@ class Summary:
             return f"The last run was for {last_day}, {age:,} days ago. Nothing is known of decisions since."
         if self.status.data == "refused":
             return f"The decisions of {last_day} were refused as a broken batch, so they were not checked."
-        return f"No decisions have arrived for {last_day}." if self.status.data == "no_data" else None
+        # A period that ends on a weekend is no news for a committee.
+        recent = self.day - timedelta(max(self.monitor.alerts.no_data_days, _WEEKEND))
+        if self.status.data == "scored" or (self.facts.period and self.facts.routes(recent, self.day)):
+            return None
+        return f"No decisions have arrived for {last_day}."
 
     def _verdict(self) -> tuple[Tone, str, str]:
         bundles = self.status.bundles

@@ -2,7 +2,7 @@
 
 import io
 import math
-import re
+import textwrap
 from collections.abc import Sequence
 from datetime import date
 from typing import Any
@@ -25,6 +25,7 @@ _FORMATS: dict[Unit, str] = {
     "month": "mmm yyyy",
 }
 _TONES = {"good": "#22745a", "caution": "#9a6200", "bad": "#b3322b", "unknown": "#6b7785"}
+_COLOUR_NAMES = {"good": "Green", "caution": "Amber", "bad": "Red", "unknown": "Unknown"}
 _MARKS = {"good": "▂", "caution": "▅", "bad": "█", "unknown": "·"}
 _COLUMNS, _WIDTH, _LINE = 9, 17, 14.5  # columns that text spans; a column's letters; a line's points
 _CHART_ROWS = 17
@@ -36,18 +37,20 @@ def to_workbook(report: Report) -> bytes:
     with Workbook(stream, {"in_memory": True, "nan_inf_to_errors": True}) as book:
         book.set_properties({"title": report.title})
         for number, chapter in enumerate(report.chapters):
+            whose = chapter.name if len(report.chapters) > 1 else ""
+            # The number keeps names apart once they are cut to Excel's limit.
+            prefix = f"{number} {whose[:10]} " if whose else ""
             for section in chapter.sections:
-                whose = chapter.name if len(report.chapters) > 1 else ""
-                # The number keeps names apart once they are cut to Excel's limit.
-                name = (
-                    f"{number} {whose[:12]} {section.title}" if whose else section.title.split(", booked")[0]
-                )
-                sheet = _Sheet(book, re.sub(r"[][:*?/\\']", "", name)[:_LONGEST_NAME].strip())
+                sheet = _Sheet(book, prefix + section.title.split(",")[0])
                 sheet.text(f"{whose or report.title}: {section.title}", bold=True, font_size=14)
                 sheet.text(" · ".join(report.dateline), font_color=_TONES["unknown"])
-                for _, run in section.runs():
-                    sheet.add(run)
+                for kind, run in section.runs():
+                    if kind != "download":
+                        sheet.add(run)
                 sheet.add_chart_figures()
+            blocks = (block for section in chapter.sections for block in section.blocks)
+            for download in (block for block in blocks if isinstance(block, document.Download)):
+                _Sheet(book, f"{prefix}Data, {download.name}").data(download.table)
     return stream.getvalue()
 
 
@@ -55,10 +58,13 @@ class _Sheet:
     """Written from the top down. Text goes in by `write_string`, so it is never a formula, link or number."""
 
     def __init__(self, book: Workbook, name: str) -> None:
+        name = textwrap.shorten(name, _LONGEST_NAME, placeholder="")
         self.book, self.name, self.sheet, self.row = book, name, book.add_worksheet(name), 0
         self.formats: dict[tuple[Any, ...], Any] = {}
         self.charts: list[tuple[int, int, Chart]] = []
+        self.wide = {0}  # the columns with long text
         self.sheet.set_column(0, 2 * _COLUMNS, _WIDTH)
+        self.sheet.set_column(0, 0, 2 * _WIDTH)
         self.sheet.hide_gridlines(2)
         self.sheet.set_landscape()
         self.sheet.set_paper(9)
@@ -67,7 +73,10 @@ class _Sheet:
     def add(self, run: Sequence[Any]) -> None:
         match run[0]:
             case document.Tile():
-                rows = [(t.title, t.value, t.tone and document.Rating(t.tone, "●"), t.note) for t in run]
+                rows = [
+                    (t.title, t.value, t.tone and document.Rating(t.tone, _COLOUR_NAMES[t.tone]), t.note)
+                    for t in run
+                ]
                 self.table(Table("", dict.fromkeys(("Figure", "Value", "Colour", "Meaning"), "text"), rows))
             case Chart():
                 for place, chart in enumerate(run):
@@ -84,7 +93,7 @@ class _Sheet:
                     self.text(paragraph)
             case _:
                 for block in run:
-                    self.table(getattr(block, "table", block))
+                    self.table(block)
 
     def text(self, text: str, **style: Any) -> None:
         self._spanning(0, text, self._format(**style))
@@ -95,12 +104,8 @@ class _Sheet:
         self.row += 1
         if table.title:
             self.text(table.title, bold=True)
-        for column, (heading, unit) in enumerate(table.columns.items()):
-            style = self._format(
-                bold=True, bottom=1, align="left" if unit in ("text", "day", "month") else "right"
-            )
-            self.sheet.write_string(self.row, column, heading, style)
-        self.row += 1
+        if any(table.columns):
+            self._headings(table)
         for cells in table.rows:
             units = table.columns.values()
             lines = [
@@ -113,8 +118,29 @@ class _Sheet:
         if table.note:
             self.text(table.note, font_color=_TONES["unknown"])
 
+    def data(self, table: Table) -> None:
+        """One table alone, to filter and sort."""
+        self.sheet.freeze_panes(1, 0)
+        self.sheet.autofilter(0, 0, len(table.rows), len(table.columns) - 1)
+        self._headings(table)
+        for row in table.rows:
+            for column, (cell, unit) in enumerate(zip(row, table.columns.values(), strict=True)):
+                self._cell(column, cell, unit, last=False)
+            self.row += 1
+
+    def _headings(self, table: Table) -> None:
+        for column, (heading, unit) in enumerate(table.columns.items()):
+            left = unit in ("text", "day", "month")
+            style = self._format(
+                bold=True, bottom=1, align="left" if left else "right", indent=int(left and column > 0)
+            )
+            self.sheet.write_string(self.row, column, heading, style)
+        self.sheet.set_row(self.row, _LINE * max(_lines(f"{heading}  ", 1) for heading in table.columns))
+        self.row += 1
+
     def add_chart_figures(self) -> None:
         """Each chart's figures go at the foot of the sheet, and the chart reads them there."""
+        self.sheet.print_area(0, 0, self.row, _COLUMNS - 1)
         for row, side, chart in self.charts:
             headings, rows = chart.table()
             columns = {headings[0]: chart.x_unit} | dict.fromkeys([*headings[1:], *chart.levels], chart.unit)
@@ -136,6 +162,15 @@ class _Sheet:
         looks = [(s.name, s.mark, s.colour) for s in chart.series] + [
             (n, "dashes", "ink") for n in chart.levels
         ]
+        if kind["type"] in ("bar", "column"):
+            looks = looks[: len(chart.series)]
+        else:
+            ends = ((f"{s.name}, {end}", s.mark) for s in chart.series for end in ("low", "high"))
+            looks += [
+                (name, "dots" if mark == "dots" else "dashes", "pale")
+                for name, mark in ends
+                if name in headings
+            ]
         for name, mark, colour in looks:
             paint, options = {"color": COLOURS[colour]}, dict[str, Any]()
             if mark in ("bars", "stack"):
@@ -154,31 +189,26 @@ class _Sheet:
             drawn.add_series(
                 {"name": heading, "categories": cells(headings[0]), "values": cells(name), **options}
             )
-        across = {"num_format": _FORMATS[chart.x_unit], "label_position": "low"}
-        up = {
+        across: dict[str, Any] = {"num_format": _FORMATS[chart.x_unit], "label_position": "low"}
+        up: dict[str, Any] = {
             "num_format": _FORMATS[chart.unit],
             "major_gridlines": {"visible": True, "line": {"color": COLOURS["grid"]}},
         }
-        drawn.set_x_axis(across | ({"name": chart.x_title} if chart.x_title else {}))
-        drawn.set_y_axis(
-            up
-            | (
-                {"log_base": 10}
-                if chart.log_range
-                else {"min": 0}
-                if chart.from_zero and self._never_negative(chart)
-                else {}
-            )
-        )
+        across |= {"name": chart.x_title} if chart.x_title else {}
+        if chart.log_range:
+            up["log_base"] = 10
+        elif chart.from_zero and all(
+            (point.y or 0) >= 0 for series in chart.series for point in series.points
+        ):
+            up["min"] = 0
+        sideways = kind["type"] == "bar"
+        drawn.set_x_axis(up if sideways else across)
+        drawn.set_y_axis(across | {"reverse": True} if sideways else up)
         drawn.set_title({"name": [self.name, first - 2, 0], "name_font": {"size": 11}})
         drawn.set_legend({"position": "bottom"} if len(looks) > 1 else {"none": True})
         drawn.show_blanks_as("span" if kind["type"] == "scatter" else "gap")
         drawn.set_size({"width": 550, "height": 330})
         return drawn
-
-    @staticmethod
-    def _never_negative(chart: Chart) -> bool:
-        return all((point.y or 0) >= 0 for series in chart.series for point in series.points)
 
     def _cell(self, column: int, cell: Cell, unit: Unit, last: bool) -> int:
         """Returns the lines that it takes."""
@@ -200,12 +230,15 @@ class _Sheet:
             rated = (
                 {"bold": True, "font_color": _TONES[cell.tone]} if isinstance(cell, document.Rating) else {}
             )
-            style = self._format(indent=int(column > 0), **rated)
+            style = self._format(align="left", indent=int(column > 0), **rated)
             if last and column < _COLUMNS - 1:
                 self._spanning(column, text, style)
                 return _lines(text, _COLUMNS - column)
+            if len(text) > 2 * _WIDTH and column not in self.wide:
+                self.wide.add(column)
+                self.sheet.set_column(column, column, 2 * _WIDTH)
             self.sheet.write_string(self.row, column, text, style)
-            return _lines(text, 1)
+            return _lines(text, 2 if column in self.wide else 1)
         return 1
 
     def _spanning(self, column: int, text: str, style: Any) -> None:

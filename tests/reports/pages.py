@@ -7,7 +7,7 @@ import re
 from html.parser import HTMLParser
 
 from reliax.drift.weekly import check_week
-from reliax.outcomes.check import check_outcomes
+from reliax.health.check import check_outcomes_and_health
 from reliax.reports.build import build_report
 from reliax.reports.html import to_html
 from reliax.reports.queries import Selection
@@ -53,7 +53,7 @@ class AwkwardLender(Lender):
         write_csv(self.folder / "outcomes" / "all.csv", outcomes)
         self.live(LAST_DAY, 300, shift=1.5)
         check_week(self.monitor, LAST_DAY)
-        check_outcomes(self.monitor, LAST_DAY)
+        check_outcomes_and_health(self.monitor, LAST_DAY)
         return self
 
 

@@ -50,6 +50,8 @@ def test_the_figures_equal_those_counted_from_the_evidence(each_database, tmp_pa
     assert page.row("All")[2:6] == [outcomes, share, *interval]
     assert page.row("Segment", SQL)[2:6] == coverage([row for row in evidence if row.segment == SQL])
     assert share in page["tile#coverage"]
+    defaulters = coverage([row for row in evidence if bad.get(row.decision_id)])
+    assert f"Among defaulters {defaulters[1]} Of {defaulters[0]} defaults" in page["tile#coverage"]
     assert f"{outcomes} booked loans" in page["tile#coverage"]
     assert f"90 days {outcomes} {outcomes}" in page["arrival"]
     assert page.row("Jun 2025") == ["Jun 2025", "0.0%", "0.0%", f"{sum(bad.values()) / len(bad):.1%}"]
@@ -63,7 +65,8 @@ def test_a_field_opens_to_its_bins_before_and_after(eventful):
     last_week = (eventful.folder / "decisions" / f"{LAST_DAY}.csv").read_text().splitlines()[1:]
     above = sum(float(line.split(",")[4]) > edge for line in last_week) / len(last_week)
     assert page.row(f"above {edge:,.0f}")[1:3] == ["10.0%", f"{above:.1%}"]
-    assert "In the week to 9 Sep 2025, most of all: debt" in page["tile#drift"]
+    assert "Likeliest cause: debt" in page["tile#drift"]
+    assert "Likeliest cause: debt" in page["fields"]
 
 
 def test_estimates_and_booked_loans_are_labelled(eventful):

@@ -1,7 +1,7 @@
 """Monitors and histories unlike the usual one."""
 
 from reliax.drift.weekly import check_week
-from reliax.outcomes.check import check_outcomes
+from reliax.health.check import check_outcomes_and_health
 from reliax.review.decisions import Review, record_reviews
 from reliax.scoring import interventions
 from tests.lender import CALIBRATION_DAY, Lender, day, query, write_csv
@@ -16,7 +16,7 @@ def send_outcomes(lender, rows, horizon):
 def test_outcomes_that_never_came_are_overdue_and_give_no_coverage(lender):
     lender.calibrate()
     send_outcomes(lender, lender.live(day(0))[:50], 30)
-    check_outcomes(lender.monitor, day(100))
+    check_outcomes_and_health(lender.monitor, day(100))
     page = Page.of(lender)
     assert "8.3% Some are overdue at 30, 60, 90 days" in page["tile#arrival"]
     assert "Not yet" in page["tile#coverage"]
@@ -31,7 +31,7 @@ def test_a_breach_in_one_model_version_is_not_hidden_by_another(tmp_path):
     )
     rows = lender.live(day(0), 1_500, odds=8) + lender.live(day(1), 300, version="v2")
     send_outcomes(lender, rows, 90)
-    check_outcomes(lender.monitor, day(91))
+    check_outcomes_and_health(lender.monitor, day(91))
     page = Page.of(lender)
     assert page["guarantee"].startswith("The guarantee is suspended for some model versions")
     assert "Model version v1: On 31 Aug 2025, outcomes proved" in page["guarantee"]
@@ -43,7 +43,7 @@ def test_a_score_of_another_horizon_gets_no_reliability_diagram(tmp_path):
     lender = Lender(tmp_path, outcomes={"score_horizon": 365})
     lender.calibrate()
     send_outcomes(lender, lender.live(day(0)), 90)
-    check_outcomes(lender.monitor, day(91))
+    check_outcomes_and_health(lender.monitor, day(91))
     assert "The score speaks of 365 days, and no outcomes come" in Page.of(lender)["calibration"]
 
 
@@ -82,7 +82,7 @@ def test_gate_mode_shows_its_zones_and_how_often_reviewers_override(tmp_path):
     lender = Lender(tmp_path, decisions={"decision": "decision", "segment": "region"}, policy=policy)
     lender.calibrate(3_000)
     send_outcomes(lender, lender.live(day(0), 600), 90)
-    check_outcomes(lender.monitor, day(91))
+    check_outcomes_and_health(lender.monitor, day(91))
     waiting = query("SELECT decision_id FROM evidence WHERE route = 'REVIEW' AND lender_decision = 'approve'")
     answers = ("approve", "approve", "approve", "decline")
     reviews = [
@@ -110,7 +110,7 @@ def test_too_few_defaults_for_each_class_claim_nothing_just_as_the_records_do(tm
 def test_an_outcome_check_that_stopped_weeks_ago_is_a_warning_with_a_step(lender, morning_after):
     lender.calibrate()
     lender.live(day(0))
-    check_outcomes(lender.monitor, day(0))
+    check_outcomes_and_health(lender.monitor, day(0))
     lender.live(day(77))
     morning_after(day(77))
     page = Page.of(lender)
@@ -125,7 +125,7 @@ def test_a_cleared_breach_is_one_story(tmp_path, morning_after):
     lender.calibrate()
     send_outcomes(lender, lender.live(day(0), 1_500, odds=8), 90)
     lender.live(day(91))
-    check_outcomes(lender.monitor, day(91))
+    check_outcomes_and_health(lender.monitor, day(91))
     morning_after(day(91))
     assert "Breach at 90 days" in Page.of(lender)["tile#coverage"]
     interventions.clear_alarm(lender.monitor, None, "risk-lead", "the labels were wrong")

@@ -75,7 +75,7 @@
 
 #let draw-section(section) = for (kind, blocks) in section.runs {
   if kind == "tile" {
-    grid(columns: (1fr,) * calc.min(blocks.len(), 4), inset: 7pt, stroke: 0.5pt + rule, ..blocks.map(draw-tile))
+    grid(columns: (1fr,) * calc.min(blocks.len(), 5), inset: 7pt, stroke: 0.5pt + rule, ..blocks.map(draw-tile))
   } else if kind == "chart" {
     grid(columns: (1fr, 1fr), column-gutter: 14pt, row-gutter: 8pt, ..blocks.map(chart => grid.cell(
       colspan: if chart.alone { 2 } else { 1 },
