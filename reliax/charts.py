@@ -79,6 +79,7 @@ class Chart:
             for place, suffix in enumerate(("", ", low", ", high") if ranged else ("",), start=1):
                 headings.append(series.name + suffix)
                 columns.append({point.x: point[place] for point in series.points})
+        headings[0] += "_" * (headings[0] in headings[1:])  # a field may be called Day
         return headings, [[x, *(column.get(x) for column in columns)] for x in self.xs]
 
 

@@ -51,7 +51,9 @@ def status(places: Places, as_json: AsJson = False) -> None:
 @commands.command()
 def report(
     places: Places,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write: .html, .xlsx or .pdf.")],
+    out: Annotated[
+        str, typer.Option(metavar="FILE", help="A .html, .xlsx or .pdf file, here or in a bucket.")
+    ],
     first: Annotated[
         date | None, _day("--date", "The period's first day, which makes it a committee pack.")
     ] = None,
@@ -64,18 +66,22 @@ def report(
     ] = None,
 ) -> None:
     """Write the dashboard, or a period's committee pack, as one file."""
-    from reliax.reports.build import write_reports
+    from reliax.audit.destinations import full_address, shown
+    from reliax.reports.build import build_report, check_format, save_report
     from reliax.reports.periods import whole
     from reliax.reports.queries import Selection
 
+    check_format(out)
     if until and not first:
         raise ReliaxError("--until ends a period; give its first day with --date")
     period = (first, until or whole(first, 1)[1]) if first else None
     found = _find(places)
-    write_reports(found.monitors, out, Selection(period, as_of, segment), found.broken)
+    save_report(
+        build_report(found.monitors, Selection(period, as_of, segment), found.broken), full_address(out)
+    )
     for why in found.broken.values():
         errors.print(f"Warning: {why}")
-    console.print(f"Wrote {out}")
+    console.print(f"Wrote {shown(out)}")
 
 
 def _one_file(places: list[Path]) -> bool:

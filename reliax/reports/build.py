@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from reliax import formatting
+from reliax.audit.destinations import is_remote, shown, store_errors
 from reliax.config import Monitor
 from reliax.dates import check_days
 from reliax.errors import ReliaxError, writing_to
@@ -40,18 +41,28 @@ _ORDER = "Those that need attention come first."
 
 
 def write_report(monitor: Monitor, out: Path, as_of: date | None = None) -> None:
-    write_reports([monitor], out, Selection(as_of=as_of), {})
+    check_format(str(out))
+    save_report(build_report([monitor], Selection(as_of=as_of)), str(out))
 
 
-def write_reports(
-    monitors: Sequence[Monitor], out: Path, selection: Selection, broken: Mapping[Path, str]
-) -> None:
+def check_format(address: str) -> None:
     # Also keeps a slip of the shell's completion from overwriting the warehouse or the monitor file.
-    if out.suffix.lower() not in _SUFFIXES:
-        raise ReliaxError(f"--out must end in .html, .xlsx or .pdf, unlike {out}")
-    content = to_bytes(build_report(monitors, selection, broken), out.suffix.lower())
-    with writing_to(out):
-        out.write_bytes(content)
+    if Path(address).suffix.lower() not in _SUFFIXES:
+        raise ReliaxError(f"--out must end in .html, .xlsx or .pdf, unlike {shown(address)}")
+
+
+def save_report(report: Report, address: str) -> None:
+    """To a file, or to an object store."""
+    content = to_bytes(report, Path(address).suffix.lower())
+    if is_remote(address):
+        import fsspec
+
+        with store_errors(address):
+            store, path = fsspec.url_to_fs(address)
+            store.pipe_file(path, content)
+    else:
+        with writing_to(Path(address)):
+            Path(address).write_bytes(content)
 
 
 def to_bytes(report: Report, suffix: str) -> bytes:

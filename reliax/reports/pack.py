@@ -3,16 +3,14 @@
 from datetime import date, timedelta
 from urllib.parse import quote
 
-import fsspec
-
 from reliax import formatting
 from reliax.alerts import outbox
 from reliax.alerts.content import Alert
 from reliax.alerts.tables import alerts
+from reliax.audit.destinations import full_address, shown
 from reliax.config import Monitor
-from reliax.errors import ReliaxError
 from reliax.reports import periods
-from reliax.reports.build import build_report, to_bytes
+from reliax.reports.build import build_report, save_report
 from reliax.reports.document import Headline
 from reliax.reports.queries import Facts, Selection
 from reliax.warehouse.database import reading, writing
@@ -38,17 +36,15 @@ def issue_due_packs(monitor: Monitor, day: date) -> list[str]:
             return []
 
     report = build_report([monitor], selection)
-    folder = (
-        settings.to.rstrip("/") if "://" in settings.to else str(monitor.file.absolute().parent / settings.to)
-    )
+    folder = full_address(settings.to, monitor.file.parent)
     files = [f"{monitor.name}-{name}.{suffix}" for suffix in dict.fromkeys(settings.formats)]
     for file in files:
-        _store(f"{folder}/{file}", to_bytes(report, file[file.rindex(".") :]))
+        save_report(report, f"{folder}/{file}")
 
     headlines = [
         block.title for block in report.chapters[0].sections[0].blocks if isinstance(block, Headline)
     ]
-    base = (settings.link or folder).rstrip("/")
+    base = (settings.link or shown(folder)).rstrip("/")
     notice = Alert(
         severity="info",
         title=f"The committee pack for {name}",
@@ -61,12 +57,4 @@ def issue_due_packs(monitor: Monitor, day: date) -> list[str]:
     )
     with writing(monitor.name) as connection:
         outbox.notify(connection, monitor, topic, day, notice)
-    return [f"{folder}/{file}" for file in files]
-
-
-def _store(address: str, content: bytes) -> None:
-    try:
-        with fsspec.open(address, "wb", expand=False) as file:
-            file.write(content)
-    except Exception as error:  # each store's client has errors of its own
-        raise ReliaxError(f"cannot write the pack to `report.to` ({type(error).__name__}: {error})") from None
+    return [f"{shown(folder)}/{file}" for file in files]

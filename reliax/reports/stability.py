@@ -67,7 +67,7 @@ class FieldStability:
         if cause := suspects(self.facts):
             # The last weekly check may be older than the change, and would seem to deny it.
             since = (
-                f"The drift test has seen applicants move. {cause} The weekly check below may predate that."
+                f"The drift test has seen applicants move. {cause} The weekly check may be older than that."
             )
             return [since, *(self._blocks(self.day) if self.day else ())]
         if self.checks and self.day:
@@ -230,9 +230,12 @@ def drift_section(facts: Facts) -> Section:
         "it runs."
     )
     lines = (("Any movement", "WATCH", WATCH_LINE), ("Material movement", "ALARM", ALARM_LINE))
-    explained = [
+    explained: list[Block] = [
         Table(a["headline"], {"": "text"}, [[line] for line in a["lines"]]) for a in _investigations(facts)
     ]
+    if facts.live and facts.status.drift == "WATCH":
+        command = facts.monitor.command("investigate", f"--date {facts.first} --until {facts.last}")
+        explained.append(f"To see what has moved, for whom, and at what cost: {command}")
     charts = []
     for place, (title, level, line) in enumerate(lines):
         points = []
@@ -252,8 +255,8 @@ def suspects(facts: Facts) -> str:
 
 
 def _investigations(facts: Facts) -> list[dict[str, Any]]:
-    """For the bundles whose applicants have moved. A pack has these answers in its alerts."""
-    moved = [bundle.bundle for bundle in facts.status.bundles if bundle.drift != "OK" and facts.live]
+    """For the bundles with an alarm in force. A pack has these answers in its alerts."""
+    moved = [bundle.bundle for bundle in facts.status.bundles if bundle.drift == "ALARM" and facts.live]
     return list(filter(None, (latest_investigation(facts.connection, facts.name, name) for name in moved)))
 
 

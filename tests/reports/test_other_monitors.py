@@ -1,10 +1,13 @@
 """Monitors and histories unlike the usual one."""
 
+import json
+
 from reliax.drift.weekly import check_week
 from reliax.health.check import check_outcomes_and_health
+from reliax.reports.digest import send_week
 from reliax.review.decisions import Review, record_reviews
 from reliax.scoring import interventions
-from tests.lender import CALIBRATION_DAY, Lender, day, query, write_csv
+from tests.lender import CALIBRATION_DAY, Lender, day, query, run_cli, write_csv
 from tests.reports.pages import Page
 
 
@@ -133,3 +136,47 @@ def test_a_cleared_breach_is_one_story(tmp_path, morning_after):
     assert page["guarantee"].startswith("The guarantee is in force")
     assert "Breach cleared at 90 days" in page["tile#coverage"]
     assert [row[0] for row in page.rows if "Breach" in row] == ["Breach"]  # in the list of past events
+
+
+def test_a_suspended_segment_is_named_and_the_rest_is_said_to_go_on(tmp_path, morning_after):
+    lender = Lender(tmp_path, decisions={"segment": "region"})
+    lender.calibrate(4_000)
+    rows = lender.applicants(4_000, day(0))
+    lender.send([row | {"debt": ""} if row["region"] == "south" else row for row in rows])
+    lender.score(day(0))
+    morning_after(day(0))
+    assert query("SELECT DISTINCT segment FROM evidence WHERE guarantee = 'suspended'") == [("south",)]
+    assert lender.status().bundles[0].suspended_segments == ("south",)
+    page = Page.of(lender)
+    assert page["guarantee"].startswith("The guarantee is suspended for south")
+    assert "The others are routed as usual, with no guarantee" in page["guarantee"]
+    assert "Likeliest cause: debt" in page["fields"]
+
+
+def test_the_lenders_own_data_checks_are_counted(tmp_path):
+    check = {"type": "expect_column_values_to_be_between", "kwargs": {"column": "age", "max_value": 50}}
+    (tmp_path / "suite.json").write_text(json.dumps({"name": "cards", "expectations": [check]}))
+    lender = Lender(tmp_path, decisions={"expectations": "suite.json"})
+    lender.calibrate()
+    older = sum(row["age"] > 50 for row in lender.live(day(0)))
+    row = Page.of(lender).row("age: expected values to be at most 50")
+    assert row[1:] == ["warn", "1", "1", str(older), "Failed"]
+
+
+def test_status_the_digest_and_the_page_all_lead_with_the_model(tmp_path):
+    lender = Lender(tmp_path, outcomes={"horizons": [90]})
+    lender.calibrate(2_000)
+    send_outcomes(lender, lender.live(day(0), 1_500, odds=4), 90)
+    check_outcomes_and_health(lender.monitor, day(91))
+    assert lender.status().model == "red"
+    assert run_cli("status", lender.file).stdout.splitlines()[1].split()[:5] == [
+        "Model",
+        "The",
+        "model",
+        "is",
+        "red,",
+    ]
+    assert send_week(lender.monitor, day(91))[1].summary.startswith("The model is red")
+    page = Page.of(lender)
+    assert page["model"].startswith("The model is red, since 31 Aug 2025 Actual to expected")
+    assert page.html.index('id="model"') < page.html.index('id="guarantee"')

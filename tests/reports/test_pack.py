@@ -24,7 +24,9 @@ from reliax.reports.pack import issue_due_packs
 from reliax.reports.queries import Selection
 from reliax.scoring import interventions
 from tests.lender import Lender, day, query, run_cli, write_csv
+from tests.production.test_object_store import store  # noqa: F401
 from tests.reports.pages import FIELD, FORMULA, SCRIPT, SQL, Page
+from tests.scores.test_scales import STATED, Scorecard
 
 JUNE = date(2025, 6, 1), date(2025, 6, 30)
 
@@ -225,7 +227,7 @@ def test_a_scheduled_pack_is_written_once_when_its_period_is_over(tmp_path):
     lender.calibrate()
     lender.live(day(0))
     assert issue_due_packs(lender.monitor, date(2025, 7, 4)) == []
-    with pytest.raises(ReliaxError, match=r"cannot write the pack to `report\.to`"):
+    with pytest.raises(ReliaxError, match="cannot write"):
         issue_due_packs(lender.monitor, date(2025, 7, 5))
 
     lender.configure(report={"to": "packs"})
@@ -269,3 +271,31 @@ def test_the_pack_compares_the_challenger_that_the_monitor_names(tmp_path):
     page = Page.of(lender, period=JUNE)
     assert "The champion ranks better" in page["challenger"]
     assert page.row("Difference")[2] == f"−{2 * (own - other):.3f}"
+
+
+def test_a_scheduled_pack_goes_to_an_object_store(tmp_path, store):  # noqa: F811
+    lender = Lender(tmp_path, report={"every": "month", "to": "s3://misspelt/packs", "formats": ["pdf"]})
+    lender.calibrate()
+    lender.live(day(0))
+    with pytest.raises(ReliaxError, match="cannot use s3://misspelt"):
+        issue_due_packs(lender.monitor, date(2025, 7, 5))
+    lender.configure(report={"to": "s3://loans/packs/"})
+    assert issue_due_packs(lender.monitor, date(2025, 7, 5)) == ["s3://loans/packs/cards-2025-06.pdf"]
+    assert "committee pack for 2025-06" in pdf_pages(store.cat("loans/packs/cards-2025-06.pdf"))[0]
+
+
+def test_a_scorecard_shows_points_beside_the_pd_and_each_characteristics_effect(tmp_path):
+    settings = {"score": "points", "scale": STATED, "scorecard": "card.csv"}
+    lender = Scorecard(tmp_path, decisions=settings, outcomes={"horizons": [90]})
+    (tmp_path / "card.csv").write_text("characteristic,bin,points\ndebt,<9000,50\ndebt,>=9000,10\n")
+    lender.calibrate(2_000)
+    rows = lender.live(day(0), 800, shift=0.3)
+    send_outcomes(lender, rows, "all.csv")
+    check_outcomes_and_health(lender.monitor, day(91))
+    page = Page.of(lender, period=JUNE)
+    was, now = (sum(row["debt"] >= 9_000 for row in each) / len(each) for each in (lender.calibration, rows))
+    assert page.row("debt")[2] == f"−{40 * (now - was):.2f}"
+    assert page.row("Band")[1] == "Points"
+    points, lowest_pd = page.row("5")[1:3]
+    odds = 10 * 2 ** ((int(points.split()[0]) - 600) / 40)
+    assert float(lowest_pd[:-1]) == pytest.approx(100 / (1 + odds), abs=0.2)
