@@ -117,7 +117,7 @@ def batches_holding(connection: sa.Connection, monitor: str, first: date, last: 
 def last_batch_by_day(connection: sa.Connection, monitor: str, days: Collection[date]) -> dict[date, int]:
     day = route_totals.c.decision_date
     query = _by_day(monitor, day, sa.func.max(batches.c.batch)).where(day.in_(days)).group_by(day)
-    return dict(connection.execute(query).all())
+    return {row[0]: row[1] for row in connection.execute(query)}
 
 
 def run_dates(connection: sa.Connection, monitor: str, numbers: Collection[int]) -> dict[int, date]:
@@ -165,6 +165,6 @@ def quarantined(connection: sa.Connection, monitor: str, decision_id: str) -> Se
     return connection.execute(query.order_by(quarantine.c.batch, quarantine.c.position)).all()
 
 
-def _by_day(monitor: str, *columns: Any) -> sa.Select[Any]:
+def _by_day(monitor: str, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
     joined = batches.join(route_totals, route_totals.c.batch_id == batches.c.batch_id)
     return sa.select(*columns).select_from(joined).where(batches.c.monitor == monitor)

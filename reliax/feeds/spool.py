@@ -107,7 +107,7 @@ def whole_ids(pieces: Iterable[pa.Table], by_account: bool = False) -> Iterator[
 
 def _sorted(rows: pa.Table, *leading: str) -> pa.Table:
     # Empty cells go first. Arrow's own option for that differs between its releases.
-    keys = {}
+    keys: dict[str, pa.ChunkedArray] = {}
     for name in (*leading, "decision_id"):
         keys |= {f"has {name}": rows[name].is_valid()} if rows[name].null_count else {}
         keys[name] = rows[name]

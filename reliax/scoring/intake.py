@@ -187,7 +187,7 @@ def list_files(monitor: Monitor) -> Listing:
     listing = Listing({source.name: source for source in sources}, versions)
     with reading() as connection:
         known = _known_versions(connection, monitor, versions)
-    found = []
+    found: list[dict[str, object]] = []
     for source, version in zip(sources, versions, strict=True):
         if version not in known:
             with listing.noting_faults(source):

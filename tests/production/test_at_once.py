@@ -14,7 +14,7 @@ from reliax.feeds import spool
 from reliax.recalibration import promotion
 from reliax.scoring import daily
 from reliax.scoring.shards import stage_shard
-from reliax.warehouse.database import URL_VARIABLE, warehouse_url, writing
+from reliax.warehouse.database import URL_VARIABLE, upgrade, warehouse_url, writing
 from tests.lender import day, query, scalar
 from tests.production.faults import Forked, assert_intact, at_once, state
 
@@ -67,7 +67,7 @@ def test_a_run_that_is_overtaken_by_another_of_its_day(lender, elsewhere, overta
 
 def test_first_ever_runs_at_once_make_one_schema_and_one_bundle(lender, elsewhere):
     clean = one_by_one(lender, elsewhere, partial(lender.score, day(0)))
-    assert at_once(*[partial(query, "SELECT * FROM evidence")] * 4, lender.begin) == ["done"] * 5
+    assert at_once(*[partial(upgrade, create=True)] * 4, lender.begin) == ["done"] * 5
     lender.score(day(0))
     assert_intact(lender, clean)
 
