@@ -1,7 +1,9 @@
 """A seeded book of applicants for the speed benchmarks."""
 
+import json
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -54,8 +56,20 @@ def decisions(rows: int, on: date, fields: int = 20, first_row: int = 0) -> pa.T
     )
 
 
-def write_monitor(folder: Path, fields: int = 20) -> Path:
-    settings = {
+def write_suite(file: Path, fields: int) -> None:
+    """The expectations that `peer_pipeline.py` checks."""
+    ranges = {"pd": (0, 1)} | dict.fromkeys(field_names(fields), (-1e300, 1e300))
+    checks = [("expect_column_values_to_not_be_null", {"column": name}) for name in ("id", "at", "pd")]
+    checks += [
+        ("expect_column_values_to_be_between", {"column": name, "min_value": low, "max_value": high})
+        for name, (low, high) in ranges.items()
+    ]
+    listed = [{"type": kind, "kwargs": given, "meta": {"on_failure": "quarantine"}} for kind, given in checks]
+    file.write_text(json.dumps({"name": "decisions", "expectations": listed}))
+
+
+def write_monitor(folder: Path, fields: int = 20, suite: bool = False) -> Path:
+    settings: dict[str, Any] = {
         "name": "book",
         "decisions": {"path": "decisions/*.parquet", "id": "id", "time": "at", "score": "pd"},
         "features": {"numeric": field_names(fields)},
@@ -69,6 +83,9 @@ def write_monitor(folder: Path, fields: int = 20) -> Path:
     }
     for feed in ("decisions", "outcomes"):
         (folder / feed).mkdir(parents=True, exist_ok=True)
+    if suite:
+        write_suite(folder / "suite.json", fields)
+        settings["decisions"]["expectations"] = "suite.json"
     (folder / "monitor.yaml").write_text(yaml.safe_dump(settings))
     return folder / "monitor.yaml"
 
@@ -76,8 +93,8 @@ def write_monitor(folder: Path, fields: int = 20) -> Path:
 class Book:
     """A monitor and its files, in a folder of their own."""
 
-    def __init__(self, folder: Path, reference: int = REFERENCE) -> None:
-        self.folder, self.monitor = folder, write_monitor(folder)
+    def __init__(self, folder: Path, reference: int = REFERENCE, suite: bool = False) -> None:
+        self.folder, self.monitor = folder, write_monitor(folder, suite=suite)
         self.calibration, self.file = folder / "calibration.parquet", folder / "warehouse.db"
         self.warehouse = f"sqlite:///{self.file}"
         pq.write_table(decisions(reference, CALIBRATION_DAY), self.calibration)

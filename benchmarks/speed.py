@@ -1,10 +1,11 @@
 """Reliax beside the fastest public libraries, and at scale. It needs Linux and the `benchmarks` group.
 
-python -m benchmarks.speed [SECTION ...] [--runs N] [--postgres URL] [--evidently PYTHON]
+python -m benchmarks.speed [SECTION ...] [--runs N] [--rows N] [--postgres URL] [--evidently PYTHON]
 """
 
 import argparse
 import os
+import statistics
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -22,11 +23,40 @@ from benchmarks.timing import HERE, Timing, call, compare, medians, process, rel
 peer = partial(process, sys.executable, "-W", "ignore", HERE / "peer_pipeline.py")
 
 
-def score(folder: Path, options: argparse.Namespace) -> None:
+def expert(folder: Path, options: argparse.Namespace) -> None:
+    _against_the_expert(folder, options.rows, options.runs)
+
+
+def usual_day(folder: Path, options: argparse.Namespace) -> None:
+    _against_the_expert(folder, 10_000, options.runs)
+
+
+def _against_the_expert(folder: Path, rows: int, runs: int) -> None:
     book = Book(folder)
-    file, fitted, peers_file = book.send(MILLION, day(0)), folder / "peer.npz", folder / "peer.db"
+    file, fitted, database = book.send(rows, day(0)), folder / "peer.npz", folder / "expert.db"
     peer("calibrate", book.calibration, fitted)
-    book.start_afresh()
+
+    def theirs() -> Timing:
+        database.unlink(missing_ok=True)
+        return process(sys.executable, HERE / "expert_pipeline.py", fitted, file, database)
+
+    compare(f"Score {rows:,} with no suite, against the expert", *medians(runs, book.score_afresh, theirs))
+
+
+def tape(folder: Path, options: argparse.Namespace) -> None:
+    """In CPU seconds of one process, since three years of tapes must be loaded first."""
+    from benchmarks.tape_cost import tape_seconds
+
+    seconds = tape_seconds(folder, options.accounts)
+    late, early = (Timing(statistics.mean(seconds[end - 3 : end])) for end in (36, 12))
+    work = f"A month's tape of {options.accounts:,} accounts, late in year three against late in year one"
+    row(work, late, early, f"{late.seconds / early.seconds:.2f}× the time")
+
+
+def score(folder: Path, options: argparse.Namespace) -> None:
+    book = Book(folder, suite=True)
+    file, fitted, peers_file = book.send(options.rows, day(0)), folder / "peer.npz", folder / "peer.db"
+    peer("calibrate", book.calibration, fitted)
 
     def peer_into_sqlite() -> Timing:
         peers_file.unlink(missing_ok=True)
@@ -41,7 +71,10 @@ def score(folder: Path, options: argparse.Namespace) -> None:
         with new_database(options.postgres) as url:
             return peer("score", fitted, file, url)
 
-    compare("Score 1,000,000 into SQLite", *medians(options.runs, book.score_afresh, peer_into_sqlite))
+    compare(
+        f"Score {options.rows:,} with a suite, against the pandas pipeline",
+        *medians(options.runs, book.score_afresh, peer_into_sqlite),
+    )
     if options.postgres:
         compare("The same into PostgreSQL", *medians(options.runs, ours_into_postgres, peer_into_postgres))
     if options.evidently:
@@ -173,10 +206,15 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (score, distances, calibrate, one_decision, scale)}
+    sections = {
+        each.__name__: each
+        for each in (expert, usual_day, score, tape, distances, calibrate, one_decision, scale)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--rows", type=int, default=MILLION, help="for `expert` and `score`")
+    parser.add_argument("--accounts", type=int, default=24_000, help="for `tape`")
     parser.add_argument("--postgres", help="a server on which databases may be created")
     parser.add_argument("--evidently", help="the Python of an environment that has Evidently")
     arguments = parser.parse_args()

@@ -51,7 +51,7 @@ def vintage(random: np.random.Generator, month: int, size: int) -> pd.DataFrame:
 
 
 def tape_seconds(folder: Path, accounts: int) -> list[float]:
-    os.environ.setdefault("RELIAX_WAREHOUSE_URL", f"sqlite:///{folder}/reliax.db")
+    os.environ["RELIAX_WAREHOUSE_URL"] = f"sqlite:///{folder}/reliax.db"
     for name in ("decisions", "tapes"):
         (folder / name).mkdir()
     (folder / "loans.yaml").write_text(MONITOR)

@@ -1,8 +1,10 @@
 """Tries rules and targets on decisions with known outcomes. Nothing is written to the warehouse."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -18,10 +20,11 @@ from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import Location, Source, source_at
 from reliax.governance.bundles import load_bundle
 from reliax.governance.state import load_state
+from reliax.outcomes.calibration import with_outcomes
 from reliax.progress import progress
 from reliax.recalibration.calibrate import by_model_version
 from reliax.scores import source_of
-from reliax.warehouse.database import NoWarehouse, reading
+from reliax.warehouse.database import URL_VARIABLE, NoWarehouse, reading
 
 MIN_ROWS = 50
 _COVERAGES = (0.9, 0.95, 0.99)
@@ -74,7 +77,7 @@ def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[
         if data is None:
             return [_study(monitor, choices, _on_bundle(monitor, bundle)) for bundle in bundles.values()]
         scores, source, studies = source_of(monitor).pinned(), source_at(data), []
-        for version, given in by_model_version(read_calibration(scores.monitor, source)):
+        for version, given in by_model_version(_labelled_rows(scores.monitor, source)):
             active = bundles.get(version)
             # A bundle's rules say nothing of another model's scores.
             active = None if active is None or scores.made(active) is False else active
@@ -83,6 +86,20 @@ def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[
                 _study(scores.monitor, choices, _on_file(scores.monitor, active, rows, version, source))
             )
         return studies
+
+
+def _labelled_rows(monitor: Monitor, source: Source) -> pa.Table:
+    """Data with no labels takes them from the loan tape, by way of a throwaway warehouse."""
+    rows = read_calibration(monitor, source)
+    if rows["label"].null_count < len(rows):
+        return rows
+    real = os.environ.get(URL_VARIABLE, "")
+    with TemporaryDirectory() as folder:
+        os.environ[URL_VARIABLE] = f"sqlite:///{folder}/tape.db"
+        try:
+            return with_outcomes(monitor, rows, source, monitor.today())
+        finally:
+            os.environ[URL_VARIABLE] = real
 
 
 def _on_bundle(monitor: Monitor, bundle: Bundle) -> _Setup:

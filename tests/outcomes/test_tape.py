@@ -15,7 +15,8 @@ from reliax.outcomes.check import has_news
 from reliax.outcomes.loading import load_outcomes
 from reliax.outcomes.loans import load_histories, read_loans
 from reliax.outcomes.verify import replay_outcomes, verify_outcomes
-from reliax.warehouse.database import reading
+from reliax.recalibration.simulate import Choices, simulate
+from reliax.warehouse.database import reading, stored_schema
 from tests.lender import query, run_cli, scalar, write_csv
 from tests.outcomes.book import decided, said
 from tests.outcomes.tape import DEFAULTING, TapeBook, month_end
@@ -258,6 +259,17 @@ def test_calibration_takes_labels_only_for_loans_that_the_tape_followed_from_sta
     assert labels == [None] * 60 + [loan["bad"] for loan in mature] + [None] * 200
     with pytest.raises(FeedError, match="the tape runs from 2022-06-30 to 2023-06-30"):
         labelled_by_the_tape(book, young, 19)
+
+
+def test_a_simulation_takes_its_labels_from_the_tape_and_stores_nothing(tmp_path):
+    book = TapeBook(tmp_path)
+    loans = book.lend(0, 300, odds=1)
+    for month in range(13):
+        book.send_tape(month)
+    file = write_csv(tmp_path / "past.csv", [loan | {"statuses": ""} for loan in loans])
+    [study] = simulate(book.monitor, file, Choices())
+    assert (study.rows, study.default_rate) == (300, np.mean([loan["bad"] for loan in loans]))
+    assert stored_schema() is None
 
 
 def test_a_tape_alone_is_enough_to_calibrate_and_to_recalibrate(tmp_path):
