@@ -21,20 +21,21 @@ def nannyml(reference, batches):
     texts = list(reference.select_dtypes("object"))
     univariate = nml.UnivariateDriftCalculator(columns, treat_as_categorical=texts, **chunks).fit(reference)
     together = nml.DataReconstructionDriftCalculator(columns, **chunks).fit(reference)
+    blanks = nml.MissingValuesCalculator(columns, **chunks).fit(reference)
     for rows in batches:
         # One chunk a batch, as the other tools see it. The thresholds stay those of the reference's chunks.
-        univariate.chunker = together.chunker = nml.chunk.CountBasedChunker(1)
+        univariate.chunker = together.chunker = blanks.chunker = nml.chunk.CountBasedChunker(1)
         alerts = []
-        for calculator in (univariate, together):
+        for calculator in (univariate, together, blanks):
             calculator.result = calculator.result.filter(period="reference")
             found = calculator.calculate(rows[columns]).filter(period="analysis").to_df()
             alerts.append(found.xs("alert", axis=1, level=-1).iloc[-1].astype(bool))
-        fields, reconstruction = alerts
+        fields, reconstruction, missing = alerts
         yield {
-            "NannyML, any column": fields.any(),
+            "NannyML, any column": fields.any() or missing.any(),
             "NannyML, the score": fields["pd"].any(),
             "NannyML, reconstruction": reconstruction.any(),
-            "NannyML, score or reconstruction": fields["pd"].any() or reconstruction.any(),
+            "NannyML, the score or blanks": fields["pd"].any() or missing.any(),
         }
 
 

@@ -46,6 +46,8 @@ BOUND_RISK = 0.002
 WATCH_LINE, ALARM_LINE = 25.0, 125.0
 # The capital sums to 7/8, which leaves 0.1% of the risk for the bounds of the bets on harm.
 _TAILS, _COLLAPSES, _RELATIONS, _MISSES = 0.35, 0.075, 0.2, 0.25
+# About the decisions that a bet needs to win, and so the pace at which its capital is staked.
+_TAIL_PACE, _HARM_PACE = 10, 1_000
 # Capping a bet's winnings only lowers them, and lets WATCH end once the movement does.
 _LOG_CAP = np.log(1e9)
 
@@ -180,21 +182,21 @@ class DriftReference:
         """Stake the capital that was kept back for this batch's decisions, then settle every bet."""
         test, tested = self._without(state.alarmed, counts)
         decisions = state.decisions + counts[:, -1]
-        with np.errstate(divide="ignore"):
-            staked = np.log(_unstaked(state.decisions) - _unstaked(decisions))[:, None, None]
 
-        def settled(capital: np.ndarray, gains: np.ndarray) -> np.ndarray:
-            return np.minimum(np.logaddexp(capital, staked) + gains, _LOG_CAP)
+        def settled(capital: np.ndarray, gains: np.ndarray, pace: int) -> np.ndarray:
+            with np.errstate(divide="ignore"):
+                staked = np.log(_unstaked(state.decisions, pace) - _unstaked(decisions, pace))
+            return np.minimum(np.logaddexp(capital, staked[:, None, None]) + gains, _LOG_CAP)
 
-        capital = settled(state.log_capital, test.tails.log_gains(tested, tolerance))
+        capital = settled(state.log_capital, test.tails.log_gains(tested, tolerance), _TAIL_PACE)
         if state.log_harm is None:
             return DriftState(decisions, capital)
-        log_harm = settled(state.log_harm, test._harm_gains(tested, tolerance))
+        log_harm = settled(state.log_harm, test._harm_gains(tested, tolerance), _HARM_PACE)
         recent = counts if state.recent is None else state.recent + counts
         return self._scoped(DriftState(decisions, capital, log_harm, recent, state.alarmed), tolerance)
 
     def weigh(self, state: DriftState) -> DriftEvidence:
-        watch = np.exp(state.log_capital[0]).mean(axis=(1, 2)) + _unstaked(state.decisions)
+        watch = np.exp(state.log_capital[0]).mean(axis=(1, 2)) + _unstaked(state.decisions, _TAIL_PACE)
         return DriftEvidence(
             float(np.log(watch @ self._streams)), float(np.log(np.add(*self._worth(state)).sum()))
         )
@@ -305,7 +307,8 @@ class DriftReference:
         """Each stream's part in the e-value for ALARM: what is staked, and what is kept back."""
         capital = state.log_capital[1]
         capital = capital if state.log_harm is None else np.hstack([capital, state.log_harm])
-        kept = _unstaked(state.decisions) * self._weights.sum()
+        paces = np.where(np.arange(len(self._weights)) < len(self.tails.cut), _TAIL_PACE, _HARM_PACE)
+        kept = _unstaked(state.decisions[:, None], paces) @ self._weights
         return np.exp(capital).mean(axis=2) @ self._weights * self._streams, kept * self._streams
 
     @cached_property
@@ -366,6 +369,6 @@ def _cuts(values: np.ndarray, side: int) -> np.ndarray:
     return side * np.concatenate([cuts, np.nextafter(tied, -np.inf)])
 
 
-def _unstaked(decisions: np.ndarray) -> np.ndarray:
+def _unstaked(decisions: np.ndarray, pace: np.ndarray | int) -> np.ndarray:
     """The share of the capital kept for later starts. It falls so slowly that a quiet spell costs little."""
-    return 1 / np.log(np.e + decisions / 10)
+    return 1 / np.log(np.e + decisions / pace)

@@ -33,10 +33,10 @@ class Levels:
             return numbers
         values, margins, between, whole = self._arrays
         # Most fields hold whole numbers, which need no search.
-        odd = np.flatnonzero(numbers != np.rint(numbers)) if whole else slice(None)
-        nearest, snapped = np.searchsorted(between, found := numbers[odd]), numbers.copy()
-        snapped[odd] = np.where(np.abs(found - values[nearest]) <= margins[nearest], values[nearest], found)
-        return snapped
+        if whole and not (np.floor(numbers) < numbers).any():
+            return numbers
+        nearest = np.searchsorted(between, numbers)
+        return np.where(np.abs(numbers - values[nearest]) <= margins[nearest], values[nearest], numbers)
 
     def snap_one(self, number: float) -> float:
         nearest = bisect_left(self._arrays[2], number)
