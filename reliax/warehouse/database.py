@@ -44,6 +44,8 @@ class _Address:
 
 # Those that this process has found to have this release's schema.
 _current: set[_Address] = set()
+# For each `kept_connections` that is open, the engines whose connections it must close.
+_keeping: list[set[sa.Engine]] = []
 
 
 def _address() -> _Address:
@@ -101,6 +103,18 @@ def writing(monitor: str = "") -> Iterator[sa.Connection]:
     upgrade(create=True)
     with _transaction(address, monitor) as connection:
         yield connection
+
+
+@contextmanager
+def kept_connections() -> Iterator[None]:
+    """Within it, transactions reuse connections. On SQLite, opening them is a third of a small day's work."""
+    _keeping.append(engines := set[sa.Engine]())
+    try:
+        yield
+    finally:
+        _keeping[:] = [other for other in _keeping if other is not engines]
+        for engine in engines:
+            engine.dispose()
 
 
 def upgrade(create: bool = False) -> str | None:
@@ -207,21 +221,23 @@ class KeptQuery:
         return value
 
 
-def _close_kept_queries() -> None:
+def _close_kept() -> None:
+    for engine in set[sa.Engine]().union(*_keeping):
+        engine.dispose()
     for query in list(_kept_queries):
         query.close()
 
 
 _kept_queries: WeakSet[KeptQuery] = WeakSet()
 # Neither database lets a connection cross a fork, as a web server's workers would carry it.
-os.register_at_fork(before=_close_kept_queries)
+os.register_at_fork(before=_close_kept)
 
 
 @contextmanager
 def _snapshot(address: _Address) -> Iterator[sa.Connection]:
     if not address.dialect.exists(address.url):
         raise _missing()
-    with plain_errors(), _engine(address, os.getpid(), writes=False).connect() as connection:
+    with _connection(address, writes=False) as connection:
         address.dialect.begin_snapshot(connection)
         yield connection
 
@@ -230,9 +246,23 @@ def _snapshot(address: _Address) -> Iterator[sa.Connection]:
 def _transaction(address: _Address, lock: str) -> Iterator[sa.Connection]:
     if not address.dialect.may_write(address.url):
         raise _read_only()
-    with plain_errors(), _engine(address, os.getpid(), writes=True).begin() as connection:
+    with _connection(address, writes=True) as connection, connection.begin():
         address.dialect.lock(connection, lock)
         yield connection
+
+
+@contextmanager
+def _connection(address: _Address, writes: bool) -> Iterator[sa.Connection]:
+    engine = _engine(address, os.getpid(), writes)
+    with plain_errors(), engine.connect() as connection:
+        try:
+            yield connection
+        finally:
+            if not (address.dialect.stays_connected or connection.invalidated):
+                if _keeping:
+                    _keeping[0].add(engine)
+                else:
+                    connection.detach()
 
 
 def _read_only() -> WarehouseError:

@@ -77,7 +77,7 @@ class History(Lender):
         rows = self.sent[0] = self.applicants(80, day(0))
         rows[0]["pd"], rows[1]["income"], rows[2]["id"] = 7, "lots", ""
         rows[3]["pd"], rows[3]["debt"], rows[4]["income"], rows[5]["product"] = "-0.0", "-0.0", "", ""
-        rows[6]["version"] = "v9"
+        rows[6]["version"], rows[7]["debt"] = "v9", 1e6
         self.send(rows)
         self.score(day(0))
 

@@ -13,7 +13,15 @@ import sqlalchemy as sa
 from reliax.audit.chain import Head
 from reliax.audit.verify import verify
 from reliax.errors import ConfigError, WarehouseError
-from reliax.warehouse.database import KeptQuery, NoWarehouse, reading, upgrade, warehouse_url, writing
+from reliax.warehouse.database import (
+    KeptQuery,
+    NoWarehouse,
+    kept_connections,
+    reading,
+    upgrade,
+    warehouse_url,
+    writing,
+)
 from reliax.warehouse.dialects import postgresql
 from reliax.warehouse.dialects.sqlite import SQLite
 from reliax.warehouse.migrations import HEAD
@@ -69,6 +77,24 @@ def test_a_copy_verifies_in_a_folder_that_cannot_be_written(lender, tmp_path, mo
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr, len(list(vault.iterdir()))) == (0, "", len(endings))
     assert re.search(r"records +20\n", done.stdout)
+
+
+def test_sqlite_connections_are_kept_only_on_request_and_then_see_later_writes(lender):
+    def driver():
+        with reading() as connection:
+            return connection.connection.dbapi_connection
+
+    lender.calibrate(100)
+    log = Path(f"{warehouse_url().database}-wal")
+    assert driver() is not driver() and not log.exists()
+    with kept_connections():
+        assert driver() is driver()
+        with pytest.raises(ZeroDivisionError), writing() as connection:
+            connection.exec_driver_sql("DELETE FROM reliax_version")
+            raise ZeroDivisionError
+        lender.live(day(0), 20)
+        assert (scalar("SELECT count(*) FROM evidence, reliax_version"), log.exists()) == (20, True)
+    assert not log.exists()
 
 
 def test_a_reader_that_can_take_no_lock_notices_a_writer(lender, monkeypatch):

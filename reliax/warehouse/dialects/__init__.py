@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 class Dialect(Protocol):
     name: str  # SQLAlchemy's name for it
     has_schemas: bool
+    stays_connected: bool  # between transactions, even outside `kept_connections`
     # How to read the driver's value for a Python type that the database lacks. `object` stands for JSON.
     decoders: Mapping[type, Callable[[Any], object]]
 

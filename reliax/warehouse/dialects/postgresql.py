@@ -49,6 +49,7 @@ _VIEWS_OF = """SELECT DISTINCT CAST(v.oid AS regclass),
 class PostgreSQL:
     name = "postgresql"
     has_schemas = True
+    stays_connected = True
     decoders: Mapping[type, Callable[[Any], object]] = {}
 
     def address(self, url: sa.URL) -> sa.URL | None:

@@ -34,6 +34,8 @@ def _date(text: str) -> date:
 class SQLite:
     name = "sqlite"
     has_schemas = False
+    # Only when the last connection closes is the write-ahead log emptied, and the file whole by itself.
+    stays_connected = False
     decoders: Mapping[type, Callable[[Any], object]] = {
         bool: {0: False, 1: True}.__getitem__,
         date: _date,
@@ -73,7 +75,9 @@ class SQLite:
                 _turn_to_wal(connection)
             return connection
 
-        engine = sa.create_engine(url, creator=connect, hide_parameters=True, poolclass=sa.NullPool)
+        engine = sa.create_engine(
+            url, creator=connect, hide_parameters=True, poolclass=sa.QueuePool, max_overflow=-1
+        )
 
         @sa.event.listens_for(engine, "before_cursor_execute")
         def start_clock(_: Any, cursor: sqlite3.Cursor, *__: Any) -> None:
