@@ -68,14 +68,16 @@ def run(
 def score(file: MonitorFile, day: Day, until: Until = None) -> None:
     """Score a day's decisions, or those of a range of days."""
     monitor = load_monitor(file)
-    from reliax.audit.erasure import apply_retention
     from reliax.scoring.daily import score_days
 
     results = []
     for result in score_days(monitor, day, until or day):
         console.print("\n".join(result.lines()))
         results.append(result)
-    apply_retention(monitor, until or day)
+    if monitor.retention_days:
+        from reliax.audit.erasure import apply_retention
+
+        apply_retention(monitor, until or day)
     deliver_after_job(monitor)
     _fail_if_incomplete(results)
 

@@ -79,6 +79,7 @@ def test_a_first_run_waits_for_another_that_holds_the_new_sqlite_file():
         finishing = threading.Timer(0.5, other.rollback)
         finishing.start()
         try:
+            upgrade(create=True)
             assert query("PRAGMA journal_mode") == [("wal",)]
         finally:
             finishing.join()
