@@ -43,9 +43,8 @@ x-settings: &settings
   RELIAX_MONITORS: /opt/monitors
   RELIAX_WAREHOUSE_URL: postgresql+psycopg://reliax:${WAREHOUSE_PASSWORD:?run docker/make_env.py}@warehouse:5432/reliax
   # Passed on where they are set.
-  SLACK_BOT_TOKEN:
-  SLACK_CHANNEL:
-  SLACK_WEBHOOK_URL:
+  RELIAX_WAREHOUSE_SCHEMA:
+  RELIAX_WAREHOUSE_TIMEOUT:
 
 x-airflow: &airflow
   # With no `image`, it is always built here and never looked for in a registry.
@@ -58,10 +57,16 @@ x-airflow: &airflow
   volumes:
     - ${MONITORS_FOLDER:-./include/monitors}:/opt/monitors:ro
     - logs:/opt/airflow/logs
+    - output:/opt/airflow/output
   depends_on:
     migrate: { condition: service_completed_successfully }
     redis: { condition: service_healthy }
     warehouse: { condition: service_healthy }
+
+# Whatever the feeds and the alert channels need, for the services that use them.
+x-credentials: &credentials
+  - docker/passed_on.env
+  - { path: "${CREDENTIALS_FILE:-credentials.env}", required: false }
 
 services:
   airflow-database:
@@ -137,13 +142,21 @@ services:
   dag-processor:
     <<: *airflow
     command: [airflow, dag-processor]
+    env_file: *credentials
     healthcheck:
       <<: *health
       test: [CMD, airflow, jobs, check, --job-type, DagProcessorJob, --local]
 
-  # There is no triggerer, since no task is deferred.
+  triggerer:
+    <<: *airflow
+    command: [airflow, triggerer, --skip-serve-logs]
+    healthcheck:
+      <<: *health
+      test: [CMD, airflow, jobs, check, --job-type, TriggererJob, --local]
+
   worker:
     <<: *airflow
+    env_file: *credentials
     command: [sh, -c, 'exec airflow celery worker --skip-serve-logs --celery-hostname "$$HOSTNAME"']
     deploy:
       replicas: ${WORKERS:-2}
@@ -160,3 +173,4 @@ volumes:
   airflow-database:
   warehouse:
   logs:
+  output:

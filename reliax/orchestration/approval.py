@@ -39,9 +39,14 @@ class CandidateApproval(ApprovalOperator):
         self.monitor, self.broken, self.execution_timeout = monitor, broken, time_limit
 
     def execute(self, context: Any) -> None:
-        if self.broken:
-            raise PermanentFailure(self.broken)
-        self._ask(context)
+        with compat.error_kept(context):
+            if self.broken:
+                raise PermanentFailure(self.broken)
+            self._ask(context)
+
+    def resume_execution(self, next_method: str, next_kwargs: Any, context: Any) -> Any:
+        with compat.error_kept(context):
+            return super().resume_execution(next_method, next_kwargs, context)
 
     def execute_complete(
         self, context: Any, event: dict[str, Any], bundle_id: str = "", shown: int = 0, held: Any = ()

@@ -1,5 +1,7 @@
 """All that differs between Airflow 3.1 and later releases, and all that is not its public interface."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, NoReturn
 
@@ -50,6 +52,16 @@ __all__ = [
 DOUBLING: Any = 2 if _RELEASE >= (3, 2) else True
 # Before, a request for input kept the words and the assigned users that it was first given.
 REQUESTS_CAN_CHANGE = _RELEASE >= (3, 4)
+
+
+@contextmanager
+def error_kept(context: Any) -> Iterator[None]:
+    """Around a task's work. Airflow 3.1 does not tell a failure callback what the error was."""
+    try:
+        yield
+    except BaseException as error:
+        context["exception"] = error
+        raise
 
 
 def one_run_for_all_events(assets: Any) -> Any:

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.providers.standard.operators.python import PythonOperator
-from airflow.providers.standard.sensors.python import PythonSensor
 from airflow.sdk import DAG, Asset, BaseOperator, Param
 
 from reliax.config import Monitor
@@ -17,7 +15,7 @@ from reliax.orchestration import compat, onscreen, tasks
 from reliax.orchestration.approval import CandidateApproval
 from reliax.orchestration.compat import AssetOrTimeSchedule, CronDataIntervalTimetable
 from reliax.orchestration.discovery import broken_dag_id, dag_id, find_monitors, stand_in
-from reliax.orchestration.lineage import MonitorTask
+from reliax.orchestration.operators import MonitorSensor, MonitorTask
 from reliax.orchestration.running import alert_on_failure
 
 _TASK_DEFAULTS: dict[str, Any] = {
@@ -92,7 +90,7 @@ class DagBuilder:
                 first = self._task("split", tasks.split, max_active_tis_per_dag=1)
                 # The day waits for it, and another worker can take it at once.
                 settings = self._settings("measure") | {"retry_delay": timedelta(seconds=5)}
-                measure = PythonOperator.partial(python_callable=partial(tasks.measure, monitor), **settings)
+                measure = MonitorTask.partial(python_callable=partial(tasks.measure, monitor), **settings)
                 measure.expand(op_kwargs=first.output) >> last
             if monitor.schedule.wait_for_file:
                 self._sensor("wait_for_file", tasks.file_has_arrived, monitor.schedule.wait_hours) >> first
@@ -196,7 +194,7 @@ class DagBuilder:
         )
 
     def _sensor(self, task_id: str, is_ready: Callable[[Monitor], bool], hours: int) -> BaseOperator:
-        return PythonSensor(
+        return MonitorSensor(
             python_callable=partial(is_ready, self.monitor),
             mode="reschedule",
             poke_interval=timedelta(seconds=30),

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("reliax")
 
+_PACKAGE = Path(__file__).parents[1]
 _WAITED_IN_VAIN = {
     "wait_for_scoring": "The week's decisions were not scored in time. See the score DAG.",
     "wait_for_file": "The file that `schedule.wait_for_file` names did not arrive, so the day is not scored.",
@@ -69,13 +70,16 @@ def guarded() -> Iterator[None]:
     logging.root.setLevel(max(levels[0], logging.WARNING) if levels[0] > logging.DEBUG else levels[0])
     try:
         yield
+    except UnexpectedError:
+        raise
     except (PermanentFailure, ReliaxError) as error:
         log.error("%s", error)
         if isinstance(error, PermanentFailure) or _may_pass(error):
             raise
         raise PermanentFailure(str(error)) from None
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        frames = traceback.extract_tb(error.__traceback__)
+        place = [frame for frame in frames if Path(frame.filename).is_relative_to(_PACKAGE)][-1]
         said = (
             f"An unexpected {type(error).__name__} in {place.name} of {Path(place.filename).name}. Its text "
         )

@@ -92,7 +92,7 @@ def test_a_scheduled_run_scores_nothing_until_the_days_file_is_there(lender, mon
     ],
 )
 def test_a_feed_has_its_openlineage_name_and_no_secret(lender, monkeypatch, feed, expected):
-    from reliax.orchestration.lineage import datasets
+    from reliax.orchestration.operators import datasets
 
     if "url" in feed:
         monkeypatch.setenv("LENDER_URL", feed["url"])

@@ -85,7 +85,6 @@ def lender(tmp_path, monkeypatch):
         for row in chain(*cohorts)
         for horizon in (30, 60, 90)
     ]
-    (lender.folder / "outcomes").mkdir()
     return lender
 
 

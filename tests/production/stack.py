@@ -54,7 +54,7 @@ class Stack:
         closing.callback(lambda: [self.kill(name) for name in self.processes])
         self.spawn("redis", "--bind", "127.0.0.1", "--port", str(self.redis_port))
         assert self.spawn("migrate").wait() == 0, (self.folder / "migrate" / "output").read_text()
-        for name in ("api-server", "scheduler", "dag-processor", *WORKERS):
+        for name in ("api-server", "scheduler", "dag-processor", "triggerer", *WORKERS):
             self.spawn(name)
 
     def environment(self, name):

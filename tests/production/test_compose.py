@@ -62,6 +62,17 @@ def test_the_secrets_are_new_private_and_never_overwritten(env_file, tmp_path):
     assert "may hold only" in make_env(tmp_path / "third", "a:admin").stderr
 
 
+def test_credentials_reach_only_the_services_that_read_feeds_or_send_alerts(env_file, tmp_path):
+    given = {"AWS_ACCESS_KEY_ID": "dummy", "LENDER_URL": "mysql://db/loans", "SLACK_BOT_TOKEN": "xoxb-0"}
+    (tmp_path / "credentials.env").write_text("".join(f"{name}={value}\n" for name, value in given.items()))
+    env_file.write_text(f"{env_file.read_text()}SLACK_CHANNEL=risk\n")
+    given["SLACK_CHANNEL"] = "risk"
+    config = compose_config(env_file, CREDENTIALS_FILE=str(tmp_path / "credentials.env"))
+    for name, service in json.loads(config.stdout)["services"].items():
+        found = {key: value for key, value in service["environment"].items() if key in given and value}
+        assert found == (given if name in ("worker", "dag-processor") else {}), name
+
+
 @pytest.fixture
 def monitor(tmp_path):
     file = book.write_monitor(tmp_path / "monitors", FIELDS)
@@ -100,7 +111,7 @@ def test_two_workers_one_of_which_is_killed_give_the_evidence_of_one_process(
         monkeypatch.setenv(URL_VARIABLE, stack.environment(WORKERS[0])[URL_VARIABLE])
         calibrate(monitor, tmp_path / "calibration.parquet")
 
-        stack.await_health("redis", "api-server", "scheduler", "dag-processor", *WORKERS)
+        stack.await_health("redis", "api-server", "scheduler", "dag-processor", "triggerer", *WORKERS)
         assert stack.listening() == {"127.0.0.1"}
         airflow, runs = stack.log_in("admin"), "/api/v2/dags/book_score/dagRuns"
         request = {"dag_run_id": "large", "logical_date": None, "conf": {"last_day": str(book.FIRST_DAY)}}

@@ -1,4 +1,4 @@
-"""What each task reads and writes, under OpenLineage's names for datasets."""
+"""The tasks' operators, which tell OpenLineage what they read and write."""
 
 import os
 from collections.abc import Sequence
@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from airflow.providers.standard.operators.python import PythonOperator
+from airflow.providers.standard.sensors.python import PythonSensor
 
 from reliax.config import Monitor
 from reliax.config.feeds import Feed
+from reliax.orchestration.compat import error_kept
 
 if TYPE_CHECKING:
     import sqlalchemy as sa
@@ -22,19 +24,29 @@ _DATASETS = {
 }
 
 
+class MonitorSensor(PythonSensor):
+    def execute(self, context: Any) -> Any:
+        with error_kept(context):
+            return super().execute(context)
+
+
 class MonitorTask(PythonOperator):
     """Addresses are worked out when OpenLineage asks, so that parsing reads no connection."""
 
-    def __init__(self, *, monitor: Monitor, **settings: Any) -> None:
+    def __init__(self, *, monitor: Monitor | None = None, **settings: Any) -> None:
         super().__init__(**settings)
         self.monitor = monitor
+
+    def execute(self, context: Any) -> Any:
+        with error_kept(context):
+            return super().execute(context)
 
     def get_openlineage_facets_on_start(self) -> Any:
         from airflow.providers.openlineage.extractors import OperatorLineage
         from openlineage.client.event_v2 import Dataset
 
         inputs, outputs = (
-            [Dataset(*name) for name in datasets(self.monitor, names)]
+            [Dataset(*name) for name in datasets(self.monitor, names)] if self.monitor else []
             for names in _DATASETS.get(self.task_id, ((), ()))
         )
         return OperatorLineage(inputs=inputs, outputs=outputs)
