@@ -28,7 +28,7 @@ from reliax.outcomes.loans import counted_horizons, last_snapshot, outcomes_feed
 from reliax.outcomes.messages import ClaimTest, UnmatchedIds
 from reliax.outcomes.tables import outcome_checks, outcome_runs
 from reliax.outcomes.tapes import MonthlyTape, grace_days, stored_tapes
-from reliax.warehouse.database import reading, writing
+from reliax.warehouse.database import reading, upgrade, writing
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,13 @@ class Judgement:
 def check_outcomes(monitor: Monitor, day: date, on_loans: cohorts.OnLoans | None = None) -> OutcomeResult:
     """A refused file is a result too, so that it does not hold back the check."""
     check_days(day)
+    upgrade()
+    # Before anything is written, so that a run in the wrong folder starts no warehouse.
+    with reading() as connection:
+        require_bundle(monitor, load_state(connection, monitor.name))
     loaded, name = load_outcomes(monitor, day), monitor.name
     with writing(name) as connection:
         state, baselines = load_state(connection, name), Baselines(connection, name)
-        require_bundle(monitor, state)
         counted = cohorts.update_counts(connection, monitor, state.voided, baselines, day, on_loans)
         if outcomes_feed(monitor).is_tape:
             metrics.update_vintage_curves(connection, name, counted, day)

@@ -8,6 +8,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from reliax.methods.calibration import calibration_error
 from reliax.outcomes.loans import read_loans
 from reliax.scoring import interventions
+from reliax.warehouse.database import NoWarehouse, stored_schema
 from tests.lender import CALIBRATION_DAY, day, query, run_cli, scalar
 from tests.outcomes.book import HORIZONS, SNAPSHOTS, Book, decided, said
 
@@ -288,3 +289,9 @@ def test_ids_that_match_no_decision_are_announced_with_how_they_differ(book, spe
     book.report(rows, "second")
     assert book.check(91).unmatched is None
     assert said("outcomes_unmatched") == ["raised", "recovered"]
+
+
+def test_a_check_with_no_warehouse_starts_none(book):
+    with pytest.raises(NoWarehouse):
+        book.check(0)
+    assert stored_schema() is None
