@@ -161,7 +161,7 @@ def _checked_entries(rows: Iterable[Row], head: Head | None, report: Verificatio
     """Yields each entry that has a number, sound or not, so that what it vouches for is still checked."""
     sequence, previous, head_seen = 0, GENESIS, False
     for row in rows:
-        entry = Entry(**row)
+        entry: Entry = Entry(**row)
         report.checked["audit entries"] += 1
         if not isinstance(entry.sequence, int) or entry.sequence <= sequence:
             report.add(f"an audit entry after number {sequence}", "was inserted or renumbered")

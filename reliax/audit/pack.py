@@ -257,7 +257,7 @@ class _PackCheck:
         self._open("seals", SEALS)
         held = self._open("quarantine", quarantine_schema(manifest.with_inputs))
         for row in _rows(read_table(self._folder, "audit_log", manifest.format, AUDIT_LOG)):
-            score = Entry(**row)
+            score: Entry = Entry(**row)
             if (
                 score.action != Score.action
                 or (due := records_due(score, manifest.first_day, manifest.last_day)) is None

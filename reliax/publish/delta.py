@@ -24,7 +24,7 @@ _ATTEMPTS = 3
 
 def publish(monitor: Monitor, to: str | None = None, with_inputs: bool = False) -> dict[str, int]:
     """Returns the rows that were sent to each table. All are from one snapshot of the warehouse."""
-    usual = monitor.publish and full_address(monitor.publish.to, monitor.file.parent)
+    usual = full_address(monitor.publish.to, monitor.file.parent) if monitor.publish else None
     if not (to := full_address(to) if to else usual):
         raise ReliaxError(f"give --to, or set `publish.to` in {monitor.file}")
     if monitor.publish and to == usual:
