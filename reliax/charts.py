@@ -223,7 +223,7 @@ class _Drawing:
             outline = f"M{across + 16 - length:.1f} {down - 4}h{length}"
             self._stroke(outline, colour, thick, "3 2" if mark == "dashes" else "")
             self._text(across + 20, down, label, "start")
-            across += 32 + 6 * len(label)
+            across += 34 + (8 if label.isupper() else 6) * len(label)
         return down + 8
 
     def _axes(self) -> None:
@@ -300,9 +300,9 @@ class _Drawing:
         return bar
 
     def _flags(self) -> None:
-        """A line for each event, and its name to the right or left where there is room."""
+        """A line for each event, and its name to the right or left where there is room. Alarms go first."""
         taken: list[tuple[float, float]] = []
-        for day, name, colour in self.chart.flags:
+        for day, name, colour in sorted(self.chart.flags, key=lambda flag: flag[2] != "red"):
             if day.toordinal() < self.x.low:
                 continue
             across, wide = self._pixel(day.toordinal(), 1)[0], 8 + 7 * len(name)

@@ -91,7 +91,8 @@ def build_report(
             report = pages[0].report(chapters)
         else:
             portfolio = _portfolio(pages, broken or {}, lambda name: f"#{name}.")
-            as_of = f"As of {formatting.day(max(page.facts.day for page in pages))}"
+            days = [page.facts.day for page in pages if page.facts.status.last_day]
+            as_of = f"As of {formatting.day(max(days or [pages[0].facts.day]))}"
             report = Report("Monitors", [as_of, _ORDER], [portfolio, *chapters])
     if selection.period:
         title = f"{report.title}: committee pack for {periods.in_words(selection.period)}"
@@ -133,6 +134,21 @@ class _Page:
             not self.facts.open_alerts,
             self.facts.name,
         )
+
+    def in_brief(self) -> list[Cell]:
+        drift, alerts = self.summary.drift_tile(), [alert.title for alert in self.facts.open_alerts]
+        worrying = [
+            headline for headline in (self.verdict, self.guarantee) if headline.tone in ("bad", "caution")
+        ]
+        said = formatting.named(alerts, 2) or ". ".join(["None", *(headline.title for headline in worrying)])
+        return [
+            Rating(self.verdict.tone, self.verdict.state),
+            self.model.trend(),
+            Rating(self.guarantee.tone, self.guarantee.state),
+            Rating(drift.tone or "unknown", str(drift.value)),
+            self.facts.status.last_day,
+            Detail(said, [line for headline in worrying for line in headline.why]),
+        ]
 
     def report(self, chapters: list[Chapter]) -> Report:
         facts, policy, now = self.facts, self.facts.monitor.policy, datetime.now(self.facts.monitor.timezone)
@@ -197,6 +213,8 @@ class _Page:
             found.append("The guarantee is suspended: recalibrate, mend the feed, or waive it.")
         waivers = filter(None, (bundle.waived_until for bundle in status.bundles))
         found += [f"A waiver ends on {formatting.day(day)}: renew it, or let it end." for day in waivers]
+        if not status.bundles:
+            found.append("It has no bundle, so nothing is being checked: have it calibrated.")
         if self.summary.silence() or status.outcome_check_late:
             found.append("Monitoring has fallen behind, so these figures are old: have it restored.")
         return found
@@ -234,7 +252,7 @@ class _Page:
             )
         if head:
             blocks += (
-                "The head of the evidence's hash chain, for `reliax verify --head`:",
+                "The head of the evidence's hash chain, for reliax verify --head:",
                 f"{head.sequence}:{head.hash}",
             )
         if facts.period and not facts.as_of:
@@ -250,7 +268,7 @@ class _Page:
                     m.title,
                     m.meaning,
                     thresholds_in_words(monitor, m),
-                    "Yes" if m.alerts or m.name in monitor.thresholds else "No",
+                    "Yes" if self.model.sets_colour(m) else "No",
                 )
                 for m in METRICS
             ],
@@ -263,48 +281,41 @@ def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Call
     rows: list[Sequence[Cell]] = [
         (file.name, Rating("bad", "Not running"), None, None, None, None, why) for file, why in broken.items()
     ]
-    for page in pages:
-        drift, alerts = page.summary.drift_tile(), [alert.title for alert in page.facts.open_alerts]
-        headlines = page.verdict, page.guarantee
-        why = [line for headline in headlines if headline.tone in ("bad", "caution") for line in headline.why]
-        rows.append(
-            (
-                Link(page.facts.name, address(page.facts.name)),
-                Rating(page.verdict.tone, page.verdict.state),
-                page.model.trend(),
-                Rating(page.guarantee.tone, page.guarantee.state),
-                Rating(drift.tone or "unknown", str(drift.value)),
-                page.facts.status.last_day,
-                Detail(formatting.named(alerts, 2) or "None", () if page.facts.period else why),
-            )
+    rows += [(Link(page.facts.name, address(page.facts.name)), *page.in_brief()) for page in pages]
+    columns = {
+        "Monitor": "text",
+        "Model": "text",
+        "Last 12 months": "text",
+        "Guarantee": "text",
+        "Drift": "text",
+    }
+    columns |= {"Last run": "day"}
+    if not (pages and pages[0].facts.period):
+        return Chapter(
+            "", [Section("portfolio", "Portfolio", [Table("", columns | {"Open alerts": "text"}, rows)])]
         )
-    table = Table(
-        "",
-        {"Monitor": "text", "Model": "text", "Last 12 months": "text", "Guarantee": "text", "Drift": "text"}
-        | {"Last run": "day", "Open alerts": "text"},
-        rows,
-    )
-    blocks = [table]
-    if pages and pages[0].facts.period:
-        changes = [
-            (page.facts.name, *row)
-            for page in pages
-            for place, row in enumerate(page.model.changes().rows)
-            if not place
-            or (
-                row[-1] != row[-2]
-                and any(isinstance(c, Rating) and c.tone in ("bad", "caution") for c in row)
-            )
-        ]
-        columns = {"Monitor": "text", **pages[0].model.changes().columns}
-        blocks.append(Table("What changed since the last period", columns, changes))
-        lines = [(page.facts.name, line) for page in pages for line in page.decisions()]
-        lines += [(file.name, "Its monitor file is broken, so nothing is being checked.") for file in broken]
-        blocks.append(
-            Table(
-                "What needs a decision",
-                {"Monitor": "text", "Decision": "text"},
-                lines or [("All", "Nothing.")],
-            )
-        )
-    return Chapter("", [Section("portfolio", "Portfolio", blocks)])
+
+    decisions = [(file.name, f"It is not running. {why}") for file, why in broken.items()]
+    decisions += [(page.facts.name, line) for page in pages for line in page.decisions()]
+    tables = [
+        Table("", columns, [row[:-1] for row in rows]),
+        Table(
+            "What needs a decision",
+            {"Monitor": "text", "Decision": "text"},
+            decisions or [("All", "Nothing.")],
+        ),
+        Table(
+            "What changed since the last period",
+            {
+                "Monitor": "text",
+                "Colour then": "text",
+                "Colour now": "text",
+                "Gini then": "decimal",
+                "Gini now": "decimal",
+            }
+            | {"Actual to expected then": "decimal", "Actual to expected now": "decimal"}
+            | {"Forecast then": "percent", "Forecast now": "percent"},
+            [(page.facts.name, *page.model.then_and_now()) for page in pages],
+        ),
+    ]
+    return Chapter("", [Section("portfolio", "Portfolio", tables)])

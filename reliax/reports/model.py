@@ -5,12 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from datetime import date
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from reliax import formatting
 from reliax.charts import Chart, Point, Series
 from reliax.errors import ReliaxError
 from reliax.health import messages
-from reliax.health.results import TRAILING, Figure, read_colours, read_figures, read_health, worst
+from reliax.health.results import (
+    TRAILING,
+    Figure,
+    ModelHealth,
+    read_colours,
+    read_figures,
+    read_health,
+    worst,
+)
 from reliax.methods.metrics import METRIC, METRICS, Metric
 from reliax.outcomes.tables import validation_figures
 from reliax.reports import periods
@@ -30,12 +39,16 @@ from reliax.reports.document import (
 )
 from reliax.reports.queries import Facts
 
+if TYPE_CHECKING:
+    from reliax.methods.scales import Scale
+
 _TONES: dict[str, Tone] = {"green": "good", "amber": "caution", "red": "bad", "unknown": "unknown"}
-_TILES = (
-    ("gini", "discrimination", "Gini"),
-    ("actual_to_expected", "calibration", "Actual to expected defaults"),
-    ("forecast_default_rate", "vintages", "Forecast default rate"),
-)
+# The first screen's metrics, each with the section that says more.
+_HEADLINE = {
+    "gini": "discrimination",
+    "actual_to_expected": "calibration",
+    "forecast_default_rate": "vintages",
+}
 _BY_GROUP = ("volume", "approval_rate", "default_rate", "actual_to_expected", "gini", "forecast_default_rate")
 _MONTHS_DRAWN, _MONTHS_IN_TREND, _DRIVERS_SHOWN = 36, 12, 3
 HORIZON_COLOURS = ("blue", "orange", "green", "purple", "grey")
@@ -53,21 +66,13 @@ class ModelFindings:
         self.months = periods.months_of(
             (periods.month_start(facts.last_drawn, 1 - _MONTHS_DRAWN), facts.last_drawn)
         )
-        self.headline_figures = {
-            "gini": self.health.gini,
-            "actual_to_expected": self.health.actual_to_expected,
-            "forecast_default_rate": self.health.forecast,
-        }
 
     @cached_property
     def figures(self) -> list[Figure]:
         """Without those of small groups, so that no section can show one."""
         facts, named = self.facts, [TRAILING, *self.months]
-        named += (
-            [*map(str, map(periods.name_of, (facts.period, periods.before(facts.period))))]
-            if facts.period
-            else []
-        )
+        if facts.period:
+            named += filter(None, (self.period, periods.name_of(periods.before(facts.period))))
         peers = defaultdict(list)
         for figure in read_figures(facts.connection, facts.name, facts.as_of, named):
             peers[figure.metric, figure.period, figure.horizon_days, figure.kind].append(figure)
@@ -103,11 +108,7 @@ class ModelFindings:
     def headline(self) -> Headline:
         health, state = self.health, rating(self.health.colour)
         if health.colour == "unknown":
-            why = (
-                "Its outcomes do not yet say enough."
-                if self.outcomes
-                else "This monitor has no outcomes feed."
-            )
+            why = "Its outcomes do not yet say enough." if health.check_date else self._nothing()
             return Headline("model", "unknown", state.text, "Whether the model works is not known", [why])
         first = {(figure.metric, figure.slice): figure for figure in reversed(health.drivers)}
         drivers = [f for f in health.drivers if f in first.values() and f.n >= self.facts.smallest_group]
@@ -123,14 +124,16 @@ class ModelFindings:
         return Headline("model", tone, state.text, title, lines)
 
     def tiles(self) -> Iterator[Tile]:
-        for name, section, title in _TILES:
-            figure, unit = self.headline_figures[name], METRIC[name].unit
+        for (name, section), figure in zip(
+            _HEADLINE.items(), self._headline_figures(self.health), strict=True
+        ):
+            title, unit = METRIC[name].title, METRIC[name].unit
             if figure and METRIC[name].basis == "forecast":
                 figure = self.find(name, self.period) or figure
             if figure and self.facts.segment is not None:
                 figure = self.find(name, figure.period)
-            if figure is None or figure.n < self.facts.smallest_group:
-                yield Tile(section, title, "Not yet", "Too few outcomes have arrived.", "unknown")
+            if figure is None:
+                yield Tile(section, title, "Not yet", self._nothing(), "unknown")
                 continue
             low, high, reference = (
                 formatting.write(v, unit) for v in (figure.low, figure.high, figure.reference)
@@ -138,6 +141,9 @@ class ModelFindings:
             note = f"{_period(figure)}, at {figure.horizon_days} days: {low} to {high}"
             note += f", against {reference}." if figure.reference is not None else "."
             yield Tile(section, title, Number(figure.value, unit), note, _TONES[figure.status])
+
+    def sets_colour(self, metric: Metric) -> bool:
+        return metric.alerts or metric.name in self.facts.monitor.thresholds
 
     def trend(self) -> Trend:
         """The colour at the end of each recent month."""
@@ -155,14 +161,11 @@ class ModelFindings:
         earlier = periods.before(facts.period)
         then = periods.earlier(facts.day, facts.period)
         was, now = read_health(facts.connection, facts.name, then), self.health
-        rows: list[Sequence[Cell]] = []
-        for name, before in zip(
-            self.headline_figures, (was.gini, was.actual_to_expected, was.forecast), strict=True
-        ):
-            rows += self._change(METRIC[name], before, self.headline_figures[name])
+        pairs = zip(_HEADLINE, self._headline_figures(was), self._headline_figures(now), strict=True)
+        rows = [row for name, before, after in pairs for row in _change(METRIC[name], before, after)]
         for metric in METRICS:
             if metric.basis == "decisions":
-                rows += self._change(
+                rows += _change(
                     metric,
                     self.find(metric.name, periods.name_of(earlier)),
                     self.find(metric.name, self.period),
@@ -183,6 +186,15 @@ class ModelFindings:
             * bool(self.period),
         )
 
+    def then_and_now(self) -> list[Cell]:
+        """The colour and the first screen's figures, each as known a period ago and now."""
+        facts = self.facts
+        assert facts.period
+        was = read_health(facts.connection, facts.name, periods.earlier(facts.day, facts.period))
+        pairs = zip(self._headline_figures(was), self._headline_figures(self.health), strict=True)
+        values = (figure.value if figure else None for pair in pairs for figure in pair)
+        return [rating(was.colour), rating(self.health.colour), *values]
+
     def blocks(self, section: str) -> list[Block]:
         """A chart for each of the section's metrics, then one table of them all."""
         metrics = [metric for metric in METRICS if metric.section == section]
@@ -201,7 +213,7 @@ class ModelFindings:
         return Section("discrimination", "Gini and KS", self.blocks("discrimination") or [self._nothing()])
 
     def business_section(self) -> Section:
-        blocks = self.blocks("business") or [self._nothing("No outcome check has run yet.")]
+        blocks = self.blocks("business") or [self._nothing()]
         if not (self.facts.monitor.decisions.decision and self.facts.monitor.cutoff is not None):
             blocks.append("An override rate needs both decisions.decision and cutoff in the monitor file.")
         return Section("business", "Approvals and overrides", blocks)
@@ -257,7 +269,12 @@ class ModelFindings:
             [
                 name,
                 *(found[book.metric].value if book.metric in found else None for book in books),
-                rating(worst([f.status for f in found.values() if METRIC[f.metric].alerts] or ["unknown"])),
+                rating(
+                    worst(
+                        [f.status for f in found.values() if self.sets_colour(METRIC[f.metric])]
+                        or ["unknown"]
+                    )
+                ),
             ]
             for name, found in sorted(groups.items())
         ]
@@ -285,16 +302,9 @@ class ModelFindings:
         numbers = [Number(value, METRIC[figure.metric].unit) for value in values]
         return [_title(figure), _period(figure), numbers[0], rating(figure.status), *numbers[1:], figure.n]
 
-    def _change(self, metric: Metric, before: Figure | None, now: Figure | None) -> list[Sequence[Cell]]:
-        both = [f if f and f.n >= self.facts.smallest_group else None for f in (before, now)]
-        values = [Number(figure.value, metric.unit) if figure else None for figure in both]
-        return [
-            [
-                metric.title + ", latest month" * (metric.basis == "forecast"),
-                *values,
-                *(rating(f.status) if f else None for f in both),
-            ]
-        ] * any(both)
+    def _headline_figures(self, health: ModelHealth) -> list[Figure | None]:
+        figures = health.gini, health.actual_to_expected, health.forecast
+        return [figure if figure and figure.n >= self.facts.smallest_group else None for figure in figures]
 
     def _chart(self, metric: Metric) -> Chart:
         """Each month at the longest horizon that it has reached."""
@@ -319,23 +329,17 @@ class ModelFindings:
         period = self.period if any(band.period == self.period for band in bands) else TRAILING
         if not (bands := [band for band in bands if band.period == period]):
             return
-        rows, points = [], []
+        rows: list[list[Cell]] = []
+        points, scale = [], self._scale(bands[0])
         for band in bands:
             rate, predicted = (band.defaults or 0) / band.n, (band.expected or 0) / band.n
             points.append(Point(predicted, rate, band.low * predicted, band.high * predicted))
-            rows.append(
-                (
-                    band.group,
-                    band.score_from,
-                    band.score_to,
-                    band.n,
-                    band.defaults,
-                    predicted,
-                    rate,
-                    band.p_value,
-                    rating(band.status),
-                )
+            edges = band.score_from, band.score_to
+            own = (
+                [" to ".join(str(scale.label(pd)) if pd and pd < 1 else "…" for pd in edges)] if scale else []
             )
+            rows.append([band.group, *own, *edges, band.n, band.defaults, predicted, rate, band.p_value])
+            rows[-1].append(rating(band.status))
         reach = max(point.x for point in points)
         series = [
             Series("Actual", points, "dots"),
@@ -345,38 +349,22 @@ class ModelFindings:
         whose = f"at {bands[0].horizon_days} days, by {kind.lower()} ({_period(bands[0])})"
         yield Chart(f"Default rate {whose}", series, "percent", "Predicted default rate", "percent")
         book = self.find("actual_to_expected", period)
-        unit, labels = self._own_unit(bands)
-        hidden = book.n - sum(band.n for band in bands) if book else 0
-        yield Table(
-            f"Predicted against actual {whose}",
-            {
-                kind: "text",
-                **dict.fromkeys(unit, "text"),
-                "PD from": "percent",
-                "PD to": "percent",
-                "Loans": "count",
-                "Defaults": "count",
-            }
-            | {"Predicted": "percent", "Actual": "percent", "Jeffreys p": "fine", "Colour": "text"},
-            [
-                *((row[0], *label, *row[1:]) for row, label in zip(rows, labels, strict=True)),
-                *[("(suppressed)", *[None] * (2 + len(unit)), hidden, *[None] * 5)] * (hidden > 0),
-            ],
-            "A small p-value means that the score understates the risk.",
-        )
+        columns = {kind: "text"} | ({scale.unit.capitalize(): "text"} if scale else {})
+        columns |= {"PD from": "percent", "PD to": "percent"}
+        if book and (hidden := book.n - sum(band.n for band in bands)) > 0:
+            rows.append(["(suppressed)", *[None] * (len(columns) - 1), hidden, *[None] * 5])
+        columns |= {"Loans": "count", "Defaults": "count", "Predicted": "percent", "Actual": "percent"}
+        columns |= {"Jeffreys p": "fine", "Colour": "text"}
+        note = "A small p-value means that the score understates the risk."
+        yield Table(f"Predicted against actual {whose}", columns, rows, note)
 
-    def _own_unit(self, bands: Sequence[Figure]) -> tuple[list[str], list[list[str]]]:
-        """A heading and each band's range, where the lender's scores are points. Grades name themselves."""
-        if self.facts.monitor.decisions.scale and bands[0].model and not bands[0].slice.startswith("grade"):
-            from reliax.governance.bundles import load_bundle
+    def _scale(self, band: Figure) -> "Scale | None":
+        """Where the lender's scores are points. Grades name themselves."""
+        if not (self.facts.monitor.decisions.scale and band.model) or band.slice.startswith("grade"):
+            return None
+        from reliax.governance.bundles import load_bundle
 
-            if scale := load_bundle(self.facts.connection, self.facts.name, bands[0].model).scale:
-                ends = [
-                    [scale.label(pd) if pd and pd < 1 else "…" for pd in (b.score_from, b.score_to)]
-                    for b in bands
-                ]
-                return [scale.unit.capitalize()], [[f"{low} to {high}"] for low, high in ends]
-        return [], [[] for _ in bands]
+        return load_bundle(self.facts.connection, self.facts.name, band.model).scale
 
     def _errors(self) -> Iterator[Table]:
         rows = self.facts.checked_on(validation_figures, self.facts.status.last_outcome_check)
@@ -394,10 +382,20 @@ class ModelFindings:
                 folded=True,
             )
 
-    def _nothing(self, why: str = "Too few outcomes have arrived.") -> str:
+    def _nothing(self) -> str:
         if not self.outcomes:
-            return "This monitor has no outcomes feed, so the model is not judged."
-        return why
+            return "This monitor has no outcomes feed."
+        return (
+            "Too few outcomes have arrived."
+            if self.health.check_date
+            else "The model has not been checked yet."
+        )
+
+
+def _change(metric: Metric, *both: Figure | None) -> list[Sequence[Cell]]:
+    title = metric.title + ", latest month" * (metric.basis == "forecast")
+    values = [Number(figure.value, metric.unit) if figure else None for figure in both]
+    return [[title, *values, *(rating(figure.status) if figure else None for figure in both)]] * any(both)
 
 
 def _title(figure: Figure) -> str:

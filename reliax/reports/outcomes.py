@@ -381,14 +381,19 @@ class OutcomeCheck:
 
     def _by_kind(self, rows: Rows) -> dict[str, tuple[list[Row], list[Row]]]:
         """Each kind's groups to show, and those to suppress. Outcomes and zones are no traits of a person."""
-        if self.facts.segment is not None:
-            rows = [row for row in rows if row.kind in ("all", "segment")]
         kinds = [*_KINDS, *sorted({row.kind for row in rows} - _KINDS.keys())]
         found = {}
         for kind in kinds:
             least = 0 if kind in ("all", "class", "zone") else self.facts.smallest_group
             groups = [row for row in rows if row.kind == kind]
             found[kind] = split_small(groups, lambda row: row.arrived or row.decisions, least)
+        if (segment := self.facts.segment) is not None:
+            return {
+                "segment": (
+                    [row for row in found["segment"][0] if (row.group_name or "(blank)") == segment],
+                    [],
+                )
+            }
         return found
 
     def _judged(self, check: Row, kind: str = "all", name: str = "") -> Row | None:

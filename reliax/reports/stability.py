@@ -168,6 +168,7 @@ class FieldStability:
         columns: dict[str, tuple[Unit, list[Cell]]] = {
             "Field": ("text", [_name(check) for check in checks]),
             "PSI": ("decimal", [check.psi for check in checks]),
+            "Chance could give": ("decimal", [check.noise_limit for check in checks]),
             "Effect in points": ("decimal", [check.points for check in checks]),
             "Finding": ("text", [_RATINGS[check.status] for check in checks]),
             "Recent weeks": ("text", [None if self.facts.period else trend(check) for check in checks]),

@@ -52,3 +52,6 @@ def test_the_html_card_shows_every_section_and_chart_and_keeps_names_as_text(rel
         assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
         assert page.locator("td").all_inner_texts().count(AWKWARD) == 2
         assert page.locator("main :is(b, script, a, em)").count() == 0
+        page.set_viewport_size({"width": 390, "height": 800})
+        boxes = [cell.bounding_box() for cell in page.locator("#summary + table td").all()]
+        assert [box["x"] + box["width"] <= 390 for box in boxes] == [True] * 4

@@ -56,7 +56,7 @@ def test_an_empty_field_and_an_empty_week_are_not_called_stable(lender):
     for last in (day(0), day(7)):
         check_week(lender.monitor, last)
     said = Page.of(lender)["fields"]
-    assert "– No reference" in said
+    assert "age – – No reference" in said
     assert "There was no data for the week to 8 Jun 2025" in said
 
 

@@ -294,7 +294,7 @@ def test_a_scorecard_shows_points_beside_the_pd_and_each_characteristics_effect(
     check_outcomes_and_health(lender.monitor, day(91))
     page = Page.of(lender, period=JUNE)
     was, now = (sum(row["debt"] >= 9_000 for row in each) / len(each) for each in (lender.calibration, rows))
-    assert page.row("debt")[2] == f"−{40 * (now - was):.2f}"
+    assert page.row("debt")[3] == f"−{40 * (now - was):.2f}"
     assert page.row("Band")[1] == "Points"
     points, lowest_pd = page.row("5")[1:3]
     odds = 10 * 2 ** ((int(points.split()[0]) - 600) / 40)
