@@ -1,7 +1,7 @@
 """Whether the model still works. Each metric in `METRICS` gets a chart and its rows, in its own section."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
 from datetime import date
 from functools import cached_property
@@ -269,12 +269,7 @@ class ModelFindings:
             [
                 name,
                 *(found[book.metric].value if book.metric in found else None for book in books),
-                rating(
-                    worst(
-                        [f.status for f in found.values() if self.sets_colour(METRIC[f.metric])]
-                        or ["unknown"]
-                    )
-                ),
+                self._colour_of(found.values()),
             ]
             for name, found in sorted(groups.items())
         ]
@@ -288,6 +283,11 @@ class ModelFindings:
             {title: "text", **columns, "Colour": "text"},
             rows,
         )
+
+    def _colour_of(self, figures: Iterable[Figure]) -> Rating:
+        """Green only if no figure that counts is unknown."""
+        colours = {figure.status for figure in figures if self.sets_colour(METRIC[figure.metric])}
+        return rating(worst(colours - {"green"} or colours))
 
     def _tabled(self, metric: Metric) -> list[Figure]:
         """A pack gives its months and its quarter, the dashboard the last month, and both the year."""
