@@ -50,7 +50,8 @@ def erase(monitor: Monitor, ids: Sequence[str], by: str, reason: str) -> Removed
 
     With a ranker, an account's id stands for all of its days.
     """
-    with writing(monitor.name) as connection:
+    # A new, empty warehouse would answer that it holds nothing on this person.
+    with writing(monitor.name, create=False) as connection:
         source = source_of(monitor)
         decisions = {name: source.record_ids(connection, name) for name in ids}
         removed = _erase(connection, monitor.name, decisions, by, reason, bool(monitor.decisions.ranker))

@@ -4,17 +4,13 @@ from reliax.errors import ReliaxError
 from reliax.evidence.tables import batches, records
 from reliax.warehouse import guards
 from reliax.warehouse.bulk import next_serial
-from reliax.warehouse.database import reading, upgrade, warehouse_name, writing
+from reliax.warehouse.database import warehouse_name, writing
 from reliax.warehouse.dialects import dialect_of
 
 
 def start_partition() -> str:
     """Later batches go to a new partition, whose name is returned."""
-    upgrade()
-    # A mistyped address must not get a new warehouse.
-    with reading():
-        pass
-    with writing(":schema") as connection:
+    with writing(":schema", create=False) as connection:
         guards.drop_guards(connection)
         start = next_serial(connection, batches.c.batch_id)
         name = dialect_of(connection).start_partition(connection, records.name, "batch_id", start)

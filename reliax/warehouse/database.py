@@ -97,10 +97,11 @@ def reading() -> Iterator[sa.Connection]:
 
 
 @contextmanager
-def writing(monitor: str = "") -> Iterator[sa.Connection]:
+def writing(monitor: str = "", create: bool = True) -> Iterator[sa.Connection]:
     """A transaction that waits for the monitor's other writers, and commits whole or not at all."""
     address = _address()
-    upgrade(create=True)
+    if upgrade(create) is None and not create:
+        raise _missing()
     with _transaction(address, monitor) as connection:
         yield connection
 

@@ -38,8 +38,13 @@ def other_session():
     return sa.create_engine(warehouse_url(), poolclass=sa.NullPool).connect()
 
 
-@pytest.mark.parametrize("command", ["status", "verify", "report --out page.html", "explain A-1"])
-def test_a_command_that_reads_names_the_missing_warehouse_and_makes_none(lender, monkeypatch, command):
+@pytest.mark.parametrize(
+    "command",
+    ["status", "verify", "report --out page.html", "explain A-1", "erase A-1 --by me --reason asked"],
+)
+def test_a_command_that_needs_stored_rows_names_the_missing_warehouse_and_makes_none(
+    lender, monkeypatch, command
+):
     monkeypatch.delenv("RELIAX_WAREHOUSE_URL")
     (elsewhere := lender.folder / "elsewhere").mkdir()
     verb, *rest = command.split()
