@@ -33,7 +33,7 @@ from reliax.bundle.fitting import fit_bundle
 from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.methods.conformal import SET_NAMES, fit_thresholds, holds
-from reliax.methods.diagnosis import Sample, diagnose
+from reliax.methods.diagnosis import DecisionSample, diagnose
 
 REFERENCE_ROWS, BATCH, BATCHES, SEGMENT_SHARE = 7_500, 1_000, 3, 0.15
 
@@ -261,8 +261,10 @@ class Reliax:
         """The field that comes first, and the segments named."""
         bundle, table = self.bundle, self.table(pd.concat(batches))
         streams = 1 + places_in(bundle.drift_segments, table, "segment")
-        reference = Sample(bundle.reference.inputs, bundle.reference.scores, bundle.reference.streams)
-        found = diagnose(reference, Sample(bundle.fields.encode(table), table["score"].to_numpy(), streams))
+        reference = DecisionSample(bundle.reference.inputs, bundle.reference.scores, bundle.reference.streams)
+        found = diagnose(
+            reference, DecisionSample(bundle.fields.encode(table), table["score"].to_numpy(), streams)
+        )
         first = bundle.fields.names[found.fields[0].place] if found.fields else None
         return first, tuple(bundle.drift_segments[stream - 1] for stream in found.streams)
 

@@ -26,7 +26,7 @@ from reliax.methods.conformal import SET_NAMES
 from reliax.methods.estimates import estimate_outcomes
 from reliax.scoring import field_warnings
 from reliax.scoring.field_warnings import Movement
-from reliax.warehouse.database import writing
+from reliax.warehouse.database import reading, upgrade, writing
 
 _USUAL_WEEKS = 4
 _MOST_MISSED_WEEKS = 13
@@ -56,9 +56,9 @@ def check_week(
     if week_start(day) > monitor.today():
         raise ReliaxError(f"the week to {day} has not begun")
     check_days(week_start(day))
+    _require_bundle(monitor)
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)
-        require_bundle(monitor, state)
         missed_ends = _missed_weeks(connection, monitor, state, day) if catch_up else []
         *missed, week = (_read_week(connection, monitor, state, end) for end in (*missed_ends, day))
         *_, revision = [_store(connection, monitor, each) for each in (*missed, week)]
@@ -83,9 +83,9 @@ def recheck_after_void(monitor: Monitor, announce: Announce | None = None) -> No
 
 def acknowledge(monitor: Monitor, fields: Sequence[str], by: str, reason: str) -> list[str]:
     """Silences these fields, or else those of the open warning, until their PSI grows. Gives their names."""
+    _require_bundle(monitor)
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)
-        require_bundle(monitor, state)
         _, told = field_warnings.open_warning(connection, monitor.name)
         moved = {
             (bundle_id, field): max(index, told.get(field, 0))
@@ -109,6 +109,13 @@ def acknowledge(monitor: Monitor, fields: Sequence[str], by: str, reason: str) -
                 connection, monitor, monitor.today(), "The movement is acknowledged", said
             )
     return chosen
+
+
+def _require_bundle(monitor: Monitor) -> None:
+    """Before any write, which would make a warehouse where there is none."""
+    upgrade()
+    with reading() as connection:
+        require_bundle(monitor, load_state(connection, monitor.name))
 
 
 def _recheck(connection: sa.Connection, monitor: Monitor, state: MonitorState) -> list[WeekResult]:
@@ -220,7 +227,12 @@ def _warn(connection: sa.Connection, monitor: Monitor, state: MonitorState, week
     if worth_telling:
         moved = [Movement(f.bundle_id, f.field, f.psi or 0, f.broken, f.movement) for f in worth_telling]
         field_warnings.warn(
-            connection, monitor, min(f.first_date for f in worth_telling), week.last_day, moved
+            connection,
+            monitor,
+            min(f.first_date for f in worth_telling),
+            week.last_day,
+            moved,
+            list(state.voided),
         )
         return
     told_on, told = field_warnings.open_warning(connection, monitor.name)

@@ -17,7 +17,7 @@ _MOST_RELATED_FIELDS, _MOST_CONDITIONS = 100, 3
 
 
 @dataclass(frozen=True)
-class Sample:
+class DecisionSample:
     inputs: Inputs
     scores: np.ndarray
     streams: np.ndarray  # 0 for no segment
@@ -25,10 +25,10 @@ class Sample:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def take(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.inputs.take(rows), self.scores[rows], self.streams[rows])
+    def take(self, rows: np.ndarray) -> "DecisionSample":
+        return DecisionSample(self.inputs.take(rows), self.scores[rows], self.streams[rows])
 
-    def at_most(self, rows: int) -> "Sample":
+    def at_most(self, rows: int) -> "DecisionSample":
         return self if len(self) <= rows else self.take(np.linspace(0, len(self) - 1, rows).astype(int))
 
 
@@ -39,11 +39,12 @@ class FieldChange:
     psi: float
     part: float  # the change in the mean log odds that it gives
     harm: float  # how far it moves a decision's log odds, up or down
+    displaced: float  # the share of decisions that went to other values
 
     @property
     def weight(self) -> float:
         """A field that the score ignores can still be the only thing that changed."""
-        return self.harm + 0.05 * min(self.psi + (self.kind == "joined"), 1) ** 0.5
+        return self.harm + 0.1 * self.displaced
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class Differences:
     """Where `streams` names segments, all else is about them alone."""
 
     fields: list[FieldChange]  # the likeliest cause first
@@ -70,7 +71,7 @@ class Diagnosis:
     surrogate: Surrogate
 
 
-def diagnose(reference: Sample, live: Sample) -> Diagnosis:
+def diagnose(reference: DecisionSample, live: DecisionSample) -> Differences:
     surrogate = fit_surrogate(reference.inputs, reference.scores)
     ranks = [rank_scores(term.grid, reference.inputs, reference.scores) for term in surrogate.terms]
     before, now = (_Measured.of(sample, surrogate, ranks) for sample in (reference, live))
@@ -93,7 +94,7 @@ def diagnose(reference: Sample, live: Sample) -> Diagnosis:
             1 - rest.rows / found.rows / 2
         ):
             found, streams = inside, worst
-    return Diagnosis(found.fields, found.join[1], streams, [] if streams else found.rule(), surrogate)
+    return Differences(found.fields, found.join[1], streams, [] if streams else found.rule(), surrogate)
 
 
 def first_changed(reference: np.ndarray, changed: np.ndarray, days: np.ndarray) -> int:
@@ -113,7 +114,7 @@ class _Measured:
     log_odds: np.ndarray
 
     @classmethod
-    def of(cls, sample: Sample, surrogate: Surrogate, ranks: list[np.ndarray]) -> "_Measured":
+    def of(cls, sample: DecisionSample, surrogate: Surrogate, ranks: list[np.ndarray]) -> "_Measured":
         inputs, values = sample.inputs, sample.inputs.codes.T.astype(float)
         cells = np.array([term.grid.cells(inputs) for term in surrogate.terms], np.uint8)
         numeric = inputs.amounts.shape[1]
@@ -141,15 +142,19 @@ class _Comparison:
             score = psi.judge_stability(was, counts, 5 * looks)
             if score.beyond_noise and score.psi > _LEAST_PSI:
                 self.score_moved = _apart(before.log_odds, now.log_odds)
-            # Once the score is known to have moved, some field has, and less proof is needed.
-            comparisons = 1 if self.score_moved else 5 * looks * len(self.grids)
-            self.moved = [change for grid in self.grids if (change := self._change(grid, comparisons))]
+            self.moved = self._changes(5 * looks * len(self.grids))
+            if self.score_moved and not (self.moved or self.join[0]):
+                # Some field has moved with it, so less proof is needed.
+                self.moved = self._changes(1)
+
+    def _changes(self, comparisons: int) -> list[FieldChange]:
+        return [change for grid in self.grids if (change := self._change(grid, comparisons))]
 
     @cached_property
     def fields(self) -> list[FieldChange]:
         # Another person's value lies 1.13 deviations from one's own, on average.
         joined = [
-            FieldChange(p, "joined", 0, 0, 1.13 * float(self.before.parts[p].std())) for p in self.join[0]
+            FieldChange(p, "joined", 0, 0, 1.13 * float(self.before.parts[p].std()), 1) for p in self.join[0]
         ]
         others = [change for change in self.moved if change.place not in self.join[0]]
         fields = sorted(joined + others, key=lambda change: -change.weight)
@@ -188,9 +193,8 @@ class _Comparison:
         kind: Kind = "collapsed" if others[1] < others[0] / 10 else "moved"
         if np.argmax(rises) == grid.ranges and rises.max() > min(2 * was[grid.ranges] / was.sum(), 0.3):
             kind = "blank"
-        return FieldChange(
-            place, kind, result.psi, part, _apart(self.before.parts[place], self.now.parts[place])
-        )
+        harm = _apart(self.before.parts[place], self.now.parts[place])
+        return FieldChange(place, kind, result.psi, part, harm, float(np.abs(rises).sum() / 2))
 
     @cached_property
     def join(self) -> tuple[list[int], list[int]]:

@@ -143,6 +143,7 @@ def largest_moves(reference: np.ndarray, current: np.ndarray, ordered: int) -> l
         for span in spans[:_MOVES_NAMED]
         if terms[span].sum() > min(terms.sum(), terms[spans[0]].sum() * 5) / 10
     ]
-    return sorted(
-        moves, key=lambda m: -abs(m.share - m.reference_share) * (1.1 if m.share > m.reference_share else 1)
-    )
+    moves.sort(key=lambda m: -abs(m.share - m.reference_share) * (1.1 if m.share > m.reference_share else 1))
+    # The second of two that hold every row says nothing new.
+    whole = len(moves) == 2 and np.allclose(np.sum([(m.share, m.reference_share) for m in moves], axis=0), 1)
+    return moves[:1] if whole else moves

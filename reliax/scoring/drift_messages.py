@@ -56,7 +56,7 @@ def tell(
     """Call it once a batch that the bundle counted is written."""
     entry = state.suspensions[bundle.id].get(DRIFT_ALARM)
     if entry is None:
-        _warn_of_broken_fields(connection, monitor, bundle, day, batch)
+        _warn_of_broken_fields(connection, monitor, state, bundle, day, batch)
         return
     alarm, waiver = entry.event, state.waived_until(bundle.id)
     waived_until = waiver if waiver and waiver >= alarm.date else None
@@ -114,7 +114,7 @@ def _investigate(
 
 
 def _warn_of_broken_fields(
-    connection: sa.Connection, monitor: Monitor, bundle: Bundle, day: date, batch: int
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle, day: date, batch: int
 ) -> None:
     days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [batch])
     broken = []
@@ -127,7 +127,14 @@ def _warn_of_broken_fields(
             if found.beyond_noise and found.psi >= MODERATE:
                 broken.append(Movement(bundle.id, bins.name, found.psi, True, bins.movement(counts)))
     if broken:
-        warn(connection, monitor, day, day, sorted(broken, key=lambda movement: -movement.psi))
+        warn(
+            connection,
+            monitor,
+            day,
+            day,
+            sorted(broken, key=lambda movement: -movement.psi),
+            list(state.voided),
+        )
 
 
 def _what_the_test_saw(bundle: Bundle, change: Change, seen: str) -> str:

@@ -1,7 +1,7 @@
 """The warning about fields that moved or broke. The day's scoring and the weekly check share one topic."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -11,9 +11,10 @@ from reliax.alerts import outbox
 from reliax.alerts.content import Alert, Option, recovery
 from reliax.alerts.tables import alerts
 from reliax.config import Monitor
-from reliax.formatting import counted, named
+from reliax.formatting import named
 from reliax.governance import audit_log
 from reliax.governance.events import Event
+from reliax.scoring.investigation import investigate, worst_few
 
 TOPIC = "psi"
 # A movement that was told or acknowledged is news again when its PSI has grown by this factor.
@@ -40,7 +41,12 @@ class Movement:
 
 
 def warn(
-    connection: sa.Connection, monitor: Monitor, first: date, last: date, moved: Sequence[Movement]
+    connection: sa.Connection,
+    monitor: Monitor,
+    first: date,
+    last: date,
+    moved: Sequence[Movement],
+    voided: Collection[int],
 ) -> None:
     """`moved` is worst first. A broken field gets the usual reminders, and others one a quarter."""
     silenced = acknowledged(connection, monitor.name)
@@ -50,19 +56,28 @@ def warn(
     broken = [movement.field for movement in moved if movement.broken]
     if not (news or broken or (moved and told_on and (last - told_on).days >= _REMINDER_DAYS)):
         return
+    level = json.dumps(told | news, sort_keys=True)
+    if not outbox.due(connection, monitor, TOPIC, level, last):
+        return
     days = f"On {last}" if first == last else f"From {first} to {last}"
+    details, cause = worst_few([movement.words for movement in moved]), ""
+    for found in investigate(connection, monitor, first, last, voided, moved[0].bundle_id):
+        if found.fields:
+            cause = f" {found.headline}"
+            # A fault in one segment looks small over the whole book.
+            details = found.lines if found.segments else [*details, found.lines[-1]]
     alert = Alert(
         severity="warning",
         title=f"The feed looks broken in {named(broken, 3)}"
         if broken
         else f"The score has moved: {named([movement.field for movement in moved], 3)}",
         summary=f"{days}, these differ from the reference by more than chance allows. "
-        "No drift alarm is in force.",
-        details=tuple(worst_few([movement.words for movement in moved])),
+        f"No drift alarm is in force.{cause}",
+        details=tuple(details),
         effect="This warning changes no route and suspends nothing.",
         options=(
             Option(
-                "To see for whom, and at what cost",
+                "To see more",
                 monitor.command("investigate", f"--date {first} --until {last}"),
             ),
             Option(
@@ -71,7 +86,7 @@ def warn(
             ),
         ),
     )
-    outbox.raise_alert(connection, monitor, TOPIC, json.dumps(told | news, sort_keys=True), last, alert)
+    outbox.raise_alert(connection, monitor, TOPIC, level, last, alert)
 
 
 def end_warning(connection: sa.Connection, monitor: Monitor, day: date, title: str, summary: str) -> None:
@@ -94,8 +109,3 @@ def acknowledged(connection: sa.Connection, monitor: str) -> Mapping[tuple[str, 
     """The PSI that a person last accepted, by bundle and field."""
     entries = audit_log.entries(connection, monitor, Acknowledge)
     return {(entry.event.bundle_id, entry.subject): entry.event.psi for entry in entries}
-
-
-def worst_few(lines: Sequence[str], shown: int = 8) -> list[str]:
-    more = len(lines) - shown
-    return [*lines[:shown], f"and {counted(more, 'more field')}"] if more > 0 else list(lines)

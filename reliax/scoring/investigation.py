@@ -23,9 +23,15 @@ from reliax.formatting import counted, named, percent, rough_percent
 from reliax.governance.assessors import load_assessor
 from reliax.methods import psi
 from reliax.methods.conformal import holds
-from reliax.methods.diagnosis import Condition, Diagnosis, FieldChange, Sample, diagnose, first_changed
+from reliax.methods.diagnosis import (
+    Condition,
+    DecisionSample,
+    Differences,
+    FieldChange,
+    diagnose,
+    first_changed,
+)
 from reliax.methods.surrogate import log_odds
-from reliax.scoring.field_warnings import worst_few
 
 # Larger samples would barely change the answer.
 MOST_ROWS, MOST_BATCHES = 20_000, 120
@@ -112,7 +118,7 @@ class _Inquiry:
 
     def answer(self, first: date, last: date) -> Investigation:
         bundle, rows = self.bundle, self.bundle.reference
-        reference = Sample(rows.inputs, rows.scores, rows.streams).at_most(MOST_ROWS)
+        reference = DecisionSample(rows.inputs, rows.scores, rows.streams).at_most(MOST_ROWS)
         # Days before the change would dilute it, so they are left out once it is dated.
         start = self._tests_start()
         live, approved = self._sample(since := max(first, start or first))
@@ -166,7 +172,7 @@ class _Inquiry:
         changed = counts[[part.day >= since for part in self.days]].sum(axis=0)
         return self.days[first_changed(np.array(self.bundle.bins[1 + place].reference), changed, counts)].day
 
-    def _sample(self, first: date) -> tuple[Sample, np.ndarray | None]:
+    def _sample(self, first: date) -> tuple[DecisionSample, np.ndarray | None]:
         """Evenly spaced decisions whose inputs are still stored, and which of them the lender approved."""
         bundle, parts = self.bundle, [part for part in self.days if part.day >= first]
         parts = parts[:: -(-len(parts) // MOST_BATCHES)]
@@ -194,20 +200,22 @@ class _Inquiry:
         found = self.connection.execute(query.order_by(records.c.batch_id, records.c.position)).all()
         found = found[:: len(found) // MOST_ROWS or 1]
         if not found:
-            return Sample(bundle.reference.inputs, bundle.reference.scores, bundle.reference.streams).at_most(
-                0
-            ), None
+            return DecisionSample(
+                bundle.reference.inputs, bundle.reference.scores, bundle.reference.streams
+            ).at_most(0), None
         batch_ids, positions, scores, segments, decisions = zip(*found, strict=True)
         columns = ["salt", *map(feature, bundle.fields.names)]
         rows = load_inputs(self.connection, np.array(batch_ids), np.array(positions), columns)
         rows = rows.append_column("segment", pa.array(segments, pa.string()))
         kept = rows["salt"].is_valid().to_numpy()
         streams = 1 + places_in(bundle.drift_segments, rows, "segment")
-        sample = Sample(bundle.fields.encode(rows), bundle.snap(np.array(scores)), streams).take(kept)
+        sample = DecisionSample(bundle.fields.encode(rows), bundle.snap(np.array(scores)), streams).take(kept)
         return sample, (np.array(decisions) == "approve")[kept] if any(decisions) else None
 
 
-def _findings(bundle: Bundle, found: Diagnosis, reference: Sample, live: Sample) -> Iterator[FieldFinding]:
+def _findings(
+    bundle: Bundle, found: Differences, reference: DecisionSample, live: DecisionSample
+) -> Iterator[FieldFinding]:
     before, now = (
         count_bins(bundle.bins, bundle.fields, side.inputs, side.scores) for side in (reference, live)
     )
@@ -245,7 +253,9 @@ def _condition(bundle: Bundle, condition: Condition) -> str:
     return f"{name} is {'missing' if cell == grid.ranges else 'a special code'}"
 
 
-def _where(bundle: Bundle, found: Diagnosis, rule: list[str], reference: Sample, live: Sample) -> list[str]:
+def _where(
+    bundle: Bundle, found: Differences, rule: list[str], reference: DecisionSample, live: DecisionSample
+) -> list[str]:
     if not rule:
         return []
     was, now = (np.all([c.holds(side.inputs) for c in found.rule], axis=0) for side in (reference, live))
@@ -264,7 +274,11 @@ def _where(bundle: Bundle, found: Diagnosis, rule: list[str], reference: Sample,
 
 
 def _cost(
-    assessor: Assessor, found: Diagnosis, reference: Sample, live: Sample, approved: np.ndarray | None
+    assessor: Assessor,
+    found: Differences,
+    reference: DecisionSample,
+    live: DecisionSample,
+    approved: np.ndarray | None,
 ) -> dict[str, Cost]:
     labelled, claims, sides = assessor.bundle.labelled, assessor.claims, (reference.scores, live.scores)
     cost = {"mean_pd": [scores.mean() for scores in sides]}
@@ -291,13 +305,13 @@ def _cost(
     return {name: Cost(*(round(float(value), 5) for value in pair)) for name, pair in cost.items()}
 
 
-def _faults(found: Diagnosis) -> list[FieldChange]:
+def _faults(found: Differences) -> list[FieldChange]:
     lead_is_one = found.fields and found.fields[0].kind != "moved"
     return [change for change in found.fields if change.kind != "moved"] if lead_is_one else []
 
 
 def _coverage_change(
-    assessor: Assessor, found: Diagnosis, faults: Sequence[FieldChange], live: Sample
+    assessor: Assessor, found: Differences, faults: Sequence[FieldChange], live: DecisionSample
 ) -> float:
     """Gives the labelled rows the faulty values of live ones, and asks what their sets then hold."""
     labelled, claims = assessor.bundle.labelled, assessor.claims
@@ -318,7 +332,7 @@ def _coverage_change(
     )
 
 
-def _cost_in_words(cost: dict[str, Cost], found: Diagnosis, in_segments: bool) -> list[str]:
+def _cost_in_words(cost: dict[str, Cost], found: Differences, in_segments: bool) -> list[str]:
     names = {
         "mean_pd": "mean PD",
         "approval_rate": "approvals",
@@ -355,3 +369,8 @@ def _headline(
     where = f" in segment {named([f'“{name[:80]}”' for name in segments])}" if segments else ""
     since = f", since {start}{' or earlier' * or_earlier}" if start else ""
     return f"The likeliest cause: {what}{where}{since}."
+
+
+def worst_few(lines: Sequence[str], shown: int = 8) -> list[str]:
+    more = len(lines) - shown
+    return [*lines[:shown], f"and {counted(more, 'more field')}"] if more > 0 else list(lines)

@@ -4,10 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import drift_incidents
 from reliax.methods import drift, harm
+from reliax.methods.diagnosis import DecisionSample, diagnose
 from reliax.methods.input_check import Inputs
 
 
@@ -88,3 +91,43 @@ def test_an_alarm_stops_a_segment_only_where_the_rest_is_unchanged(results):
 
 def test_the_true_cause_comes_first_in_nine_incidents_of_ten(results):
     assert np.mean([row["cause first"] for row in results]) >= 0.9
+
+
+COLUMNS = {
+    "normal": lambda random, rows: random.normal(size=rows),
+    "constant": lambda random, rows: np.full(rows, 7.0),
+    "empty": lambda random, rows: np.full(rows, np.nan),
+    "rare flag": lambda random, rows: (random.random(rows) < 0.01).astype(float),
+    "huge": lambda random, rows: random.choice([-1e300, 0, 1e-300, 1e300], rows),
+    "half blank": lambda random, rows: np.where(random.random(rows) < 0.5, np.nan, random.poisson(1, rows)),
+}
+SCORES = {
+    "smooth": lambda random, rows: random.random(rows),
+    "constant": lambda random, rows: np.full(rows, 0.1),
+    "certain": lambda random, rows: random.integers(0, 2, rows).astype(float),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@given(
+    st.lists(st.tuples(*[st.sampled_from(list(COLUMNS))] * 2), max_size=4),
+    st.sampled_from(list(SCORES)),
+    st.sampled_from([12, 40, 600]),
+    st.sampled_from([1, 30, 300]),
+    st.sampled_from([1, 3, 500]),
+)
+def test_any_fields_give_finite_evidence_and_a_diagnosis(fields, scores, past, live, categories):
+    random = np.random.default_rng(0)
+
+    def sample(side, rows):
+        amounts = np.reshape([COLUMNS[kinds[side]](random, rows) for kinds in fields], (-1, rows)).T
+        codes = np.column_stack([np.isnan(amounts), random.integers(0, categories, rows)]).astype(np.int32)
+        return DecisionSample(Inputs(amounts, codes), SCORES[scores](random, rows), np.arange(rows) % 3)
+
+    before, now = sample(0, past), sample(1, live)
+    test = drift.fit_drift_reference(before.inputs, before.scores, before.streams)
+    counts = test.count(now.inputs, now.scores, now.streams)
+    state = test.advance(test.advance(test.start(), counts, 2), counts, 2)
+    assert np.isfinite(test.weigh(state).alarm)
+    assert np.isfinite(test.locate_change(counts[None], 2).share)
+    assert all(np.isfinite(change.weight) for change in diagnose(before, now).fields)

@@ -143,3 +143,10 @@ def test_erased_and_voided_decisions_are_left_out(book):
     assert "bureau has collapsed to one value" in book.investigate(1, 2)
     interventions.void(book.monitor, 3, "ana", "a bad export")
     assert book.investigate(1, 2, "--json")["fields"] == []
+
+
+def test_a_warning_gives_the_share_in_the_segment_that_has_the_fault(book):
+    book.days(0, 0, setting(lambda row: row["region"] == "broker", age=""))
+    (warning,) = deliver(book.monitor).printed
+    assert "age has gone blank in segment “broker”" in warning
+    assert "age: missing in 100% of decisions" in warning

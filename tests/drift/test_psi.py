@@ -45,7 +45,7 @@ def test_a_field_that_leaves_its_cap_has_moved(random):
         np.where(random.random(1_000) < p, 100, random.uniform(40, 99, 1_000)) for p in (0.94, 0.51)
     )
     assert status(before, now) == "major"
-    assert "100 in 5" in compare(before, now)[0].movement(compare(before, now)[1])
+    assert "x: under 100 in " in compare(before, now)[0].movement(compare(before, now)[1])
 
 
 def test_amounts_behind_a_common_zero_are_seen(random):

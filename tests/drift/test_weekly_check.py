@@ -6,11 +6,13 @@ import pytest
 
 from reliax.alerts.deliver import deliver
 from reliax.bundle.fitting import fit_bundle
+from reliax.drift.weekly import acknowledge
 from reliax.errors import ReliaxError
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
 from reliax.governance import audit_log
 from reliax.governance.bundles import store_bundle
+from reliax.governance.events import Promote
 from reliax.recalibration.calibrate import calibrate
 from reliax.reports.digest import send_week
 from reliax.scoring import interventions
@@ -201,9 +203,7 @@ def test_a_promotion_in_midweek_splits_the_week_between_the_bundles(lender, tmp_
     new = fit_bundle(lender.monitor, read_calibration(lender.monitor, file_source(file)))
     with writing("cards") as connection:
         store_bundle(connection, "cards", new)
-        audit_log.append(
-            connection, "cards", "promote", new.id, details={"model_version": None, "replaces": old}
-        )
+        audit_log.append(connection, "cards", Promote(model_version=None, replaces=old), new.id)
     lender.live(day(2), 250)
     assert figures(lender, day(6)).decisions == 550
     found = query("SELECT bundle_id, decisions, status FROM psi_checks WHERE field = 'product'")
@@ -261,3 +261,10 @@ def test_a_missed_week_speaks_for_the_present_when_no_later_one_can_be_judged(le
     live_with(lender, day(0), product="loan")
     check_week(lender.monitor, day(13), catch_up=True)
     assert said("psi") == ["raised"]
+
+
+@pytest.mark.parametrize("job", [lambda m: check_week(m, day(6)), lambda m: acknowledge(m, (), "ana", "why")])
+def test_no_warehouse_is_made_where_there_is_none(lender, tmp_path, job):
+    with pytest.raises(ReliaxError, match="warehouse"):
+        job(lender.monitor)
+    assert not (tmp_path / "warehouse.db").exists()
