@@ -9,6 +9,8 @@ import yaml
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
+from reliax.methods.forecast import Arrears
+
 MONTHS = 12
 # The share of defaulters that have been 30 days late by each month on book, from 0. These follow real
 # unsecured loans, of which about 6%, 13%, 20%, 38% and 69% had stopped paying by months 2, 3, 4, 6 and 9.
@@ -59,6 +61,13 @@ def draw_loans(random, factors, each=2_000, default_rate=0.04, timing=0.0) -> Lo
     return Loans(scores, vintage, random.choice(3, len(vintage), p=(0.55, 0.3, 0.15)), late, bad)
 
 
+def arrears_of(loans: Loans, now: int, first: int = 0) -> Arrears:
+    """The vintages from `first`, as the tape at the end of month `now` shows them."""
+    seen = np.minimum(now - loans.vintage + 1, NEVER)
+    arrears = Arrears(loans.scores, loans.vintage - first, loans.late, loans.bad, seen)
+    return arrears[(loans.vintage >= first) & (seen > 0)]
+
+
 def factors_of(change: str, before: int, after: int) -> np.ndarray:
     """The change begins with vintage `before`, on the first day of its month."""
     vintage, month = np.indices((before + after, MONTHS + 1))
@@ -90,11 +99,11 @@ def monitor_settings(name: str = "loans") -> dict:
 
 
 def write_book(
-    folder: Path, random, loans: Loans, calibration_months: int, first_month="2022-01"
+    folder: Path, random, loans: Loans, calibration_months: int, first_month="2022-01", days=28
 ) -> pd.DataFrame:
     """Writes a monitor, calibration data, and each month's decisions and tape. Returns every loan."""
     months = np.datetime64(first_month) + loans.vintage
-    decided = months.astype("datetime64[D]") + random.integers(0, 28, len(months))
+    decided = months.astype("datetime64[D]") + random.integers(0, days, len(months))
     rows = pd.DataFrame(
         {
             "loan": [f"L{number:07d}" for number in range(len(months))],

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
@@ -89,36 +90,58 @@ def fill_histories(monitor: Monitor, loans: np.ndarray, rows: pa.Table) -> None:
         loans[f"label_{horizon}"] = rows[f"label_{horizon}"].to_numpy()
 
 
-def refresh_days(connection: sa.Connection, monitor: Monitor, as_of: date) -> tuple[list[date], list[date]]:
-    """Returns every day with decisions up to that date, and those of them that had changed."""
-    row_type, name = _loan_type(monitor), monitor.name
-    layout = zlib.crc32(str(row_type).encode())
-    revisions = {day: f"{number}:{layout}" for day, number in day_revisions(connection, name).items()}
-    query = sa.select(*health_days.c["decision_date", "revision"]).filter_by(monitor=name)
-    stored = dict(connection.execute(query).tuples().all())
-    days = sorted(day for day in revisions if day <= as_of)
-    changed = [day for day in days if stored.get(day) != revisions[day]]
-    if not changed:
-        return days, changed
+def refresh_days(connection: sa.Connection, monitor: Monitor, as_of: date) -> list[date]:
+    """Reads the days that have changed. Returns every day with decisions up to that date."""
+    revisions = {day: mark for day, mark in _revisions(connection, monitor).items() if day <= as_of}
+    query = sa.select(*health_days.c["decision_date", "revision"]).filter_by(monitor=monitor.name)
+    stored = {row.decision_date: row.revision for row in connection.execute(query)}
+    if unread := {day for day, revision in revisions.items() if stored.get(day) != revision}:
+        for rows in read_loans(connection, monitor, sorted(unread), as_of):
+            keep_loans(monitor, connection, rows)
+            unread.difference_update(rows["day"].unique().to_pylist())
+        # What is left was voided.
+        _store(connection, monitor, dict.fromkeys(unread, ([], b"")))
+    return sorted(revisions)
 
-    def store(contents: dict[date, tuple[list[Kind], bytes]]) -> None:
-        rows = [
-            {"decision_date": day, "revision": revisions[day], "kinds": json.dumps(kinds)}
-            | {"loans": zlib.compress(loans, 1)}
-            for day, (kinds, loans) in contents.items()
-        ]
-        if rows:
-            connection.execute(health_days.insert().values(monitor=name), rows)
 
-    connection.execute(
-        health_days.delete().filter_by(monitor=name).where(health_days.c.decision_date.in_(changed))
-    )
-    voided = set(changed)
-    for rows in read_loans(connection, monitor, changed, as_of):
-        store(contents := _by_day(monitor, rows, row_type))
-        voided -= contents.keys()
-    store(dict.fromkeys(voided, ([], b"")))
-    return days, changed
+def keep_loans(monitor: Monitor, connection: sa.Connection, rows: pa.Table) -> None:
+    """Stores whole days from `read_loans`."""
+    _store(connection, monitor, _by_day(monitor, rows, _loan_type(monitor)))
+
+
+def first_unmeasured_day(connection: sa.Connection, monitor: str) -> date | None:
+    query = sa.select(sa.func.min(health_days.c.decision_date)).filter_by(monitor=monitor, measured=False)
+    return connection.scalar(query)
+
+
+def mark_measured(connection: sa.Connection, monitor: str, as_of: date) -> None:
+    days = health_days.update().filter_by(monitor=monitor, measured=False)
+    connection.execute(days.where(health_days.c.decision_date <= as_of).values(measured=True))
+
+
+def _revisions(connection: sa.Connection, monitor: Monitor) -> dict[date, str]:
+    layout = zlib.crc32(str(_loan_type(monitor)).encode())
+    return {day: f"{number}:{layout}" for day, number in day_revisions(connection, monitor.name).items()}
+
+
+def _store(
+    connection: sa.Connection, monitor: Monitor, contents: Mapping[date, tuple[list[Kind], bytes]]
+) -> None:
+    if not contents:
+        return
+    revisions = _revisions(connection, monitor)
+    rows = [
+        {
+            "decision_date": day,
+            "revision": revisions[day],
+            "kinds": json.dumps(kinds),
+            "loans": zlib.compress(loans, 1),
+        }
+        for day, (kinds, loans) in contents.items()
+    ]
+    replaced = health_days.delete().filter_by(monitor=monitor.name)
+    connection.execute(replaced.where(health_days.c.decision_date.in_(contents)))
+    connection.execute(health_days.insert().values(monitor=monitor.name, measured=False), rows)
 
 
 def _by_day(monitor: Monitor, rows: pa.Table, row_type: np.dtype) -> dict[date, tuple[list[Kind], bytes]]:
@@ -149,7 +172,7 @@ def _by_day(monitor: Monitor, rows: pa.Table, row_type: np.dtype) -> dict[date, 
 def load_book(connection: sa.Connection, monitor: Monitor, first: date, as_of: date) -> Book:
     """The decisions from `first`, with what was known of them on `as_of`."""
     query = sa.select(*health_days.c["decision_date", "kinds", "loans"]).filter_by(monitor=monitor.name)
-    stored = connection.execute(query.where(health_days.c.decision_date.between(first, as_of))).tuples().all()
+    stored = connection.execute(query.where(health_days.c.decision_date.between(first, as_of))).all()
     days, listed, packed = zip(*sorted(stored), strict=True) if stored else ((), (), ())
     row_type, contents = _loan_type(monitor), list(map(zlib.decompress, packed))
     sizes = np.array([len(content) // row_type.itemsize for content in contents], int)

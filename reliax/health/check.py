@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from functools import partial
 
 import numpy as np
 import sqlalchemy as sa
@@ -16,7 +17,14 @@ from reliax.governance.events import Clear, Suspend
 from reliax.governance.state import MODEL_FAILURE, MonitorState, load_state
 from reliax.governance.topics import model_topic
 from reliax.health import messages, results
-from reliax.health.book import day_number, load_book, refresh_days
+from reliax.health.book import (
+    day_number,
+    first_unmeasured_day,
+    keep_loans,
+    load_book,
+    mark_measured,
+    refresh_days,
+)
 from reliax.health.measuring import QUARTER, YEAR, Measurer, Span, month_name
 from reliax.health.reference import load_reference
 from reliax.health.results import FORECAST, TRAILING, Computed, Figure, ModelHealth, Part
@@ -40,6 +48,7 @@ from reliax.warehouse.database import writing
 # A model whose outcomes stopped this long ago is no longer green.
 _STALE_DAYS = 120
 _DEFAULTS_TO_MEND_BY = 400
+_MOST_DRIVERS = 20
 _KINDS = ("all", "version", "segment", "band")
 
 
@@ -51,7 +60,7 @@ class Checked:
 
 
 def check_outcomes_and_health(monitor: Monitor, day: date) -> Checked:
-    outcomes = check_outcomes(monitor, day)
+    outcomes = check_outcomes(monitor, day, on_loans=partial(keep_loans, monitor))
     health, suspended = check_health(monitor, day)
     return Checked(outcomes, health, tuple(dict.fromkeys((*outcomes.suspended, *suspended))))
 
@@ -98,13 +107,13 @@ class _Check:
         last = results.last_check(connection, monitor.name)
         self._afresh = last is None or last.settings != self.settings or last.check_date > day
 
-        days, changed = refresh_days(connection, monitor, day)
-        year_ago = max(days, default=day) - timedelta(max(counted_horizons(feed)) + YEAR + QUARTER)
-        # The last check's day is there so that its forecasts are withdrawn, however long ago it was.
-        since = [last.check_date - timedelta(feed.label_horizon + QUARTER)] if last else []
-        first = max(
-            min(year_ago, *since, *(days if self._afresh else changed)[:1], day), min(days, default=day)
-        )
+        days = refresh_days(connection, monitor, day) or [day]
+        starts = [days[-1] - timedelta(max(counted_horizons(feed)) + YEAR + QUARTER)]
+        starts.append(days[0] if self._afresh else first_unmeasured_day(connection, monitor.name) or day)
+        if last:
+            # Its forecasts must be withdrawn, however long ago it was.
+            starts.append(last.check_date - timedelta(feed.label_horizon + QUARTER))
+        first = max(min(starts), days[0])
         first = first.replace(month=first.month - (first.month - 1) % 3, day=1)
         book = load_book(connection, monitor, first - timedelta(QUARTER), day)
 
@@ -140,6 +149,7 @@ class _Check:
             figures = measurer.figures(part, {} if self._afresh else colours) if wanted.get(part) else []
             self._computed[part] = Computed(wanted.get(part, ""), figures)
         results.store_parts(connection, name, day, self._computed)
+        mark_measured(connection, name, day)
 
     def judge(self, before: ModelHealth) -> ModelHealth:
         monitor, figures = self._monitor, self._recent_figures()
@@ -178,9 +188,9 @@ class _Check:
             gini=headline("gini"),
             actual_to_expected=headline("actual_to_expected"),
             forecast=forecast,
-            drivers=tuple(drivers) if colour in ("amber", "red") else (),
+            drivers=tuple(_one_of_each(drivers)[:_MOST_DRIVERS]) if colour in ("amber", "red") else (),
             odds_factor=self._odds_factor(forecast),
-            forecast_basis=forecast and ("early_outcomes" if early else "scores"),
+            forecast_basis="early_outcomes" if early else "scores" if forecast else None,
             forecast_needs=messages.needs_history(monitor) if lacks_history else None,
         )
 
@@ -292,6 +302,14 @@ class _Check:
         ]
         _, loans = next(measurer.latest_windows(str(horizon), rows, _DEFAULTS_TO_MEND_BY), (None, None))
         return odds_factor(loans.scores, loans.defaults) if loans and loans.defaults < loans.n else None
+
+
+def _one_of_each(figures: Sequence[Figure]) -> list[Figure]:
+    """The first for each metric and slice, since its other periods say much the same."""
+    first: dict[tuple[str, str], Figure] = {}
+    for figure in figures:
+        first.setdefault((figure.metric, figure.slice), figure)
+    return list(first.values())
 
 
 def _settings(monitor: Monitor) -> str:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -177,8 +177,10 @@ def compare(
 
 def _decisions(connection: sa.Connection, monitor: Monitor, first: date, last: date) -> pa.Table:
     """Less those of the calibration period, which would flatter the model that was fitted on them."""
-    columns = [sa.column(name, sa.Date if name == "decision_date" else None) for name in _DECISION.names]
-    query = sa.select(*columns).select_from(sa.table("evidence"))
+    columns: list[Any] = [
+        sa.column(name, sa.Date if name == "decision_date" else None) for name in _DECISION.names
+    ]
+    query: sa.Select[Any] = sa.select(*columns).select_from(sa.table("evidence"))
     query = query.where(sa.column("monitor") == monitor.name, columns[2].between(first, last))
     fresh = ~sa.column("retrospective", sa.Boolean), sa.column("counted", sa.Boolean).is_not(False)
     return fetch_table(connection, query.where(*fresh), _DECISION)
@@ -277,11 +279,11 @@ def _contender(
     return Contender(
         monitor.name,
         decisions,
-        gini=_interval(ranked and metrics.gini(ranked, None)),
-        actual_to_expected=_interval(predicted and metrics.actual_to_expected(predicted, None)),
+        gini=_interval(metrics.gini(ranked, None)) if ranked else None,
+        actual_to_expected=_interval(metrics.actual_to_expected(predicted, None)) if predicted else None,
         brier=float(np.mean((predicted.scores - predicted["label"]) ** 2)) if predicted else None,
     )
 
 
 def _interval(found: Measurement | None) -> Interval | None:
-    return found and Interval(found.value, found.low, found.high)
+    return Interval(found.value, found.low, found.high) if found else None

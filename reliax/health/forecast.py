@@ -48,12 +48,12 @@ class Forecaster:
         self._outlooks: dict[Slice, Outlook] = {}
 
     def checksum(self) -> list[float]:
-        """Changes when anything that the forecasts rest on does."""
-        return [
-            float(column @ loans.scores)
-            for _, _, loans in self._arrears
-            for column in (loans.vintage + 1, loans.late, loans.bad, loans.seen)
-        ]
+        """Changes with what has been seen of the loans, and not with each day's new ones."""
+        sums = [float(self._first), *self.months]
+        for _, _, loans in self._arrears:
+            seen = (np.minimum(step, loans.seen) for step in (loans.late, loans.bad, loans.seen))
+            sums += (float(steps @ loans.scores) for steps in seen)
+        return sums
 
     def forecast(self, piece: Slice, rows: np.ndarray) -> Forecast:
         """For the slice's loans in the vintages of these rows."""

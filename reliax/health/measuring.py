@@ -52,7 +52,8 @@ class Measurer:
 
     def __init__(self, sliced: SlicedBook, first: date, today: date, settings: str) -> None:
         self.sliced, self._book, self._monitor, self._today = sliced, sliced.book, sliced.monitor, today
-        self._feed, self._settings = outcomes_feed(sliced.monitor), settings
+        self._feed = outcomes_feed(sliced.monitor)
+        self._settings = canonical([settings, [reference.id for reference in sliced.references]]).encode()
         self._start = day_number(first) - QUARTER
         self.forecaster = Forecaster(sliced, day_number(today))
         self.names = [DECISIONS, *map(str, counted_horizons(self._feed)), FORECAST]
@@ -78,10 +79,12 @@ class Measurer:
         first, end = span.first - self._start, span.last - self._start + 1
         if not sums[first:end].any():
             return None
-        seen = self._forecast_sums if part.name == FORECAST else sums[max(first - QUARTER, 0) : end]
-        models = [reference.id for reference in self.sliced.references]
+        if part.name == FORECAST:
+            seen = np.append(self._forecast_sums, np.trim_zeros(sums[first:end]))
+        else:
+            seen = sums[max(first - QUARTER, 0) : end]
         # The order of a sum moves its last bits.
-        return content_id(canonical([self._settings, models]).encode() + np.round(seen, 4).tobytes())
+        return content_id(self._settings + np.round(seen, 4).tobytes())
 
     def recent_parts(self) -> list[Part]:
         """Those that set the model's colour: the trailing year, the latest months, and their quarters."""

@@ -1,6 +1,6 @@
 """The model's health in words, for alerts and the terminal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import date
 
 from reliax import formatting
@@ -52,7 +52,7 @@ def summary_lines(health: ModelHealth) -> list[str]:
     else:
         lines = [f"The model is {health.colour}, since {health.since}."]
     headline = [figure for figure in (health.gini, health.actual_to_expected, health.forecast) if figure]
-    drivers = [figure for figure in _one_of_each(health.drivers) if figure not in headline]
+    drivers = [figure for figure in health.drivers if figure not in headline]
     lines += [f"  {describe(figure)} [{figure.status}]" for figure in [*headline, *drivers[:_DRIVERS_SHOWN]]]
     return lines + [f"  {note}" for note in (mending(health), health.forecast_needs) if note]
 
@@ -78,7 +78,7 @@ def needs_history(monitor: Monitor) -> str:
 
 
 def colour_changed(monitor: Monitor, health: ModelHealth, before: str) -> Alert:
-    drivers = _one_of_each(health.drivers)
+    drivers = health.drivers
     details = [f"{describe(figure)} [{figure.status}]" for figure in drivers[:_DRIVERS_SHOWN]]
     if more := len(drivers[_DRIVERS_SHOWN:]):
         details.append(f"and {more} more")
@@ -123,11 +123,3 @@ def model_failed(monitor: Monitor, bundle_id: str, proof: Figure, began: date) -
             Option("The model is replaced", monitor.command("recalibrate", "--data FILE")),
         ),
     )
-
-
-def _one_of_each(figures: Sequence[Figure]) -> list[Figure]:
-    """The first for each metric and slice, since its other periods say much the same."""
-    first: dict[tuple[str, str], Figure] = {}
-    for figure in figures:
-        first.setdefault((figure.metric, figure.slice), figure)
-    return list(first.values())

@@ -45,7 +45,8 @@ class Ageing:
             # A loan that has ended cannot fall late unseen. And what a tape shows stands until the next.
             ended = np.where(loans["ended"], book.last_report - loans["day"], 0)
             through = np.maximum(loans["seen"], ended) + self.between_tapes - 1
-            seen = np.searchsorted(self.ends, through, side="right")
+            # The last step also holds the defaults that only a later tape shows.
+            seen = np.searchsorted(self.ends[:-1], through, side="right")
             seen[loans[f"label_{horizon}"] != UNKNOWN] = len(self.ends)
             seen[loans["seen"] == NEVER] = 0
         return Arrears(loans["score"], loans["month"] - first_month, late, bad, seen)
@@ -165,7 +166,8 @@ class Reference:
         early = [] if self.feed.is_tape else sorted(days for days in self.labels if days < horizon)
         for ends in (np.array([*early, horizon]), np.array([horizon])):
             followed = np.all([loans[f"label_{days}"] != UNKNOWN for days in ends], axis=0)
-            if seasoning := fitted(ends, *_steps_of_labels(loans, ends)[:2], followed):
+            late, bad, _ = _steps_of_labels(loans, ends)
+            if seasoning := fitted(ends, late, bad, followed):
                 return Ageing(ends, None, seasoning)
         return None
 

@@ -208,7 +208,8 @@ def _values(value: Figure | date) -> Any:
 
 def _figure(values: list[Any]) -> Figure:
     fields = dict(zip(Figure.__dataclass_fields__, values, strict=False))
-    return Figure(**fields | {"check_date": date.fromisoformat(fields["check_date"])})
+    fields["check_date"] = date.fromisoformat(fields["check_date"])
+    return Figure(**fields)
 
 
 def _pack(content: object) -> bytes:

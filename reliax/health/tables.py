@@ -59,6 +59,7 @@ health_days = table(
     monitor_column(key=True),
     column("decision_date", sa.Date, "The business day.", key=True),
     column("revision", sa.Text, "The state of the day and the settings when it was read."),
+    column("measured", sa.Boolean, "The stored metrics have taken it in."),
     column("kinds", sa.Text, "Each distinct bundle, model version and segment, as JSON."),
     column("loans", sa.LargeBinary, "A packed array with a row for each decision, compressed with zlib."),
 )

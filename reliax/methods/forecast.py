@@ -7,7 +7,7 @@ is the defaults seen, those that late loans will bring, and the factor times wha
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Arrears:
         return Arrears(*(column[rows] for column in vars(self).values()))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Seasoning:
     """How the calibration loans went late, and then bad."""
 
@@ -148,7 +148,7 @@ def fit_seasoning(loans: Arrears, steps: int) -> Seasoning:
 def look_ahead(usual: Seasoning, loans: Arrears, vintages: int) -> Outlook:
     """Mature vintages may be among the loans: they show where the factor stood."""
     cells = _Cells(usual, loans, vintages)
-    factor, effects, timing = _factor(usual, cells)
+    factor, effects, timing = _factor(usual, vintages, cells.late.tobytes(), cells.expected.tobytes())
     final = usual.rolled[:, -1]
     defaults = cells.by_vintage(usual.bad.rates(loans.scores))
     # Whether a late loan goes bad also depends on its score, which this scales for.
@@ -203,14 +203,14 @@ class _Cells:
 
         def table(step: np.ndarray, weights: np.ndarray) -> np.ndarray:
             places = loans.vintage * (steps + 1) + step
-            return np.bincount(places, weights, vintages * (steps + 1)).reshape(vintages, steps + 1)
+            return np.bincount(places, weights, vintages * (steps + 1)).reshape(vintages, -1).astype(float)
 
         self.loans = np.bincount(loans.vintage, minlength=vintages)
         self.late = table(loans.late, loans.late < loans.seen)[:, :-1]
-        stopped = np.cumsum(table(loans.seen, usual.late.rates(loans.scores)), axis=1)
-        self.unseen = stopped[:, :-1] * usual.shares
-        self.expected = (stopped[:, -1:] - stopped[:, :-1]) * usual.shares
-        self.young = self.unseen[:, -1] > 0.02 * stopped[:, -1] * usual.shares[-1]
+        by_steps_seen = table(loans.seen, usual.late.rates(loans.scores))
+        self.unseen = np.cumsum(by_steps_seen, axis=1)[:, :-1] * usual.shares
+        self.expected = np.cumsum(by_steps_seen[:, :0:-1], axis=1)[:, ::-1] * usual.shares
+        self.young = self.unseen[:, -1] > 0.02 * self.expected[:, -1]
 
     def by_vintage(self, values: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         return np.bincount(self._vintage[rows], values, self._vintages)
@@ -275,17 +275,20 @@ def _changes(vintages: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
     return np.hstack([ways for _, ways in kinds]).astype(float), np.concatenate(chances)
 
 
-def _factor(usual: Seasoning, cells: _Cells) -> tuple[np.ndarray, np.ndarray, float]:
+@lru_cache(maxsize=8)
+def _factor(
+    usual: Seasoning, vintages: int, late_cells: bytes, expected_cells: bytes
+) -> tuple[np.ndarray, np.ndarray, float]:
     """The factor in each cell, seen or not, and (vintages, steps, k) independent errors of its logarithm.
 
-    Also the likeliest of `_TIMINGS`.
+    Also the likeliest of `_TIMINGS`. The cells come as bytes, so that the fit is kept between two tapes.
     """
-    vintages, steps = cells.late.shape
+    steps = usual.steps
     levels = np.c_[np.full(vintages, _LEVEL), _VINTAGE * np.eye(vintages), _WALK * np.tri(vintages)]
     always = np.c_[np.repeat(levels, steps, axis=0), np.tile(np.diag(usual.events**-0.5), (vintages, 1))]
     timing = np.kron(_timing_effects(usual, vintages), usual.tilt[:, None])
     ways, chances = _changes(vintages, steps)
-    late, expected = cells.late.ravel(), cells.expected.ravel()
+    late, expected = np.frombuffer(late_cells), np.frombuffer(expected_cells)
 
     # A Poisson regression, by reweighted least squares.
     logs = np.full(len(late), math.log((late.sum() + 5) / (expected.sum() + 5)))

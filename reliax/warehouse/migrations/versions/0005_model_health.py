@@ -51,7 +51,9 @@ def upgrade() -> None:
         "health_days",
         _key("monitor"),
         _key("decision_date", sa.Date),
-        *map(_required, ("revision", "kinds")),
+        _required("revision"),
+        _required("measured", sa.Boolean),
+        _required("kinds"),
         _required("loans", sa.LargeBinary),
     )
     op.create_table(
