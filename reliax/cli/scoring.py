@@ -45,9 +45,10 @@ def run(
     monitor, last = load_monitor(file), until or day
     from reliax.reports.build import write_report
     from reliax.run import count_alerts, run_days
+    from reliax.warehouse.database import kept_connections
 
     days, runs, before = (last - day).days + 1, [], count_alerts(monitor)
-    with progress(f"Running {monitor.name}", days) as advance, quietly():
+    with progress(f"Running {monitor.name}", days) as advance, quietly(), kept_connections():
         for done in run_days(monitor, day, last, notify, daily):
             runs.append(done)
             advance(1)
@@ -69,11 +70,13 @@ def score(file: MonitorFile, day: Day, until: Until = None) -> None:
     """Score a day's decisions, or those of a range of days."""
     monitor = load_monitor(file)
     from reliax.scoring.daily import score_days
+    from reliax.warehouse.database import kept_connections
 
     results = []
-    for result in score_days(monitor, day, until or day):
-        console.print("\n".join(result.lines()))
-        results.append(result)
+    with kept_connections():
+        for result in score_days(monitor, day, until or day):
+            console.print("\n".join(result.lines()))
+            results.append(result)
     if monitor.retention_days:
         from reliax.audit.erasure import apply_retention
 

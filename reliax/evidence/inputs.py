@@ -14,7 +14,9 @@ from reliax.evidence.tables import inputs
 def pack_inputs(rows: pa.Table) -> bytes:
     texts = [field.name for field in rows.schema if pa.types.is_string(field.type)]
     sink = pa.BufferOutputStream()
-    pq.write_table(rows, sink, compression="zstd", use_dictionary=texts, write_statistics=False)
+    pq.write_table(
+        rows, sink, compression="zstd", use_dictionary=texts, write_statistics=False, store_schema=False
+    )
     return sink.getvalue().to_pybytes()
 
 

@@ -27,6 +27,8 @@ from reliax.scratch import Scratch
 from reliax.warehouse.bulk import one_of
 from reliax.warehouse.database import reading, writing
 
+_OTHERS = deliveries.alias()
+
 
 @dataclass(frozen=True)
 class FeedDay:
@@ -123,35 +125,37 @@ class DecisionFeed:
         """The day's own rows, and late ones for days that have had a run, less the days in `refused`."""
         monitor, refused = self.monitor, refused or {}
         listing = _list_table(context, day) if monitor.decisions.table else self.files()
-        ours = deliveries.c
         with reading() as connection:
-            due = (ours.day <= day) | ours.day.is_(None) | (ours.state != "waiting")
-            untaken = [*_find(connection, monitor, listing, due, ours.state != "taken"), *listing.unrecorded]
+            find = partial(_find, connection, monitor, listing)
+            found = [*find(_of_interest(monitor, context.voids, day)), *listing.unrecorded]
+            untaken = [each for each in found if each.state != "taken"]
             if monitor.decisions.table:
                 # A refusal may have been the database's fault and not the rows', so they are tried again.
                 untaken = [replace(each, state="waiting", fault=None) for each in untaken]
-            dated = {each.day for each in untaken if each.day and each.day < day}
-            days = {day} | days_asked(connection, monitor.name, dated)
-            taking = _worth_trying([each for each in untaken if each.day in days], day)
-            taking += _to_read_again(connection, monitor, listing, context.voids, day, untaken)
-            passed_over = {each.day for each in refused}
-            taking = [each for each in taking if each.day and each.day not in passed_over]
-            # Rows with no readable time belong to no day, so they go with any that are taken from their file.
-            files = {each.source_file for each in taking}
-            again = {each.source_file for each in taking if each.state == "taken"}
-            of_files = _find(connection, monitor, listing, ours.source_file.in_(files)) if files else []
-            taking += [
-                each
-                for each in (*of_files, *listing.unrecorded)
-                if each.day is None and each.source_file in (again if each.state == "taken" else files)
-            ]
-            taken = _find(connection, monitor, listing, ours.day.in_(days), ours.state == "taken")
-        ids = {each.delivery_id for each in taking}
+            earlier = {each.day for each in untaken if each.day and each.day < day}
+            late = days_asked(connection, monitor.name, earlier) if earlier else set()
+            taking = _worth_trying([each for each in untaken if each.day in {day, *late}], day)
+            taking += _after_a_void(found, context.voids, day)
+            if outdated := _read_otherwise(found, monitor, context.voids, day):
+                # The late rows that came with them go again too.
+                batches = [each.batch for each in outdated if each.batch]
+                taking += [*outdated, *find(deliveries.c.batch.in_(batches), deliveries.c.day < day)]
+            taken = {each for each in found if each.state == "taken"}
+            taken.update(find(deliveries.c.day.in_(late), deliveries.c.state == "taken") if late else ())
+        passed_over = {each.day for each in refused}
+        taking = [each for each in dict.fromkeys(taking) if each.day not in passed_over]
+        # Rows with no readable time belong to no day, so they go with others from their file.
+        files = {(each.source_file, each.state == "taken") for each in taking}
+        taking += [
+            each
+            for each in (*untaken, *taken)
+            if each.day is None
+            and files & {(each.source_file, True), (each.source_file, each.state == "taken")}
+        ]
         before: Counter[date | None] = Counter()
-        for each in taken:
-            before[each.day] += 0 if each.delivery_id in ids else each.row_count
-        later = [each for each in of_files if each.state == "waiting" and each.day and each.day > day]
-        left = [each for each in (*untaken, *later) if each.delivery_id not in ids]
+        for each in taken.difference(taking):
+            before[each.day] += each.row_count
+        left = sorted(set(untaken).difference(taking), key=lambda each: each.delivery_id or 0)
         read = partial(self._read, context, listing, taking, before)
         return BatchPlan(day, taking, read, before, listing, left, tuple(refused.values()))
 
@@ -381,32 +385,34 @@ def _worth_trying(untaken: Iterable[FeedDay], asked: date) -> list[FeedDay]:
     return taking
 
 
-def _to_read_again(
-    connection: sa.Connection,
-    monitor: Monitor,
-    listing: Listing,
-    voids: Voids,
-    day: date,
-    untaken: Collection[FeedDay],
-) -> list[FeedDay]:
-    """What was taken before, and may have another fate now: after a void, or under other settings."""
-    ours, delivered = deliveries.c, {each.day for each in untaken}
-    # Where a resend has arrived, the file that it replaces is left alone.
-    void_days = [
+def _of_interest(monitor: Monitor, voids: Voids, day: date) -> sa.ColumnElement[bool]:
+    """What a run may take or must tell of. That leaves out most of the past, and files of later days."""
+    ours, untaken = deliveries.c, deliveries.c.state != "taken"
+    files = sa.select(_OTHERS.c.version).filter_by(monitor=monitor.name, day=day)
+    return sa.or_(
+        untaken & ((ours.day < day) | (ours.state != "waiting") | ours.version.in_(files)),
+        ours.day.in_([day, *(void.day for void in voids.days)]),
+        ours.day.is_(None),
+    )
+
+
+def _after_a_void(found: Collection[FeedDay], voids: Voids, day: date) -> list[FeedDay]:
+    """What was taken for void days that may come back now. Where a resend has arrived, it alone is read."""
+    resent = {each.day for each in found if each.state != "taken"}
+    days = {
         void.day
         for void in voids.days
-        if (void.sound and void.day <= day) or (day in (void.day, void.own_day) and void.day not in delivered)
+        if (void.sound and void.day <= day) or (day in (void.day, void.own_day) and void.day not in resent)
+    }
+    return [each for each in found if each.state == "taken" and each.day in days]
+
+
+def _read_otherwise(found: Collection[FeedDay], monitor: Monitor, voids: Voids, day: date) -> list[FeedDay]:
+    """What was taken for the day under other settings, or by an earlier release."""
+    taken = [each for each in found if each.day == day and each.state == "taken"]
+    return [
+        each for each in taken if each.read_with != _settings(monitor) and each.batch not in voids.batches
     ]
-    taken = ours.state == "taken", ours.day.is_not(None)
-    found = _find(connection, monitor, listing, *taken, ours.day.in_([day, *void_days]))
-    outdated = [
-        each
-        for each in found
-        if each.day == day and each.read_with != _settings(monitor) and each.batch not in voids.batches
-    ]
-    if batches := [each.batch for each in outdated if each.batch]:
-        outdated += _find(connection, monitor, listing, *taken, ours.batch.in_(batches), ours.day < day)
-    return list(dict.fromkeys([*outdated, *(each for each in found if each.day in void_days)]))
 
 
 def _settings(monitor: Monitor) -> str:

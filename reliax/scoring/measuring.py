@@ -103,18 +103,20 @@ def measure_batch(
     scratch: Scratch,
     still_void: Collection[VoidDay] = (),
 ) -> MeasuredBatch:
-    summaries, slots = [], []
+    summaries, held, slots = [], list[MeasuredChunk](), []
     with progress("Measuring", rows) as advance:
         for summary, chunk in measure_chunks(context, chunks, still_void):
             summaries.append(summary)
-            slots.append(scratch.put(archive.dump(chunk)))
+            # Only the latest stays in memory.
+            slots += [scratch.put(archive.dump(earlier)) for earlier in held]
+            held = [chunk]
             advance(sum(count.rows for count in summary.rows))
-    return MeasuredBatch(
-        context.sequence,
-        summaries,
-        lambda: (archive.load(MeasuredChunk, scratch.get(slot)) for slot in slots),
-        still_void,
-    )
+
+    def read() -> Iterator[MeasuredChunk]:
+        yield from (archive.load(MeasuredChunk, scratch.get(slot)) for slot in slots)
+        yield from held
+
+    return MeasuredBatch(context.sequence, summaries, read, still_void)
 
 
 def measure_chunks(

@@ -23,16 +23,17 @@ _QUARANTINE_ALERT_SHARE = 0.05
 def alert_on_batch(
     connection: sa.Connection, monitor: Monitor, router: Router, batch: BatchResult, day: date
 ) -> None:
-    if batch.quarantined > _QUARANTINE_ALERT_SHARE * (batch.stored + batch.quarantined):
+    # In gate mode the earlier answer may have been acted on, so even one changed decision is told.
+    changed = batch.reasons[DECISION_REVERSED] + batch.reasons[CONFLICT_WITH_STORED]
+    if told := changed * (monitor.policy.mode == "gate"):
+        outbox.notify(connection, monitor, f"changed:{batch.batch}", day, _changed(monitor, day, batch))
+    if batch.quarantined - told > _QUARANTINE_ALERT_SHARE * (batch.stored + batch.quarantined):
         outbox.raise_alert(connection, monitor, "quarantine", "high", day, _quarantined(monitor, day, batch))
     elif not batch.quarantined:
         alert = recovery(
             "Rows are valid again", f"Batch {batch.batch}, of {day}, sent nothing to quarantine."
         )
         outbox.resolve(connection, monitor, "quarantine", day, alert)
-    # In gate mode the earlier answer may have been acted on, so even one such row is told.
-    if monitor.policy.mode == "gate" and batch.reasons.keys() & {DECISION_REVERSED, CONFLICT_WITH_STORED}:
-        outbox.notify(connection, monitor, f"changed:{batch.batch}", day, _changed(monitor, day, batch))
 
     by_bundle = batch.decisions_by("model_version", "bundle_id")
     if uncalibrated := {version: rows for (version, bundle), rows in by_bundle.items() if bundle is None}:
