@@ -2,10 +2,12 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -158,6 +160,7 @@ class CsvFile:
             if not is_footer([column[at].as_py() for column in columns]):
                 break
             kept[at] = False
+            note_footer(self._source, int(first_row + at))
         cells = {name: plain_array(columns[position]) for name, position in positions.items()}
         first = next((name for name, position in positions.items() if position == 0), None)
         return Chunk(cells, first_row + np.arange(len(rows)), broken, first).only(kept)
@@ -196,6 +199,12 @@ def is_footer(cells: Sequence[str]) -> bool:
     if re.fullmatch(_TOTAL, filled[0]) and len(filled) < len(cells):
         return not any(re.search(r"\d[-/.]\w+[-/.]\d", cell) for cell in filled)
     return len(filled) <= 2 and bool(re.match(_CLOSING_WORDS, filled[0] + " "))
+
+
+@lru_cache
+def note_footer(source: Source, row: int) -> None:
+    """Once, though a file is read more than once."""
+    logging.getLogger(__name__).warning("%s: row %d is a footer, and is skipped", source.name, row)
 
 
 def _split(lines: Sequence[str], separator: str) -> list[Row]:

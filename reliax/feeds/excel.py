@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from reliax.errors import FeedError
 from reliax.feeds.chunks import Chunk, Request, rows_per_read
-from reliax.feeds.delimited import FOOTER_LINES, HEADER_LINES, Row, find_header, is_footer
+from reliax.feeds.delimited import FOOTER_LINES, HEADER_LINES, Row, find_header, is_footer, note_footer
 from reliax.feeds.numbers import with_plain_point
 from reliax.feeds.sources import Source, cut_short, open_seekable
 from reliax.feeds.values import folded
@@ -58,7 +58,7 @@ class ExcelFile:
         for _, cells in reversed(held[-FOOTER_LINES:]):
             if not is_footer([_text(cell) for cell in cells] + [""] * (len(self.titles) - len(cells))):
                 break
-            held.pop()
+            note_footer(self._source, held.pop()[0])
         yield self._chunk(held, positions)
 
     def _chunk(self, rows: Sequence[tuple[int, Sequence[Any]]], positions: Mapping[str, int]) -> Chunk:

@@ -172,6 +172,12 @@ def test_the_rest_of_a_row_with_a_stray_line_break_is_not_filed_under_its_first_
     assert rows["decision_id"].to_pylist() == ["7", None]
 
 
+def test_a_footer_is_noted_once_and_not_quoted(lender, caplog):
+    for _ in range(2):
+        lender.read(AS_SAVED["closing line"])
+    assert caplog.messages == [f"{lender.folder}/day.csv: row 5 is a footer, and is skipped"]
+
+
 @pytest.mark.parametrize("last", ["Total Energies,8,2025-03-04,0.1,,", "Total,8,2025-03-04,0.1,,", "Tot"])
 def test_a_last_row_that_only_resembles_a_footer_is_kept(lender, last):
     assert len(lender.read(f"name,{HEADER}\nAda,{FIRST}\n{last}\n")) == 2
