@@ -48,7 +48,7 @@ def tape(folder: Path, options: argparse.Namespace) -> None:
     from benchmarks.tape_cost import tape_seconds
 
     seconds = tape_seconds(folder, options.accounts)
-    late, early = (Timing(statistics.mean(seconds[end - 3 : end])) for end in (36, 12))
+    late, early = (Timing(statistics.median(seconds[end - 3 : end])) for end in (36, 12))
     work = f"A month's tape of {options.accounts:,} accounts, late in year three against late in year one"
     row(work, late, early, f"{late.seconds / early.seconds:.2f}× the time")
 

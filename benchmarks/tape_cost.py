@@ -78,5 +78,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         found = tape_seconds(Path(scratch), parser.parse_args().accounts)
     print("CPU seconds by month:", " ".join(f"{seconds:.2f}" for seconds in found))
-    print(f"Month 36 against month 12: {found[35] / found[11]:.2f}")
+    print(
+        f"Median of months 34 to 36, against 10 to 12: {np.median(found[33:]) / np.median(found[9:12]):.2f}"
+    )
     print(f"Year three against year one: {sum(found[24:]) / sum(found[:12]):.2f}")

@@ -31,7 +31,7 @@ from reliax.methods.labels import UNKNOWN
 from reliax.methods.tallies import COUNTS, LabelledSets
 from reliax.outcomes import loans
 from reliax.outcomes.baseline import EVERYONE, Baseline, Baselines, GroupCounts, LoanGroup
-from reliax.outcomes.loans import counted_horizons, followed_days, outcomes_feed
+from reliax.outcomes.loans import FollowUp, counted_horizons, curve_months, outcomes_feed
 from reliax.outcomes.tables import cohort_days, cohort_tallies, outcome_cohorts, outcome_runs
 from reliax.progress import progress
 from reliax.ranker import work_queue
@@ -70,9 +70,7 @@ def note_outcomes(connection: sa.Connection, monitor: Monitor, ids: pa.Array, si
     """The days of these decisions need counting again, unless `since` is too late to bear on them."""
     counted = [cohort_days.c.monitor == monitor.name, cohort_days.c.settings.is_not(None)]
     if since:
-        counted.append(
-            cohort_days.c.decision_date >= since - timedelta(followed_days(outcomes_feed(monitor)))
-        )
+        counted.append(cohort_days.c.decision_date >= FollowUp.load(connection, monitor).oldest(since))
     if not len(ids) or not connection.scalar(sa.select(sa.exists().where(*counted))):
         return
     if loans.reported_by_account(monitor):
@@ -87,7 +85,7 @@ def note_outcomes(connection: sa.Connection, monitor: Monitor, ids: pa.Array, si
 def note_tapes(connection: sa.Connection, monitor: Monitor, changed: Sequence[date]) -> None:
     """These tapes became whole, or ceased to be, which bears on the loans that are not on them."""
     if changed:
-        first = min(changed) - timedelta(followed_days(outcomes_feed(monitor)))
+        first = FollowUp.load(connection, monitor).oldest(min(changed))
         days = cohort_days.c.monitor == monitor.name, cohort_days.c.decision_date.between(first, max(changed))
         connection.execute(cohort_days.update().where(*days), _STALE)
 
@@ -137,7 +135,7 @@ def update_counts(
     name, feed = monitor.name, outcomes_feed(monitor)
     _note_decisions(connection, name, voided)
     stale, settings = stale_days(connection, monitor, as_of), counting_settings(monitor)
-    horizons, followed = counted_horizons(feed), timedelta(followed_days(feed))
+    horizons, follow_up = counted_horizons(feed), FollowUp.load(connection, monitor, as_of)
     last = loans.last_snapshot(connection, name, as_of)
     following = loans.next_snapshot(connection, name, as_of)
     of_stale = cohort_days.update().filter_by(monitor=name).where(cohort_days.c.decision_date.in_(stale))
@@ -151,15 +149,16 @@ def update_counts(
             if content != known.content:
                 counts = recounted[day] = count_day(connection, monitor, baselines, rows, due)
                 stored_rows = len(counts.cohorts) + len(counts.tallies)
+            until = follow_up.until(np.array([day], "datetime64[D]")).item()
             updates.append(
                 {
                     "day": day,
                     "counted_to": max(due, default=0),
                     "content": content,
                     "stored_rows": stored_rows,
-                    "by_month": _by_month(rows, day, last, feed.label_horizon) if feed.is_tape else None,
-                    "last_snapshot": last and min(last, day + followed),
-                    "next_snapshot": following if following and following <= day + followed else None,
+                    "by_month": _by_month(rows, day, last, curve_months(feed)) if feed.is_tape else None,
+                    "last_snapshot": last and min(last, until),
+                    "next_snapshot": following if following and following <= until else None,
                 }
             )
             advance(1)
@@ -230,7 +229,7 @@ def stale_days(connection: sa.Connection, monitor: Monitor, as_of: date) -> dict
         # Each new month lengthens the curves, even of a day that has no loan left.
         month, newest = last.replace(day=1), max(newest, last)
         behind = known.last_snapshot.is_(None) | (known.last_snapshot < month)
-        changed.append(behind & (day >= month - timedelta(followed_days(feed))))
+        changed.append(behind & (day >= FollowUp.load(connection, monitor, as_of).oldest(month)))
     query = cohort_days.select().filter_by(monitor=monitor.name).order_by(day)
     query = query.where(day <= newest, sa.or_(*newly_due, *changed))
     return {row.decision_date: row for row in connection.execute(query)}
@@ -265,12 +264,12 @@ def _content(rows: pa.Table, horizons: Sequence[int], context: list[object]) -> 
     return content.hexdigest()[:16]
 
 
-def _by_month(rows: pa.Table, day: date, last_snapshot: date | None, horizon: int) -> list[list[int]] | None:
+def _by_month(rows: pa.Table, day: date, last_snapshot: date | None, most: int) -> list[list[int]] | None:
     """For each month on book that a tape has reached, how many loans had met each of `CURVES`."""
     if not len(rows) or last_snapshot is None:
         return None
     month, on_tape = np.datetime64(day, "M"), ~np.isnan(rows["last_seen"].to_numpy())
-    months = min((np.datetime64(last_snapshot, "M") - month).astype(int), round(horizon / 30.4))
+    months = min((np.datetime64(last_snapshot, "M") - month).astype(int), most)
     ages_at_end = ((month + np.arange(1, months + 2)).astype("datetime64[D]") - np.datetime64(day)).astype(
         int
     )

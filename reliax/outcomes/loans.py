@@ -51,9 +51,41 @@ def counted_horizons(feed: Outcomes) -> list[int]:
     return sorted({*feed.horizons, *(() if feed.is_tape else (feed.score_horizon,))})
 
 
-def followed_days(feed: Outcomes) -> int:
-    """Later snapshots change no label. Leaving them unread keeps a tape's cost flat as loans age."""
-    return feed.label_horizon + LATEST_SNAPSHOT_DAYS
+def curve_months(feed: Outcomes) -> int:
+    return round(feed.label_horizon / 30.4)
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """A loan is followed to the first whole tape past its last horizon, so a tape's cost stays flat."""
+
+    feed: Outcomes
+    whole_tapes: np.ndarray  # their dates, in order
+
+    @classmethod
+    def load(cls, connection: sa.Connection, monitor: Monitor, as_of: date = date.max) -> "FollowUp":
+        query = sa.select(tapes.c.as_of).filter_by(monitor=monitor.name, whole=True)
+        whole = sorted(connection.scalars(query.where(tapes.c.as_of <= as_of)))
+        return cls(outcomes_feed(monitor), np.array(whole, "datetime64[D]"))
+
+    def until(self, decided: np.ndarray) -> np.ndarray:
+        """The date of the last snapshot that can count, for decisions of these dates."""
+        place = np.searchsorted(self.whole_tapes, decided + self._least)
+        return np.fmin(np.append(self.whole_tapes, np.datetime64("NaT"))[place], decided + self._most)
+
+    def oldest(self, snapshot: date) -> date:
+        """The first day whose decisions a snapshot of that date can bear on."""
+        before = self.whole_tapes[self.whole_tapes < np.datetime64(snapshot)]
+        return max([snapshot - timedelta(self._most), *(before[-1:] - self._least + 1).tolist()])
+
+    @property
+    def _least(self) -> int:
+        # The curves need their last month whole.
+        return max(self.feed.label_horizon, 31 * curve_months(self.feed))
+
+    @property
+    def _most(self) -> int:
+        return self.feed.label_horizon + LATEST_SNAPSHOT_DAYS
 
 
 def reported_by_account(monitor: Monitor) -> bool:
@@ -105,6 +137,7 @@ class Histories:
     reports: Reports
     decided: np.ndarray  # as day numbers
     ages: np.ndarray  # on that date
+    followed_to: np.ndarray  # the age after which no snapshot counts
     whole_tapes: np.ndarray  # their day numbers, up to that date
 
     def labels(self, horizon: int) -> np.ndarray:
@@ -168,15 +201,14 @@ class Histories:
     @cached_property
     def _left_at(self) -> np.ndarray:
         """The age at which an open loan was first missing from a whole tape."""
-        missed = self._next_whole_tape(self.last_seen)
         ended = self.reports.any_of(self.reports.closed | self.reports.bad_status)
-        return np.where(ended | (missed > followed_days(self.feed)), np.nan, missed)
+        return np.where(ended, np.nan, self._next_whole_tape(self.last_seen))
 
     def _next_whole_tape(self, after: np.ndarray) -> np.ndarray:
         """Each loan's age at the first whole tape after that age, unless too much could happen between."""
         place = np.searchsorted(self.whole_tapes, self.decided + after, side="right")
         ages = np.append(self.whole_tapes, np.nan)[place] - self.decided
-        return np.where(ages - after <= LATEST_SNAPSHOT_DAYS, ages, np.nan)
+        return np.where(ages <= np.fmin(after + LATEST_SNAPSHOT_DAYS, self.followed_to), ages, np.nan)
 
 
 def load_histories(
@@ -190,7 +222,9 @@ def load_histories(
     feed, dates = outcomes_feed(monitor), np.asarray(days, "datetime64[D]")
     decided, ages = dates.astype(np.int64), (np.datetime64(as_of) - dates).astype(np.int64)
     ids = accounts_of(decision_ids) if reported_by_account(monitor) else decision_ids
-    last = min(as_of, dates.max().item() + timedelta(followed_days(feed))) if len(dates) else as_of
+    follow_up = FollowUp.load(connection, monitor, as_of)
+    until = follow_up.until(dates)
+    last, followed_to = min(as_of, until.max().item()) if len(dates) else as_of, (until - dates).astype(int)
     stored = stored_reports(connection, monitor, ids.unique(), last=last)
     loans = pa.table({"decision_id": ids, "loan": np.arange(len(decided))})
     stored = stored.join(loans, "decision_id", join_type="inner", use_threads=False)
@@ -199,13 +233,11 @@ def load_histories(
     order = np.lexsort((stored["load_id"].to_numpy(), age, loan))
     is_latest = np.ones(len(order), bool)
     is_latest[:-1] = (np.diff(loan[order]) != 0) | (np.diff(age[order]) != 0)
-    kept, whole = order[is_latest], list[date]()
+    kept = order[is_latest]
     if feed.is_tape:
         age = age - decided[loan]
         # An account's arrears from before the decision are no outcome of it.
-        kept = kept[(age[kept] >= 0) & (age[kept] <= followed_days(feed))]
-        query = sa.select(tapes.c.as_of).filter_by(monitor=monitor.name, whole=True)
-        whole = sorted(connection.scalars(query.where(tapes.c.as_of <= as_of)))
+        kept = kept[(age[kept] >= 0) & (age[kept] <= followed_to[loan[kept]])]
     else:
         kept = kept[age[kept] <= ages[loan[kept]]]
     reports = Reports(
@@ -216,7 +248,7 @@ def load_histories(
         closed=stored["closed"].fill_null(False).to_numpy()[kept],
         bad_status=(stored["label"].fill_null(0).to_numpy()[kept] == 1) & feed.is_tape,
     )
-    return Histories(feed, reports, decided, ages, np.array(whole, "datetime64[D]").astype(np.int64))
+    return Histories(feed, reports, decided, ages, followed_to, follow_up.whole_tapes.astype(np.int64))
 
 
 def calibration_histories(

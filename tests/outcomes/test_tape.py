@@ -230,6 +230,7 @@ def test_a_label_from_month_ends_never_calls_a_sound_loan_bad(paid, first, bad_f
 def test_a_tape_reads_no_loan_that_is_past_its_last_horizon(tmp_path, monkeypatch):
     book = calibrated(tmp_path, outcomes={"horizons": [90], "bad_from": {90: 30}})
     book.decide(book.lend(0, 60))
+    book.decide(book.lend(4, 60))
     followed(book, young := book.lend(6, 60), 8)
     book.check_after(7)
     read = []
