@@ -53,9 +53,9 @@ def check_week(
 
     With `catch_up`, recent weeks that no run checked go first.
     """
+    check_days(min(day, monitor.today()))
     if week_start(day) > monitor.today():
         raise ReliaxError(f"the week to {day} has not begun")
-    check_days(week_start(day))
     _require_bundle(monitor)
     with writing(monitor.name) as connection:
         state = load_state(connection, monitor.name)

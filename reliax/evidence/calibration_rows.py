@@ -12,7 +12,7 @@ from reliax.bundle.content import Bundle
 from reliax.bundle.tables import calibration_rows
 from reliax.digests import digest
 from reliax.evidence import hashing
-from reliax.evidence.inputs import pack_inputs, unpack_inputs
+from reliax.evidence.inputs import blanked, pack_inputs, unpack_inputs
 from reliax.feeds.record_ids import accounts_of
 
 
@@ -25,7 +25,7 @@ def store(connection: sa.Connection, monitor: str, bundle: Bundle, erased: Colle
     gone = ids.is_null().to_numpy() | _among(ids, erased)
     if bundle.ranker_id:
         gone |= _among(accounts_of(ids), erased)
-    stored = {"content": pack_inputs(_blank(rows, gone)), "commitments": hashing.commitments(rows)}
+    stored = {"content": pack_inputs(blanked(rows, gone)), "commitments": hashing.commitments(rows)}
     connection.execute(calibration_rows.insert(), stored | {"monitor": monitor, "bundle_id": bundle.id})
     return digest(stored["commitments"])
 
@@ -56,7 +56,7 @@ def erase(
                 gone[place] = True
         if gone.any():
             connection.execute(
-                calibration_rows.update().filter_by(**key), {"content": pack_inputs(_blank(rows, gone))}
+                calibration_rows.update().filter_by(**key), {"content": pack_inputs(blanked(rows, gone))}
             )
     return dict(found)
 
@@ -77,7 +77,3 @@ def check(connection: sa.Connection, monitor: str, bundle_id: str) -> tuple[str 
 
 def _among(names: pa.Array | pa.ChunkedArray, wanted: Collection[str]) -> np.ndarray:
     return np.asarray(pc.is_in(names, pa.array(list(wanted), pa.string())))
-
-
-def _blank(rows: pa.Table, gone: np.ndarray) -> pa.Table:
-    return rows.take(pa.array(np.arange(len(rows)), mask=gone))

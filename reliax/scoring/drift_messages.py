@@ -38,15 +38,16 @@ _TAILS = {
 def since_change(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle
 ) -> tuple[list[sa.Row[*tuple[Any, ...]]], Change]:
-    """The steps from where the movement that first alarmed began. Later batches do not move that place."""
+    """The steps from where the movement began. Only a batch that widens the alarm can move that place."""
     test, steps = bundle.drift, drift_steps.counted_steps(connection, monitor.name, bundle.id, state.voided)
-    tested, counts = test.start(), []
-    for step in steps:
-        counts.append(np.array(step.counts))
-        tested = test.advance(tested, counts[-1], step.tolerance)
-        if test.weigh(tested).level == "ALARM":
+    tested, scope, end = test.start(), None, len(steps)
+    for number, step in enumerate(steps, start=1):
+        tested = test.advance(tested, np.array(step.counts), step.tolerance)
+        if test.weigh(tested).level == "ALARM" and bundle.suspended_segments(tested) != scope:
+            scope, end = bundle.suspended_segments(tested), number
+        if scope == ():
             break
-    change = test.locate_change(np.array(counts), step.tolerance)
+    change = test.locate_change(np.array([step.counts for step in steps[:end]]), steps[end - 1].tolerance)
     return steps[change.first_batch :], change
 
 
