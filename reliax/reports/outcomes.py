@@ -299,17 +299,15 @@ class OutcomeCheck:
 
     @cached_property
     def _weeks(self) -> dict[int, dict[date, Counter[str]]]:
-        """Each horizon's counts, by week. Each check recounts them, so only the dashboard draws them."""
+        """Each horizon's counts, by the week's Sunday. Each check recounts them, so only the dashboard draws them."""
         if not self.facts.live:
             return {}
         query = tables.outcome_cohorts.select().filter_by(monitor=self.facts.name)
         cohorts = self.facts.read(query.order_by(tables.outcome_cohorts.c.decision_date))
-        last = {cohort.horizon_days: cohort.decision_date for cohort in cohorts}
-        weeks: dict[int, dict[date, Counter[str]]] = {days: defaultdict(Counter) for days in sorted(last)}
+        horizons = sorted({cohort.horizon_days for cohort in cohorts})
+        weeks: dict[int, dict[date, Counter[str]]] = {days: defaultdict(Counter) for days in horizons}
         for cohort in filter(lambda cohort: cohort.due, cohorts):
-            end = cohort.decision_date + timedelta(
-                (last[cohort.horizon_days] - cohort.decision_date).days % 7
-            )
+            end = cohort.decision_date + timedelta(6 - cohort.decision_date.weekday())
             counts = {name: getattr(cohort, name) for name in ("due", "arrived", "with_set", "covered")}
             weeks[cohort.horizon_days][end].update(counts)
         return weeks

@@ -1,11 +1,16 @@
+from datetime import date
+
 import pytest
 
+from reliax.recalibration.promotion import approve
 from reliax.recalibration.propose import recalibrate
 from reliax.reports.build import build_list
 from reliax.reports.html import to_html
 from reliax.scoring import interventions
+from reliax.scoring.tables import scored_days
 from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, Lender, day, write_csv
+from tests.recalibration.test_provisional import book  # noqa: F401
 from tests.reports.pages import Page
 
 
@@ -133,3 +138,22 @@ def test_the_list_puts_the_monitor_that_needs_attention_first(running, tmp_path)
     ]
     assert page.row("z-loans")[-1].startswith("Drift ALARM")
     assert page.row("cards")[-1] == "None"
+
+
+def test_a_day_in_2042_that_an_earlier_release_took_does_not_hide_an_outage(running, morning_after):
+    with writing("cards") as connection:
+        connection.execute(
+            scored_days.insert(), {"monitor": "cards", "day": date(2042, 1, 2), "state": "no_data"}
+        )
+    morning_after(day(29))
+    assert running.status().last_day == day(0)
+    assert "The last run was for 1 Jun 2025, 30 days ago" in Page.of(running)["guarantee"]
+
+
+def test_a_provisional_bundle_is_not_called_in_force(book, morning_after):  # noqa: F811
+    book.campaign(0, 1, 2)
+    approve(book.monitor, book.recalibrate(day(2)).candidate, "risk-lead")
+    morning_after(day(2))
+    said = Page.of(book)["guarantee"]
+    assert said.startswith("The guarantee is provisional")
+    assert "if the bundle's assumption about the change is right" in said

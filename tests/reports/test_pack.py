@@ -5,6 +5,7 @@ import zipfile
 from dataclasses import replace
 from datetime import date, datetime, timedelta
 
+import numpy as np
 import openpyxl
 import pytest
 from hypothesis import given
@@ -13,16 +14,20 @@ from pypdf import PdfReader
 from scipy.stats import beta
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.health_books import draw_loans, factors_of, write_book
+from reliax.config import load_monitor
 from reliax.drift.weekly import check_week
 from reliax.errors import ReliaxError
 from reliax.health.check import check_outcomes_and_health
 from reliax.methods import metrics
+from reliax.recalibration.calibrate import calibrate
 from reliax.reports import periods
 from reliax.reports.build import build_report, to_bytes
 from reliax.reports.document import split_small
 from reliax.reports.pack import issue_due_packs
 from reliax.reports.queries import Selection
 from reliax.scoring import interventions
+from reliax.scoring.daily import score_days
 from tests.lender import Lender, day, query, run_cli, write_csv
 from tests.production.test_object_store import store  # noqa: F401
 from tests.reports.pages import FIELD, FORMULA, SCRIPT, SQL, Page
@@ -299,3 +304,21 @@ def test_a_scorecard_shows_points_beside_the_pd_and_each_characteristics_effect(
     points, lowest_pd = page.row("5")[1:3]
     odds = 10 * 2 ** ((int(points.split()[0]) - 600) / 40)
     assert float(lowest_pd[:-1]) == pytest.approx(100 / (1 + odds), abs=0.2)
+
+
+def test_a_quarters_vintage_curve_counts_its_loans_that_had_been_late_by_each_month(tmp_path):
+    random = np.random.default_rng(0)
+    loans = write_book(tmp_path, random, draw_loans(random, factors_of("stable", 10, 0), 300, 0.15), 3)
+    monitor = load_monitor(tmp_path / "loans.yaml")
+    calibrate(monitor, tmp_path / "calibration.csv")
+    list(score_days(monitor, date(2022, 4, 1), date(2022, 4, 30)))
+    check_outcomes_and_health(monitor, date(2022, 8, 31))
+    selection = Selection((date(2022, 4, 1), date(2022, 6, 30)), as_of=date(2022, 8, 31))
+    before = to_bytes(build_report([monitor], selection), ".html")
+    curve = Page(before.decode()).downloads["loans-ever-30-days-late,-by-quarter-of-decision.csv"]
+    april = loans[loans.vintage == "2022-04"]
+    assert [float(row["2022-Q2"]) for row in curve] == pytest.approx(
+        [(april.late <= n).mean() for n in range(5)]
+    )
+    check_outcomes_and_health(monitor, date(2022, 10, 31))
+    assert to_bytes(build_report([monitor], selection), ".html") == before
