@@ -19,7 +19,7 @@ from reliax.orchestration.discovery import (
     stand_in,
 )
 from reliax.reports.build import build_list, build_report
-from reliax.reports.document import Chapter, Report, Section
+from reliax.reports.document import Chapter, Report, ReportSection
 from reliax.reports.html import security_policy, to_html
 from reliax.reports.queries import Selection
 
@@ -73,7 +73,7 @@ def unavailable(request: Request, error: ReliaxError) -> Response:
 
 
 def _notice(title: str, text: str, status_code: int = 200) -> Response:
-    return _page(Report(title, (), [Chapter("", [Section("notice", "", [text])])]), status_code)
+    return _page(Report(title, (), [Chapter("", [ReportSection("notice", "", [text])])]), status_code)
 
 
 def _page(report: Report, status_code: int = 200) -> Response:

@@ -15,14 +15,14 @@ from reliax.health.messages import thresholds_in_words
 from reliax.methods.metrics import METRICS
 from reliax.reports import history, periods
 from reliax.reports.document import (
+    Badge,
     Block,
     Cell,
     Chapter,
     Detail,
     Link,
-    Rating,
     Report,
-    Section,
+    ReportSection,
     Table,
     worst_first,
 )
@@ -142,10 +142,10 @@ class _Page:
         ]
         said = formatting.named(alerts, 2) or ". ".join(["None", *(headline.title for headline in worrying)])
         return [
-            Rating(self.verdict.tone, self.verdict.state),
+            Badge(self.verdict.tone, self.verdict.state),
             self.model.trend(),
-            Rating(self.guarantee.tone, self.guarantee.state),
-            Rating(drift.tone or "unknown", str(drift.value)),
+            Badge(self.guarantee.tone, self.guarantee.state),
+            Badge(drift.tone or "unknown", str(drift.value)),
             self.facts.status.last_day,
             Detail(said, [line for headline in worrying for line in headline.why]),
         ]
@@ -153,8 +153,9 @@ class _Page:
     def report(self, chapters: list[Chapter]) -> Report:
         facts, policy, now = self.facts, self.facts.monitor.policy, datetime.now(self.facts.monitor.timezone)
         written = f" · written {formatting.day(now.date())}, {now:%H:%M %Z}" * facts.live
+        replay = ", the end of a replay" * (facts.live and facts.replayed)
         dateline = [
-            f"As of {formatting.day(facts.day)}" if facts.status.last_day else "No day scored yet",
+            f"As of {formatting.day(facts.day)}{replay}" if facts.status.last_day else "No day scored yet",
             f"{policy.mode.capitalize()} mode · {policy.rule} rule{written}",
         ]
         title = facts.name if facts.segment is None else f"{facts.name}, {facts.segment}"
@@ -162,7 +163,7 @@ class _Page:
         segments = [Link("The whole book", "?"), *links] if links else []
         return Report(title, dateline, chapters, self.guarantee.state.lower(), segments)
 
-    def sections(self) -> Iterator[Section | None]:
+    def sections(self) -> Iterator[ReportSection | None]:
         facts, model, book = self.facts, self.model, self.facts.segment is None
         stability, outcomes = FieldStability(facts), OutcomeCheck(facts)
         first: list[Block] = [self.verdict, *model.tiles()]
@@ -177,11 +178,11 @@ class _Page:
             first += history.review_tile(facts), outcomes.arrival_tile()
         else:
             first.append(f"The colour above is the whole model's. Every figure is for {facts.segment} alone.")
-        yield Section("summary", "Summary", first)
+        yield ReportSection("summary", "Summary", first)
         bundles = history.bundles_section(facts) if book else None
         yield bundles if facts.state.pending else None
         fields = stability.blocks() if book else []
-        yield Section("fields", "Stability", [*fields, *model.blocks("stability")])
+        yield ReportSection("fields", "Stability", [*fields, *model.blocks("stability")])
         yield drift_section(facts) if book else None
         yield model.discrimination_section()
         yield model.calibration_section()
@@ -189,7 +190,7 @@ class _Page:
         yield estimates_section(model) if book else None
         yield model.business_section()
         groups = [*model.group_blocks(), *outcomes.group_blocks()]
-        yield Section("groups", "Groups", groups or ["No group has figures yet."])
+        yield ReportSection("groups", "Groups", groups or ["No group has figures yet."])
         if book and facts.period and facts.monitor.challenger:
             from reliax.reports.challenger import challenger_section
 
@@ -226,7 +227,7 @@ class _Page:
             )
         ]
 
-    def _method(self) -> Section:
+    def _method(self) -> ReportSection:
         facts, monitor = self.facts, self.facts.monitor
         head = facts.log[-1][1] if facts.log else None
         blocks: list[Block] = [
@@ -274,12 +275,12 @@ class _Page:
             ],
             folded=True,
         )
-        return Section("method", "Method", [*blocks, table])
+        return ReportSection("method", "Method", [*blocks, table])
 
 
 def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Callable[[str], str]) -> Chapter:
     rows: list[Sequence[Cell]] = [
-        (file.name, Rating("bad", "Not running"), None, None, None, None, why) for file, why in broken.items()
+        (file.name, Badge("bad", "Not running"), None, None, None, None, why) for file, why in broken.items()
     ]
     rows += [(Link(page.facts.name, address(page.facts.name)), *page.in_brief()) for page in pages]
     columns = {
@@ -292,7 +293,8 @@ def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Call
     columns |= {"Last run": "day"}
     if not (pages and pages[0].facts.period):
         return Chapter(
-            "", [Section("portfolio", "Portfolio", [Table("", columns | {"Open alerts": "text"}, rows)])]
+            "",
+            [ReportSection("portfolio", "Portfolio", [Table("", columns | {"Open alerts": "text"}, rows)])],
         )
 
     decisions = [(file.name, f"It is not running. {why}") for file, why in broken.items()]
@@ -318,4 +320,4 @@ def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Call
             [(page.facts.name, *page.model.then_and_now()) for page in pages],
         ),
     ]
-    return Chapter("", [Section("portfolio", "Portfolio", tables)])
+    return Chapter("", [ReportSection("portfolio", "Portfolio", tables)])

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from reliax import formatting
 from reliax.errors import ReliaxError
 from reliax.health.compare import Comparison, Interval, challenger_of, compare
-from reliax.reports.document import Block, Cell, Section, Table
+from reliax.reports.document import Block, Cell, ReportSection, Table
 from reliax.reports.queries import Facts
 
 
-def challenger_section(facts: Facts) -> Section:
+def challenger_section(facts: Facts) -> ReportSection:
     """On the period's decisions. Until those can tell, on all so far as well."""
     blocks: list[Block] = []
     try:
@@ -23,7 +23,7 @@ def challenger_section(facts: Facts) -> Section:
                 break
     except ReliaxError as error:
         blocks.append(f"The two could not be compared: {error}")
-    return Section("challenger", "Champion and challenger", blocks)
+    return ReportSection("challenger", "Champion and challenger", blocks)
 
 
 def _blocks(found: Comparison, smallest: int) -> Iterator[Block]:

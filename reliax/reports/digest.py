@@ -15,7 +15,7 @@ from reliax.formatting import counted, named, percent, rough_percent
 from reliax.governance import audit_log
 from reliax.health.messages import summary_lines
 from reliax.health.results import read_health
-from reliax.scoring.field_warnings import worst_few
+from reliax.scoring.investigation import worst_few
 
 _CHARTED, _REASONS_SHOWN = 12, 3
 _DRIFT = {

@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Rating:
+class Badge:
     tone: Tone
     text: str
 
@@ -36,7 +36,7 @@ class Number:
 class Trend:
     """Ratings over time, oldest first."""
 
-    steps: Sequence[Rating]
+    steps: Sequence[Badge]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Detail:
     lines: Sequence[str]
 
 
-Cell = str | float | date | Rating | Number | Trend | Link | Detail | None
+Cell = str | float | date | Badge | Number | Trend | Link | Detail | None
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ Block = str | Headline | Tile | Chart | Table | Download
 
 
 @dataclass(frozen=True)
-class Section:
+class ReportSection:
     id: str
     title: str
     blocks: Sequence[Block]
@@ -114,7 +114,7 @@ class Chapter:
     """One monitor's sections. The portfolio's has no name."""
 
     name: str
-    sections: Sequence[Section]
+    sections: Sequence[ReportSection]
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def in_words(cell: Cell, unit: Unit = "text") -> str:
     match cell:
         case Number():
             return formatting.write(cell.value, cell.unit)
-        case Rating() | Link() | Detail():
+        case Badge() | Link() | Detail():
             return cell.text
         case Trend():
             return "; ".join(step.text for step in cell.steps)

@@ -11,7 +11,7 @@ from reliax.governance import events
 from reliax.governance.audit_log import Entry
 from reliax.governance.registry import describe_bundle
 from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
-from reliax.reports.document import Block, Detail, Download, Number, Rating, Section, Table, Tile, Tone
+from reliax.reports.document import Badge, Block, Detail, Download, Number, ReportSection, Table, Tile, Tone
 from reliax.reports.queries import Facts, Row, Rows
 from reliax.review.overrides import count_overrides
 
@@ -38,10 +38,10 @@ def review_tile(facts: Facts) -> Tile:
     return Tile("routes", title, Number(referred / decisions, "percent"), note)
 
 
-def routes_section(facts: Facts) -> Section:
+def routes_section(facts: Facts) -> ReportSection:
     totals = facts.routes(facts.first_drawn, facts.last_drawn)
     blocks = list(_routes(facts, totals)) if totals else ["No decision has been scored."]
-    return Section("routes", "Routes over time", blocks)
+    return ReportSection("routes", "Routes over time", blocks)
 
 
 def _routes(facts: Facts, totals: Rows) -> Iterator[Block]:
@@ -91,7 +91,7 @@ def _routes(facts: Facts, totals: Rows) -> Iterator[Block]:
     yield Download("routes", table)
 
 
-def bundles_section(facts: Facts) -> Section:
+def bundles_section(facts: Facts) -> ReportSection:
     day_of, refusal = facts.monitor.day_of, facts.refusal
     bundles = [describe_bundle(facts.connection, facts.name, name) for name in facts.active]
     active = Table(
@@ -123,14 +123,14 @@ def bundles_section(facts: Facts) -> Section:
         blocks += (
             _candidate(comparison, [events.Gate(**gate) for gate in refusal.gates]) if comparison else []
         )
-    return Section("bundles", "A candidate waits for approval" if pending else "Bundles", blocks)
+    return ReportSection("bundles", "A candidate waits for approval" if pending else "Bundles", blocks)
 
 
 def _candidate(comparison: Sequence[events.SideBySide], gates: Sequence[events.Gate]) -> list[Table]:
     sides = [(row.label, row.incumbent, row.candidate) for row in comparison]
     findings = [
         (
-            Rating("good", "Passed") if gate.passed else Rating("bad", "Failed"),
+            Badge("good", "Passed") if gate.passed else Badge("bad", "Failed"),
             formatting.sentence(gate.words),
         )
         for gate in gates
@@ -141,7 +141,7 @@ def _candidate(comparison: Sequence[events.SideBySide], gates: Sequence[events.G
     ]
 
 
-def events_section(facts: Facts) -> Section:
+def events_section(facts: Facts) -> ReportSection:
     rows = [
         (name, day, text, entry.reason, entry.actor, facts.monitor.day_of(entry.recorded_at))
         for day, name, text, entry in _events(facts)
@@ -163,7 +163,7 @@ def events_section(facts: Facts) -> Section:
     waiting = facts.status.pending_alerts if facts.live else 0
     note = f"Not yet delivered: {formatting.counted(waiting, 'alert')}." if waiting else ""
     table = Table("Alerts, newest first", {"Day": "day", "Level": "text", "Alert": "text"}, alerts, note)
-    return Section(
+    return ReportSection(
         "events", "Alarms, waivers and approvals", [*blocks, table if alerts else "No alert was raised."]
     )
 
@@ -206,11 +206,11 @@ def _events(facts: Facts) -> Iterator[tuple[date | None, str, str, Entry]]:
                 yield day, "New policy", f"The policy changed to {subject}.", entry
 
 
-def _level(alert: Row) -> Rating:
+def _level(alert: Row) -> Badge:
     if alert.kind == "recovered":
-        return Rating("good", "Resolved")
+        return Badge("good", "Resolved")
     when = ", open" if alert.open else ", past" if alert.kind == "raised" else ""
-    return Rating(_SEVERITIES[alert.severity], alert.severity.capitalize() + when)
+    return Badge(_SEVERITIES[alert.severity], alert.severity.capitalize() + when)
 
 
 def _alert(alert: Row, live: bool) -> Detail:

@@ -24,13 +24,13 @@ from reliax.methods.metrics import METRIC, METRICS, Metric
 from reliax.outcomes.tables import validation_figures
 from reliax.reports import periods
 from reliax.reports.document import (
+    Badge,
     Block,
     Cell,
     Download,
     Headline,
     Number,
-    Rating,
-    Section,
+    ReportSection,
     Table,
     Tile,
     Tone,
@@ -54,8 +54,8 @@ _MONTHS_DRAWN, _MONTHS_IN_TREND, _DRIVERS_SHOWN = 36, 12, 3
 HORIZON_COLOURS = ("blue", "orange", "green", "purple", "grey")
 
 
-def rating(colour: str) -> Rating:
-    return Rating(_TONES[colour], colour.capitalize())
+def rating(colour: str) -> Badge:
+    return Badge(_TONES[colour], colour.capitalize())
 
 
 class ModelFindings:
@@ -151,7 +151,7 @@ class ModelFindings:
         for back in range(_MONTHS_IN_TREND - 1, -1, -1):
             first, last = periods.whole(periods.month_start(self.facts.day, -back), 1)
             if colours := [colour for day, colour in changes if day <= last]:
-                steps.append(Rating(_TONES[colours[-1]], f"{first:%b %Y}: {colours[-1]}"))
+                steps.append(Badge(_TONES[colours[-1]], f"{first:%b %Y}: {colours[-1]}"))
         return Trend(steps)
 
     def changes(self) -> Table:
@@ -209,16 +209,18 @@ class ModelFindings:
         )
         return [*map(self._chart, metrics), table]
 
-    def discrimination_section(self) -> Section:
-        return Section("discrimination", "Gini and KS", self.blocks("discrimination") or [self._nothing()])
+    def discrimination_section(self) -> ReportSection:
+        return ReportSection(
+            "discrimination", "Gini and KS", self.blocks("discrimination") or [self._nothing()]
+        )
 
-    def business_section(self) -> Section:
+    def business_section(self) -> ReportSection:
         blocks = self.blocks("business") or [self._nothing()]
         if not (self.facts.monitor.decisions.decision and self.facts.monitor.cutoff is not None):
             blocks.append("An override rate needs both decisions.decision and cutoff in the monitor file.")
-        return Section("business", "Approvals and overrides", blocks)
+        return ReportSection("business", "Approvals and overrides", blocks)
 
-    def calibration_section(self) -> Section:
+    def calibration_section(self) -> ReportSection:
         blocks = self.blocks("calibration") or [self._nothing()]
         if self.facts.segment is None:
             blocks += [*self._grades(), *self._errors()]
@@ -228,7 +230,7 @@ class ModelFindings:
                 f"The score speaks of {self.outcomes.score_horizon} days, "
                 "and no outcomes come at that horizon.",
             )
-        return Section("calibration", "Predicted against actual", blocks)
+        return ReportSection("calibration", "Predicted against actual", blocks)
 
     def group_blocks(self) -> Iterator[Block]:
         for period in dict.fromkeys(filter(None, (self.period, TRAILING))):
@@ -284,7 +286,7 @@ class ModelFindings:
             rows,
         )
 
-    def _colour_of(self, figures: Iterable[Figure]) -> Rating:
+    def _colour_of(self, figures: Iterable[Figure]) -> Badge:
         """Green only if no figure that counts is unknown."""
         colours = {figure.status for figure in figures if self.sets_colour(METRIC[figure.metric])}
         return rating(worst(colours - {"green"} or colours))

@@ -15,12 +15,12 @@ from reliax.governance.state import OUTCOME_BREACH
 from reliax.methods.intervals import wilson_interval
 from reliax.outcomes import tables
 from reliax.reports.document import (
+    Badge,
     Block,
     Cell,
     Download,
     Number,
-    Rating,
-    Section,
+    ReportSection,
     Table,
     Tile,
     Tone,
@@ -30,18 +30,18 @@ from reliax.reports.history import flags
 from reliax.reports.queries import Facts, Row, Rows
 
 _VERDICTS = {
-    "breach": Rating("bad", "Breach"),
-    "warning": Rating("caution", "Warning"),
-    "overdue": Rating("caution", "Overdue"),
-    "incomplete": Rating("unknown", "Incomplete"),
-    "held": Rating("good", "Held"),
-    "cleared": Rating("unknown", "Breach cleared"),
-    "no_reference": Rating("unknown", "No reference"),
-    "no_claim": Rating("unknown", "Nothing claimed"),
-    "not_due": Rating("unknown", "Not due yet"),
+    "breach": Badge("bad", "Breach"),
+    "warning": Badge("caution", "Warning"),
+    "overdue": Badge("caution", "Overdue"),
+    "incomplete": Badge("unknown", "Incomplete"),
+    "held": Badge("good", "Held"),
+    "cleared": Badge("unknown", "Breach cleared"),
+    "no_reference": Badge("unknown", "No reference"),
+    "no_claim": Badge("unknown", "Nothing claimed"),
+    "not_due": Badge("unknown", "Not due yet"),
 }
 _MOST_MISSED = 0.5
-_UNCHECKED = Rating("caution", "Not checked since")
+_UNCHECKED = Badge("caution", "Not checked since")
 _KINDS = {"all": "All", "class": "Outcome", "zone": "Zone", "segment": "Segment"}
 _GROUPS_OF_A_KIND, _FINDINGS_SHOWN = 12, 8
 
@@ -134,19 +134,19 @@ class OutcomeCheck:
             )
         return Tile("arrival", title, share, f"Of those due by {checked}. None is overdue.", "good")
 
-    def arrival_section(self) -> Section:
+    def arrival_section(self) -> ReportSection:
         blocks = [
             *self._rows_read(),
             *self._expectations(),
             *(self._arrival() if self.checks else [self.no_data]),
         ]
-        return Section("arrival", "Data quality and outcome arrival", blocks)
+        return ReportSection("arrival", "Data quality and outcome arrival", blocks)
 
-    def coverage_section(self) -> Section:
+    def coverage_section(self) -> ReportSection:
         blocks = (
             list(self._coverage()) if self.checks else [f"{self.no_data} So nothing is known of coverage."]
         )
-        return Section("coverage", f"The guarantee{self.booked}", blocks)
+        return ReportSection("coverage", f"The guarantee{self.booked}", blocks)
 
     def group_blocks(self) -> Iterator[Block]:
         if not self.scopes:
@@ -196,7 +196,7 @@ class OutcomeCheck:
         if facts.cutoff and facts.cutoff.time:
             query = query.where(results.checked_at < facts.cutoff.time)
         rows = [
-            (*row, Rating("caution", "Failed") if row[3] else Rating("good", "Passed"))
+            (*row, Badge("caution", "Failed") if row[3] else Badge("good", "Passed"))
             for row in facts.read(query.group_by(*key).order_by(failed.desc(), *key))
         ]
         if rows:
@@ -208,12 +208,12 @@ class OutcomeCheck:
             )
 
     def _arrival(self) -> Iterator[Block]:
-        def finding(check: Row) -> Rating:
+        def finding(check: Row) -> Badge:
             if check.overdue_cohorts:
-                return Rating("caution", "Overdue")
+                return Badge("caution", "Overdue")
             if self.facts.status.outcome_check_late:
                 return _UNCHECKED
-            return Rating("good", "None overdue") if check.due else Rating("unknown", "Not due yet")
+            return Badge("good", "None overdue") if check.due else Badge("unknown", "Not due yet")
 
         yield Table(
             f"Arrival of outcomes{self.booked}, as of {formatting.day(self.day)}",
@@ -224,7 +224,7 @@ class OutcomeCheck:
                 "Overdue": "count",
                 "Oldest, days late": "count",
             }
-            | {"Left in arrears": "count", "Finding": "text"},
+            | {"Left in arrears": "count", "Not taken up": "count", "Finding": "text"},
             [
                 (
                     f"{c.horizon_days} days",
@@ -233,6 +233,7 @@ class OutcomeCheck:
                     c.overdue_outcomes,
                     c.days_late,
                     c.left_in_arrears,
+                    c.not_taken_up,
                     finding(c),
                 )
                 for c in self.checks
@@ -299,7 +300,7 @@ class OutcomeCheck:
 
     @cached_property
     def _weeks(self) -> dict[int, dict[date, Counter[str]]]:
-        """Each horizon's counts, by the week's Sunday. Each check recounts them, so only the dashboard draws them."""
+        """Counts by horizon and Sunday. Each check recounts them, so only the dashboard draws them."""
         if not self.facts.live:
             return {}
         query = tables.outcome_cohorts.select().filter_by(monitor=self.facts.name)
@@ -346,9 +347,7 @@ class OutcomeCheck:
             title = _KINDS.get(kind, kind.removeprefix("audit:"))
             groups.sort(key=lambda row: ((row.kind, row.group_name) not in findings, row.coverage_high or 1))
             for row in sorted(groups[:_GROUPS_OF_A_KIND], key=lambda row: row.group_name):
-                finding = findings.get(
-                    (kind, row.group_name), Rating("unknown", "Thin") if row.thin else None
-                )
+                finding = findings.get((kind, row.group_name), Badge("unknown", "Thin") if row.thin else None)
                 figures = [
                     row.arrived,
                     row.coverage,
@@ -403,7 +402,7 @@ class OutcomeCheck:
         row = self._judged(check, "class", "default")
         return row.coverage if row else None
 
-    def _verdict(self, verdict: str) -> Rating:
+    def _verdict(self, verdict: str) -> Badge:
         """A person may have cleared a breach since the check found it."""
         if verdict == "not_due" and self.facts.status.outcome_check_late:
             return _UNCHECKED

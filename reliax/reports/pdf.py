@@ -25,7 +25,7 @@ def to_pdf(report: Report) -> bytes:
     return pdf
 
 
-def _section(section: document.Section) -> dict[str, Any]:
+def _section(section: document.ReportSection) -> dict[str, Any]:
     runs = [
         {
             "kind": kind,
@@ -67,7 +67,5 @@ def _cell(cell: Cell, unit: Unit) -> dict[str, Any]:
     if isinstance(cell, document.Trend):
         return {"text": "", "steps": [step.tone for step in cell.steps]}
     return (
-        asdict(cell)
-        if isinstance(cell, document.Rating | document.Detail)
-        else {"text": in_words(cell, unit)}
+        asdict(cell) if isinstance(cell, document.Badge | document.Detail) else {"text": in_words(cell, unit)}
     )

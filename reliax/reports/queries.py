@@ -122,6 +122,18 @@ class Facts:
             {(row.alert_date, row.title, row.body["summary"], row.open): row for row in found}.values()
         )
 
+    @cached_property
+    def replayed(self) -> bool:
+        """The last days were run long afterwards, with alerts muted. Such a trial has not gone silent."""
+        query = sa.select(alerts.c.status, alerts.c.alert_date, alerts.c.created_at).filter_by(
+            monitor=self.name
+        )
+        last = self.connection.execute(query.order_by(alerts.c.alert_id.desc()).limit(1)).first()
+        week = timedelta(7)
+        return bool(
+            last and last.status == "muted" and self.day <= last.alert_date + week < last.created_at.date()
+        )
+
     @property
     def open_alerts(self) -> Rows:
         return [alert for alert in self.alerts if alert.open and alert.severity != "info"]

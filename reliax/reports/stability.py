@@ -15,7 +15,7 @@ from reliax.drift.tables import psi_checks, weekly_checks
 from reliax.drift.week import MODERATE, MOVED
 from reliax.formatting import Unit
 from reliax.methods.drift import ALARM_LINE, WATCH_LINE
-from reliax.reports.document import Block, Cell, Download, Rating, Section, Table, Trend, split_small
+from reliax.reports.document import Badge, Block, Cell, Download, ReportSection, Table, Trend, split_small
 from reliax.reports.history import flags
 from reliax.reports.queries import Facts
 
@@ -23,11 +23,11 @@ _WEEKS_DRAWN, _WEEKS_IN_TREND = 104, 26
 _FIELDS_DRAWN, _FIELDS_IN_BARS, _FIELDS_LISTED = 4, 12, 30
 _COLOURS = ("blue", "orange", "green", "purple", "red")
 _RATINGS = {
-    "stable": Rating("good", "Stable"),
-    "moderate": Rating("caution", "Moderate"),
-    "major": Rating("bad", "Major"),
-    "too_few": Rating("unknown", "Too few"),
-    "no_reference": Rating("unknown", "No reference"),
+    "stable": Badge("good", "Stable"),
+    "moderate": Badge("caution", "Moderate"),
+    "major": Badge("bad", "Major"),
+    "too_few": Badge("unknown", "Too few"),
+    "no_reference": Badge("unknown", "No reference"),
 }
 _EVIDENCE_RANGE = (0.01, 10_000)
 
@@ -163,7 +163,7 @@ class FieldStability:
             steps = [
                 (week.check_date, _RATINGS[week.status]) for week in weeks[_column(check)][-_WEEKS_IN_TREND:]
             ]
-            return Trend([Rating(rating.tone, f"{day}: {rating.text}") for day, rating in steps])
+            return Trend([Badge(rating.tone, f"{day}: {rating.text}") for day, rating in steps])
 
         columns: dict[str, tuple[Unit, list[Cell]]] = {
             "Field": ("text", [_name(check) for check in checks]),
@@ -220,11 +220,11 @@ class FieldStability:
         return Download("psi", table)
 
 
-def drift_section(facts: Facts) -> Section:
+def drift_section(facts: Facts) -> ReportSection:
     """Each kind of evidence has a chart of its own, so that it is read against its own line."""
     runs = _drift_runs(facts)
     if not any(runs):
-        return Section("drift", "Evidence of drift", ["No data: the drift test has seen no decisions."])
+        return ReportSection("drift", "Evidence of drift", ["No data: the drift test has seen no decisions."])
     lede = (
         "How strongly the decisions so far say that applicants differ from the bundle's reference. ALARM "
         "suspends the guarantee. A book that has not moved reaches it at most 1 time in 100, however long "
@@ -246,7 +246,7 @@ def drift_section(facts: Facts) -> Section:
             points.insert(len(points) - len(run), Point(min(run), None))
         series, levels = [Series("Evidence", points)], {f"{level} at {line:g}": line}
         charts.append(Chart(title, series, levels=levels, flags=flags(facts), log_range=_EVIDENCE_RANGE))
-    return Section("drift", "Evidence of drift", [*explained, lede, *charts])
+    return ReportSection("drift", "Evidence of drift", [*explained, lede, *charts])
 
 
 def suspects(facts: Facts) -> str:

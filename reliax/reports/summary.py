@@ -81,7 +81,7 @@ class Summary:
         """A stopped feed or scheduler leaves the last good state standing, so it has to be said."""
         if self.status.last_day is None:
             return None
-        today = self.monitor.today() if self.facts.live else self.facts.day
+        today = self.monitor.today() if self.facts.live and not self.facts.replayed else self.facts.day
         last_day, age = formatting.day(self.day), (today - self.day).days
         if voided := self.status.voided_days:
             days = formatting.span(voided[0], voided[-1])

@@ -12,7 +12,7 @@ from reliax.reports import periods
 from reliax.reports.document import (
     Block,
     Download,
-    Section,
+    ReportSection,
     Table,
 )
 from reliax.reports.model import HORIZON_COLOURS, ModelFindings
@@ -21,18 +21,18 @@ from reliax.reports.queries import Facts, Row
 _VINTAGE_COLOURS = ("red", "orange", "purple", "blue", "green", "grey", "pale")
 
 
-def vintage_section(model: ModelFindings) -> Section:
+def vintage_section(model: ModelFindings) -> ReportSection:
     blocks = [
         *model.blocks("forecast"),
     ]
     blocks += [*_curves(model.facts), *_vintages(model.facts)] if model.facts.segment is None else []
     blocks += filter(None, [model.health.forecast_needs])
-    return Section(
+    return ReportSection(
         "vintages", "Vintages and forecast", blocks or ["No whole month has reached a horizon yet."]
     )
 
 
-def estimates_section(model: ModelFindings) -> Section | None:
+def estimates_section(model: ModelFindings) -> ReportSection | None:
     """Estimates from the scores alone, until early outcomes know more."""
     facts = model.facts
     query = facts.dated(weekly_checks).where(weekly_checks.c.estimated_coverage.is_not(None))
@@ -63,7 +63,7 @@ def estimates_section(model: ModelFindings) -> Section | None:
             from_zero=False,
         ),
     ]
-    return Section("estimates", "Estimates, ahead of outcomes", blocks)
+    return ReportSection("estimates", "Estimates, ahead of outcomes", blocks)
 
 
 def _curves(facts: Facts) -> Iterator[Chart | Download]:

@@ -28,7 +28,7 @@ _TONES = {"good": "#22745a", "caution": "#9a6200", "bad": "#b3322b", "unknown": 
 _COLOUR_NAMES = {"good": "Green", "caution": "Amber", "bad": "Red", "unknown": "Unknown"}
 _MARKS = {"good": "▂", "caution": "▅", "bad": "█", "unknown": "·"}
 _COLUMNS, _WIDTH, _LINE = 9, 17, 14.5  # columns that text spans; a column's letters; a line's points
-_CHART_ROWS = 17
+_CHART_ROWS, _PAGE_ROWS = 17, 42
 _LONGEST_NAME = 31
 
 
@@ -62,6 +62,7 @@ class _Sheet:
         self.book, self.name, self.sheet, self.row = book, name, book.add_worksheet(name), 0
         self.formats: dict[tuple[Any, ...], Any] = {}
         self.charts: list[tuple[int, int, Chart]] = []
+        self.breaks = [0]
         self.wide = {0}  # the columns with long text
         self.sheet.set_column(0, 2 * _COLUMNS, _WIDTH)
         self.sheet.set_column(0, 0, 2 * _WIDTH)
@@ -74,13 +75,14 @@ class _Sheet:
         match run[0]:
             case document.Tile():
                 rows = [
-                    (t.title, t.value, t.tone and document.Rating(t.tone, _COLOUR_NAMES[t.tone]), t.note)
+                    (t.title, t.value, t.tone and document.Badge(t.tone, _COLOUR_NAMES[t.tone]), t.note)
                     for t in run
                 ]
                 self.table(Table("", dict.fromkeys(("Figure", "Value", "Colour", "Meaning"), "text"), rows))
             case Chart():
                 for place, chart in enumerate(run):
-                    self.row += 0 if place % 2 else 1 + _CHART_ROWS
+                    if place % 2 == 0:
+                        self._keep_together(1 + _CHART_ROWS)
                     self.charts.append((self.row - _CHART_ROWS, place % 2, chart))
             case document.Headline():
                 for headline in run:
@@ -127,6 +129,13 @@ class _Sheet:
             for column, (cell, unit) in enumerate(zip(row, table.columns.values(), strict=True)):
                 self._cell(column, cell, unit, last=False)
             self.row += 1
+
+    def _keep_together(self, rows: int) -> None:
+        """Takes that many rows, on a new printed page if need be."""
+        if (self.row - self.breaks[-1]) % _PAGE_ROWS + rows > _PAGE_ROWS:
+            self.breaks.append(self.row)
+            self.sheet.set_h_pagebreaks(self.breaks[1:])
+        self.row += rows
 
     def _headings(self, table: Table) -> None:
         for column, (heading, unit) in enumerate(table.columns.items()):
@@ -228,13 +237,13 @@ class _Sheet:
         elif cell is not None:
             text = "\n".join([in_words(cell), *getattr(cell, "lines", ())])
             rated = (
-                {"bold": True, "font_color": _TONES[cell.tone]} if isinstance(cell, document.Rating) else {}
+                {"bold": True, "font_color": _TONES[cell.tone]} if isinstance(cell, document.Badge) else {}
             )
             style = self._format(align="left", indent=int(column > 0), **rated)
             if last and column < _COLUMNS - 1:
                 self._spanning(column, text, style)
                 return _lines(text, _COLUMNS - column)
-            if len(text) > 2 * _WIDTH and column not in self.wide:
+            if len(text) > _WIDTH + 3 and column not in self.wide:
                 self.wide.add(column)
                 self.sheet.set_column(column, column, 2 * _WIDTH)
             self.sheet.write_string(self.row, column, text, style)

@@ -6,6 +6,7 @@ from reliax.recalibration.promotion import approve
 from reliax.recalibration.propose import recalibrate
 from reliax.reports.build import build_list
 from reliax.reports.html import to_html
+from reliax.run import run_days
 from reliax.scoring import interventions
 from reliax.scoring.tables import scored_days
 from reliax.warehouse.database import writing
@@ -157,3 +158,14 @@ def test_a_provisional_bundle_is_not_called_in_force(book, morning_after):  # no
     said = Page.of(book)["guarantee"]
     assert said.startswith("The guarantee is provisional")
     assert "if the bundle's assumption about the change is right" in said
+
+
+def test_a_replay_of_the_past_is_as_of_its_last_day_until_live_scoring_begins(lender):
+    lender.calibrate()
+    lender.send(lender.applicants(200, day(0)))
+    list(run_days(lender.monitor, day(0), day(0)))
+    page = Page.of(lender)
+    assert page["guarantee"].startswith("The guarantee is in force")
+    assert "the end of a replay" in page.html
+    lender.live(day(30))
+    assert "days ago. Nothing is known" in Page.of(lender)["guarantee"]

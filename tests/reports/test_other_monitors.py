@@ -23,7 +23,7 @@ def test_outcomes_that_never_came_are_overdue_and_give_no_coverage(lender):
     page = Page.of(lender)
     assert "8.3% Some are overdue at 30, 60, 90 days" in page["tile#arrival"]
     assert "Not yet" in page["tile#coverage"]
-    assert "30 days 200 50 150 70 0 Overdue" in page["arrival"]
+    assert "30 days 200 50 150 70 0 0 Overdue" in page["arrival"]
     assert "Open alerts" in page["guarantee"]
 
 
