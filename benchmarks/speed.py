@@ -48,9 +48,11 @@ def tape(folder: Path, options: argparse.Namespace) -> None:
     from benchmarks.tape_cost import tape_seconds
 
     seconds = tape_seconds(folder, options.accounts)
-    late, early = (Timing(statistics.median(seconds[end - 3 : end])) for end in (36, 12))
-    work = f"A month's tape of {options.accounts:,} accounts, late in year three against late in year one"
-    row(work, late, early, f"{late.seconds / early.seconds:.2f}× the time")
+    late = Timing(statistics.median(seconds[24:]))
+    for name, months in (("month 12", slice(11, 12)), ("year one", slice(12)), ("year two", slice(12, 24))):
+        early = Timing(statistics.median(seconds[months]))
+        work = f"A month's tape of {options.accounts:,} accounts in year three, against {name}"
+        row(work, late, early, f"{late.seconds / early.seconds:.2f}× the time")
 
 
 def score(folder: Path, options: argparse.Namespace) -> None:

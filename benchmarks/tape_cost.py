@@ -1,6 +1,7 @@
 """The CPU time of loading and checking each month's tape, for three years of a book of constant size.
 
 Loans run for 24 months. The book starts with loans from before monitoring began, which have no decisions.
+So the cost rises through year one, as the loans that are followed build up.
 """
 
 import argparse
@@ -78,7 +79,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         found = tape_seconds(Path(scratch), parser.parse_args().accounts)
     print("CPU seconds by month:", " ".join(f"{seconds:.2f}" for seconds in found))
-    print(
-        f"Median of months 34 to 36, against 10 to 12: {np.median(found[33:]) / np.median(found[9:12]):.2f}"
-    )
-    print(f"Year three against year one: {sum(found[24:]) / sum(found[:12]):.2f}")
+    print("Median by year:", np.median(np.reshape(found, (3, 12)), axis=1).round(2))
