@@ -46,17 +46,15 @@ class _Expectation:
     @property
     def description(self) -> str:
         words = self.configuration.type.removeprefix("expect_").removeprefix("column_").replace("_", " ")
-        limits = [self.configuration.kwargs.get(name) for name in ("min_value", "max_value")]
-        if words.endswith("between") and any(limit is not None for limit in limits):
-            low, high = (f"{limit:,.15g}" if isinstance(limit, int | float) else limit for limit in limits)
-            bounds = (
-                f"between {low} and {high}"
-                if low and high
-                else f"at least {low}"
-                if low
-                else f"at most {high}"
-            )
-            words = words.removesuffix("between") + bounds
+        bounds = {
+            phrase: f"{limit:,.15g}" if isinstance(limit, int | float) else limit
+            for phrase, name in (("at least", "min_value"), ("at most", "max_value"))
+            if (limit := self.configuration.kwargs.get(name)) is not None
+        }
+        if words.endswith("between") and len(bounds) == 2:
+            words += " {} and {}".format(*bounds.values())
+        elif words.endswith("between") and bounds:
+            words = words.removesuffix("between") + "{} {}".format(*bounds.popitem())
         return self.configuration.description or f"{', '.join(self.columns)}: expected {words}".lstrip(": ")
 
 

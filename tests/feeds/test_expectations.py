@@ -55,6 +55,39 @@ def test_every_failing_row_is_quarantined_unless_mostly_allows_them(lender):
     assert not run(lender, expect("column_values_to_be_between", "quarantine", mostly=0.1, **bound))[1]
 
 
+def test_each_kind_of_row_check_finds_just_its_rows_among_thousands(lender):
+    numbers = range(3_000)
+    text = "".join(f"d{n},{DAY} {n % 24:02}:00,0.5,{n % 7 or ''},{'ab'[n % 2]}\n" for n in numbers)
+    rows = lender.read(lender.header + text)
+    only_b = {"row_condition": 'product=="b"', "condition_parser": "pandas"}
+    for kind, kwargs, fails in (
+        ("column_values_to_not_be_null", {"column": "income"}, lambda n: n % 7 == 0),
+        (
+            "column_values_to_be_between",
+            {"column": "income", "max_value": 2, **only_b},
+            lambda n: n % 7 > 2 and n % 2,
+        ),
+        (
+            "column_values_to_be_between",
+            {"column": "at", "min_value": f"{DAY}T06:00:00Z"},
+            lambda n: n % 24 < 6,
+        ),
+        (
+            "column_pair_values_a_to_be_greater_than_b",
+            {"column_A": "pd", "column_B": "income", "ignore_row_if": "either_value_is_missing"},
+            lambda n: n % 7,
+        ),
+        ("compound_columns_to_be_unique", {"column_list": ["pd", "product"]}, lambda n: True),
+    ):
+        twice = [expect(kind, "warn", **kwargs), expect(kind, "quarantine", **kwargs)]
+        lender.file(json.dumps({"expectations": twice}), "suite.json")
+        checked = expectations.run_suite(lender.monitor(expectations="suite.json"), [rows])
+        assert checked.mark(rows)["problem"].is_valid().to_pylist() == [bool(fails(n)) for n in numbers], (
+            kwargs
+        )
+        assert len(checked.notices) == 1
+
+
 def test_an_expectation_of_the_whole_batch_sees_every_chunk_and_spares_late_rows(lender):
     count = expect("table_row_count_to_be_between", "refuse", min_value=100)
     assert run(lender, count)[0].refusal.endswith("row count to be at least 100 (it is 40)")
