@@ -132,6 +132,8 @@ def ask_for_bundle(monitor: Monitor, suspended: Asset) -> None:
     from reliax.warehouse.database import reading
 
     context: Any = get_current_context()
+    if context["dag_run"].run_type == "backfill":
+        raise AirflowSkipException("A backfill asks for no bundle.")
     with monitored(monitor):
         days = this_runs_days(monitor)
         with reading() as connection:

@@ -121,7 +121,9 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     assert up.finished(admin, "cards_score", "scheduled") == ["success"]
     assert batch_days(lender) == [2, 1]
     assert up.finished(admin, "cards_outcomes", "scheduled") == ["success"]
-    assert not up.runs(admin, "cards_recalibrate", "asset_triggered")
+    # The bundle is suspended, so a candidate is tried, and there is too little data for one.
+    assert up.finished(admin, "cards_recalibrate", "asset_triggered") == ["success"]
+    admin.patch("dags/cards_recalibrate", json={"is_paused": True}).raise_for_status()
     assert_private(up, admin)
     assert {part["status"] for part in admin.get("monitor/health").json().values()} == {"healthy"}
     (log,) = up.home.glob("logs/dag_id=cards_score/run_id=scheduled*/task_id=score/*.log")
@@ -153,12 +155,13 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     assert batch_days(lender) == [2, 1, 127, 126, 1]
 
     # Outcomes land, and their asset starts a recalibration that waits for the approver.
+    admin.patch("dags/cards_recalibrate", json={"is_paused": False}).raise_for_status()
     connection = {"connection_id": "risk_slack", "conn_type": "slack", "password": TOKEN}
     admin.post("connections", json=connection).raise_for_status()
     lender.configure(alerts={"connection": "risk_slack"})
     write_csv(lender.folder / "outcomes" / "matured.csv", lender.outcomes)
     admin.post("dags/cards_outcomes/dagRuns", json={"logical_date": None}).raise_for_status()
-    (run,) = up.wait_for(lambda: up.runs(admin, "cards_recalibrate", "asset_triggered"))
+    (run,) = up.wait_for(lambda: up.runs(admin, "cards_recalibrate", "asset_triggered")[1:])
     task = f"dags/cards_recalibrate/dagRuns/{run['dag_run_id']}/taskInstances/approval"
     first = request_made(up, admin, task)
     candidate = lender.status().pending_bundle
@@ -186,7 +189,7 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     up.wait_for(lambda: any("is not valid YAML" in text for text in fake_slack.texts))
     lender.file.write_text(sound)
     wake(up)
-    assert up.finished(admin, "cards_recalibrate", "asset_triggered") == ["success"]
+    assert up.finished(admin, "cards_recalibrate", "asset_triggered") == ["success"] * 2
     promotions = query(
         "SELECT subject, actor, reason FROM audit_log WHERE action = 'promote' ORDER BY sequence"
     )
