@@ -118,10 +118,10 @@ def send_test(monitor: Monitor) -> list[str]:
     return _on_each(monitor, send, configured_channels(monitor) or _SLACK)
 
 
-def send_now(monitor: Monitor, topic: str, alert: Alert) -> None:
+def send_now(monitor: Monitor, alert: Alert, kind: str = "raised") -> None:
     """Sends without the warehouse, for when that is what failed."""
-    message = Message(monitor, alert, "raised", topic)
-    channels = [channel for channel in configured_channels(monitor) if channel.takes(alert.severity)]
+    message = Message(monitor, alert, kind, "warehouse")
+    channels = [channel for channel in configured_channels(monitor) if channel.takes("critical")]
     _on_each(monitor, lambda _, sender: str(_send(sender, message)), channels)
 
 

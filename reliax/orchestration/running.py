@@ -3,11 +3,11 @@
 import logging
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import get_current_context
+from airflow.sdk import Variable, get_current_context
 
 from reliax.config import Monitor
 from reliax.errors import DeliveryError, FeedUnavailable, ReliaxError, WarehouseError
@@ -125,10 +125,27 @@ def tell_of_failure(monitor: Monitor, topic: str, alert: "Alert", at_all_costs: 
         record_failure(monitor, topic, alert)
     except WarehouseError:
         if at_all_costs:
-            send_now(monitor, topic, alert)
+            # Airflow's own database is all that can remember it, and the alert must go even if that fails.
+            with suppress(Exception):
+                Variable.set(_outage_variable(monitor), topic)
+            send_now(monitor, alert)
     else:
         # For a lost worker this runs later and elsewhere, when the run's own delivery may be over.
         deliver(monitor)
+
+
+def tell_of_warehouse_recovery(monitor: Monitor) -> None:
+    from reliax.alerts.content import recovery
+    from reliax.alerts.deliver import send_now
+
+    if Variable.get(_outage_variable(monitor), default=None):
+        said = "The next scheduled runs do the work that was missed."
+        send_now(monitor, recovery("The warehouse answers again", said), "recovered")
+        Variable.delete(_outage_variable(monitor))
+
+
+def _outage_variable(monitor: Monitor) -> str:
+    return f"reliax_{monitor.name}_warehouse_outage"
 
 
 def _cause(error: object, task_id: str) -> str:

@@ -21,6 +21,7 @@ from reliax.orchestration.running import (
     monitored,
     refusing_quietly,
     tell_of_failure,
+    tell_of_warehouse_recovery,
     this_runs_days,
 )
 
@@ -278,6 +279,7 @@ def deliver(monitor: Monitor) -> dict[str, int]:
             record_mended_file(unnamed)
         try:
             delivered = deliver(monitor)
+            tell_of_warehouse_recovery(monitor)
             if loaded:
                 deliver(unnamed)
         finally:

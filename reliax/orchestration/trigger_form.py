@@ -30,13 +30,27 @@ class TriggerCheck:
 
         # The form is small enough to arrive whole. Anything else is Airflow's to judge.
         unread = [await receive()]
-        if refusal := await asyncio.to_thread(why_refused, trigger[1], unread[0].get("body", b"")):
-            return await JSONResponse({"detail": refusal}, 400)(scope, receive, send)
+        refusal = await asyncio.to_thread(why_refused, trigger[1], unread[0].get("body", b""))
 
         async def again() -> Any:
             return unread.pop() if unread else await receive()
 
-        return await self.app(scope, again, send)
+        if not refusal:
+            return await self.app(scope, again, send)
+        # Only someone who may trigger the DAG learns that it exists. Airflow tells us who that is, by
+        # getting as far as rejecting a body that can start nothing.
+        unread[0] = {"type": "http.request", "body": b"[]"}
+        answer: list[Any] = []
+
+        async def keep(message: Any) -> None:
+            answer.append(message)
+
+        await self.app(scope, again, keep)
+        if answer[0]["status"] == 422:
+            return await JSONResponse({"detail": refusal}, 400)(scope, receive, send)
+        for message in answer:
+            await send(message)
+        return None
 
 
 def why_refused(name: str, body: bytes) -> str | None:

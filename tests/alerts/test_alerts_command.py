@@ -39,9 +39,7 @@ def test_a_test_message_without_slack_names_the_settings(lender):
 
 def test_an_urgent_message_needs_no_warehouse(either_way, lender, monkeypatch, tmp_path):
     monkeypatch.setenv("RELIAX_WAREHOUSE_URL", f"sqlite:///{tmp_path}/absent/warehouse.db")
-    send_now(
-        lender.monitor, "task:score", Alert("critical", "The warehouse is down", "It cannot be reached.")
-    )
+    send_now(lender.monitor, Alert("critical", "The warehouse is down", "It cannot be reached."))
     assert "The warehouse is down" in either_way.texts[0]
 
 

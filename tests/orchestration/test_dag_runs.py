@@ -200,3 +200,19 @@ def test_a_feed_that_is_down_is_retried_and_is_not_called_refused(deployed):
     (message,) = deployed.slack.texts
     assert "unmounted" in message
     assert "refused" not in message
+
+
+def test_an_outage_of_the_warehouse_is_told_and_so_is_its_end(deployed):
+    deployed.calibrate()
+    file = deployed.folder.parent / "warehouse.db"
+    sound = file.read_bytes()
+    file.write_bytes(b"not a database" * 100)
+    try:
+        assert deployed.run("score", last_day=day(0)).state == "failed"
+    finally:
+        file.write_bytes(sound)
+    for _ in range(2):
+        assert deployed.run("recalibrate").state == "success"
+    told, mended = deployed.slack.texts
+    assert "the warehouse" in told
+    assert "The warehouse answers again" in mended

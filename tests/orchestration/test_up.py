@@ -138,6 +138,8 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     ):
         refused = admin.post("dags/cards_score/dagRuns", json=request)
         assert (refused.status_code, refusal in refused.json()["detail"]) == (400, True)
+        stranger = httpx.post(str(refused.url), json=request, trust_env=False, timeout=120)
+        assert stranger.status_code == 401
 
     # A backfill of two days before the first that was scored.
     earlier = [lender.today - timedelta(back) for back in (127, 126)]

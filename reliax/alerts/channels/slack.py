@@ -76,7 +76,11 @@ class SlackBot:
 
     def send(self, message: Message) -> Receipt:
         earlier, body = message.follows or Receipt(), as_slack(message)
-        room = self.rooms.get(message.alert.severity) or next(iter(self.rooms.values()))
+        # Without the outbox, only a critical alert can have come before a recovery.
+        unrecorded = message.kind == "recovered" and message.alert_id is None
+        room = self.rooms.get("critical" if unrecorded else message.alert.severity) or next(
+            iter(self.rooms.values())
+        )
         # Recovery is told where the trouble was, unless that channel has since been dropped.
         if message.kind == "recovered" and earlier.room and earlier.room in self.rooms.values():
             room = earlier.room
