@@ -129,8 +129,9 @@ class CandidateApproval(ApprovalOperator):
 
     def _show(self, context: Any, bundle_id: str, body: str) -> None:
         self.subject, self.body = f"Approve bundle {bundle_id} for {self.monitor.name}?", body
-        # With no default, the form requires it.
-        fields = {"reason": Param(type="string", minLength=1, description="Why. It goes on the audit log.")}
+        fields = {
+            "reason": Param("", type="string", minLength=1, description="Why. It goes on the audit log.")
+        }
         if not compat.REQUESTS_CAN_CHANGE:
             # After the task is cleared the page may still show an earlier candidate, and this tells.
             fields["candidate"] = Param(bundle_id, const=bundle_id)

@@ -221,7 +221,9 @@ def wake(up):
 def request_made(up, client, task):
     def waiting():
         state = client.get(task).json().get("state")
-        assert state not in ("failed", "skipped", "upstream_failed"), f"see the logs in {up.home}"
+        assert state not in ("failed", "up_for_retry", "skipped", "upstream_failed"), (
+            f"see the logs in {up.home}"
+        )
         return state == "awaiting_input"
 
     up.wait_for(waiting)
