@@ -11,6 +11,7 @@ from reliax.alerts import outbox
 from reliax.alerts.tables import alerts
 from reliax.audit.erasure import apply_retention
 from reliax.config import Monitor
+from reliax.dates import check_days
 from reliax.governance.state import load_state
 from reliax.health.check import check_outcomes_and_health
 from reliax.health.results import ModelHealth
@@ -18,7 +19,7 @@ from reliax.outcomes.check import has_news
 from reliax.recalibration.propose import recalibrate
 from reliax.reports.digest import send_week
 from reliax.reports.pack import issue_due_packs
-from reliax.scoring.daily import DayResult, score_days
+from reliax.scoring.daily import DayResult, missed_days, score_each
 from reliax.warehouse.database import reading, upgrade
 
 # Older days are a replay. A week allows for a feed that lags, and for a job that missed a few nights.
@@ -32,6 +33,7 @@ _SUNDAY = 7
 class DayRun:
     scored: DayResult
     live: bool  # its alerts are to be sent
+    arrived: int  # the outcomes in view by this day, over all horizons
     new_outcomes: int = 0
     refused_outcomes: tuple[str, ...] = ()
     health: ModelHealth | None = None
@@ -43,22 +45,30 @@ def run_days(
     monitor: Monitor, first: date, last: date, notify: bool | None = None, daily: bool = False
 ) -> Iterator[DayRun]:
     """Unless `notify` says otherwise, the alerts of a replay are stored and never sent."""
-    scored, days = score_days(monitor, first, last), (last - first).days + 1
-    weekly = days > DAILY_UP_TO and monitor.outcomes and not monitor.outcomes.is_tape
-    checked, arrived = first, 0
-    for day in (first + timedelta(offset) for offset in range(days)):
-        live = (monitor.today() - day).days <= LIVE_DAYS if notify is None else notify
+    check_days(first, last)
+
+    def is_live(day: date) -> bool:
+        return (monitor.today() - day).days <= LIVE_DAYS if notify is None else notify
+
+    # As the score DAG does, a live run first makes up for the days that had none.
+    days = missed_days(monitor, first) if is_live(first) else []
+    days += [first + timedelta(offset) for offset in range((last - first).days + 1)]
+    weekly = len(days) > DAILY_UP_TO and monitor.outcomes and not monitor.outcomes.is_tape
+    scored, checked, arrived = score_each(monitor, days), first, 0
+    for day in days:
+        live = is_live(day)
         week_ends, in_full = day.isoweekday() == _SUNDAY, live or daily or day in (first, last)
         with nullcontext() if live else outbox.muted():
-            run, arrived_before = DayRun(next(scored), live), arrived
+            run = DayRun(next(scored), live, arrived)
             if week_ends:
                 send_week(monitor, day, catch_up=live)
             if monitor.outcomes and (
                 in_full or ((week_ends or not weekly) and has_news(monitor, day, checked))
             ):
-                checked, arrived = day, _check_outcomes(monitor, run)
+                _check_outcomes(monitor, run)
+                checked = day
             # A replay loads all of its files on the first day, and their rows come into view later.
-            landed = run.new_outcomes or arrived != arrived_before
+            landed, arrived = run.new_outcomes or run.arrived != arrived, run.arrived
             # A provisional bundle needs no new outcome.
             if landed or _is_suspended(monitor):
                 result = recalibrate(monitor, day)
@@ -84,12 +94,11 @@ def alerts_since(monitor: Monitor, count: int) -> list[outbox.StoredAlert]:
         return outbox.latest(connection, monitor.name, new)
 
 
-def _check_outcomes(monitor: Monitor, run: DayRun) -> int:
-    """Returns how many of the outcomes that are due by this day have arrived."""
+def _check_outcomes(monitor: Monitor, run: DayRun) -> None:
     checked = check_outcomes_and_health(monitor, run.scored.day)
     outcomes, run.health = checked.outcomes, checked.health
     run.new_outcomes, run.refused_outcomes = outcomes.new_outcomes, outcomes.refused
-    return sum(horizon.arrived for horizon in outcomes.horizons)
+    run.arrived = sum(horizon.arrived for horizon in outcomes.horizons)
 
 
 def _tidy_up(monitor: Monitor, day: date) -> None:

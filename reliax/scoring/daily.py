@@ -118,13 +118,13 @@ def score_day(feed: DecisionFeed, day: date) -> DayResult:
 
 def score_days(monitor: Monitor, first: date, last: date) -> Iterator[DayResult]:
     check_days(first, last)
-    return _score_each(monitor, (first + timedelta(offset) for offset in range((last - first).days + 1)))
+    return score_each(monitor, (first + timedelta(offset) for offset in range((last - first).days + 1)))
 
 
 def score_up_to(monitor: Monitor, day: date) -> Iterator[DayResult]:
     """Missed days go first, so that the drift test meets the decisions in their order."""
     check_days(day)
-    return _score_each(monitor, [*missed_days(monitor, day), day])
+    return score_each(monitor, [*missed_days(monitor, day), day])
 
 
 def asked_days(monitor: Monitor) -> set[date]:
@@ -144,7 +144,8 @@ def missed_days(monitor: Monitor, before: date) -> list[date]:
     return sorted(missed)
 
 
-def _score_each(monitor: Monitor, days: Iterable[date]) -> Iterator[DayResult]:
+def score_each(monitor: Monitor, days: Iterable[date]) -> Iterator[DayResult]:
+    """Each day is scored only when its result is asked for."""
     with Scratch() as scratch:
         feed = DecisionFeed(monitor, scratch)
         for day in days:
@@ -167,8 +168,10 @@ def _close_day(
     faults = tuple(dict.fromkeys([*plan.earlier_faults, *listing.unreadable, *standing]))
     # A file whose days cannot be told may be this day's.
     refused = listing.unreadable or any(each.day == day for each in plan.left)
-    state = "scored" if plan.taken_before[day] else "refused" if refused else "no_data"
-    state = intake.set_day_state(connection, monitor.name, day, state)
+    state = "scored"
+    if all(each.day != day for each in plan.taking):
+        state = "scored" if plan.taken_before[day] else "refused" if refused else "no_data"
+        state = intake.set_day_state(connection, monitor.name, day, state)
     if not context.is_retrospective(day):
         messages.alert_on_feed(connection, monitor, plan, faults)
     waiting = tuple(listing.arriving.values())

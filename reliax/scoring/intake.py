@@ -388,9 +388,12 @@ def _worth_trying(untaken: Iterable[FeedDay], asked: date) -> list[FeedDay]:
 def _of_interest(monitor: Monitor, voids: Voids, day: date) -> sa.ColumnElement[bool]:
     """What a run may take or must tell of. That leaves out most of the past, and files of later days."""
     ours, untaken = deliveries.c, deliveries.c.state != "taken"
-    files = sa.select(_OTHERS.c.version).filter_by(monitor=monitor.name, day=day)
+    of_the_day = sa.select(_OTHERS.c.version).filter_by(monitor=monitor.name, day=day)
+    begun = sa.select(_OTHERS.c.version).filter_by(monitor=monitor.name, state="taken")
+    # A file's later days are looked at once, when its first rows are taken.
+    in_a_new_file = ours.version.in_(of_the_day.except_(begun))
     return sa.or_(
-        untaken & ((ours.day < day) | (ours.state != "waiting") | ours.version.in_(files)),
+        untaken & ((ours.day < day) | (ours.state != "waiting") | in_a_new_file),
         ours.day.in_([day, *(void.day for void in voids.days)]),
         ours.day.is_(None),
     )

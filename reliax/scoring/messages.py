@@ -61,7 +61,8 @@ def alert_on_feed(
     elif day == latest or plan.taking:
         alert = recovery("The feed is sound again", f"As of {day}, it holds nothing that was refused.")
         outbox.resolve(connection, monitor, "refused", day, alert)
-    if not (silent := intake.silent_days(connection, monitor.name)):
+    silent = intake.silent_days(connection, monitor.name) if asked and asked.state == "no_data" else []
+    if not silent:
         alert = recovery("Decisions are arriving again", f"The feed has rows for {latest}.")
         outbox.resolve(connection, monitor, "no_data", latest, alert)
     elif len(silent) >= monitor.alerts.no_data_days:

@@ -86,3 +86,13 @@ def test_a_long_replay_checks_outcomes_each_week_and_on_its_last_day(tmp_path, m
     checks = query("SELECT check_date, arrived FROM outcome_checks ORDER BY 1")
     assert [str(date) for date, _ in checks] == [str(day(offset)) for offset in (0, 7, 9)]
     assert checks[-1].arrived == 5 * 40
+
+
+def test_a_live_run_makes_up_for_missed_days_with_or_without_outcomes(tmp_path):
+    lender = Lender(tmp_path, outcomes=None)
+    lender.calibrate(300)
+    days = [lender.monitor.today() - timedelta(age) for age in (4, 3, 2, 1)]
+    lender.send([row for on in days for row in lender.applicants(100, on, shift=4)])
+    list(run_days(lender.monitor, days[0], days[0]))
+    assert [run.scored.day for run in run_days(lender.monitor, days[3], days[3])] == days[1:]
+    assert scalar("SELECT count(*) FROM evidence") == 400
