@@ -34,7 +34,7 @@ def queue(
     monitor = load_monitor(file)
     with reading() as connection:
         rows = reviews.queue(connection, monitor.name, limit if out else limit or _SHOWN)
-    if not rows:
+    if not len(rows):
         observing = " The policy is in observe mode." if monitor.policy.mode == "observe" else ""
         console.print(f"Nothing waits for a person.{observing}")
     elif out:
@@ -44,10 +44,11 @@ def queue(
         console.print(f"Wrote {formatting.counted(len(rows), 'decision')} to {out}.")
     else:
         # Lines and not a table, which would fold an id that has to be copied.
-        width = max(len(row.reference) for row in rows)
-        for row in rows:
-            model = f". The model: {row.model_answer}, score {row.score:.4g}" if row.model_answer else ""
-            console.print(f"{row.reference:<{width}}  {row.route:<10}  {row.reason}{model}")
+        width = max(map(len, rows["reference"].to_pylist()))
+        for row in rows.to_pylist():
+            answer = row["model_answer"]
+            model = f". The model: {answer}, score {row['score']:.4g}" if answer else ""
+            console.print(f"{row['reference']:<{width}}  {row['route']:<10}  {row['reason']}{model}")
 
 
 @commands.command()

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from reliax.config import Monitor
+from reliax.dates import IMPLAUSIBLE
 from reliax.errors import FeedError
 from reliax.feeds.chunks import Request
 from reliax.feeds.decisions import feed_columns
@@ -52,7 +53,8 @@ def decision_days(monitor: Monitor, source: Source) -> Days:
     # A table's undated rows come back with every query, so on a quiet day they may be all there is.
     if 2 * undated > total and not source.window:
         raise FeedError(
-            f"{source.name}: {feed.time!r} is not a time in {undated:,} of {total:,} rows; "
+            f"{source.name}: {feed.time!r} is not a time in {undated:,} of {total:,} rows, "
+            f"or {IMPLAUSIBLE}; "
             "check `decisions.time`, or set `decisions.date_format`"
         )
     return Days(rows, checksums, last)

@@ -37,14 +37,13 @@ class Recorded:
     already_recorded: int
 
 
-def write_queue(waiting: Sequence[sa.Row[Any]], path: Path) -> None:
+def write_queue(waiting: pa.Table, path: Path) -> None:
     """With the blank columns that `read_reviews` reads back."""
-    columns = dict(zip(waiting[0]._fields, zip(*waiting, strict=True), strict=True))
     blank = pa.nulls(len(waiting))
     with writing_to(path):
         # Reviewers type their answers into this file, so it is never overwritten.
         path.touch(mode=0o600, exist_ok=False)
-        write_csv(pa.table(columns | {"answer": blank, "reviewer": blank}), path)
+        write_csv(waiting.append_column("answer", blank).append_column("reviewer", blank), path)
 
 
 def read_reviews(path: Path, by: str) -> list[Review]:

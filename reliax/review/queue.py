@@ -12,7 +12,7 @@ from reliax.governance.events import Event
 from reliax.review.tables import current_reviews, reviews
 from reliax.warehouse.bulk import insert_table, one_of
 
-_LISTED = 5_000
+_LISTED, _FETCHED = 5_000, 20_000
 # What a review keeps of the row that it answers.
 _SUBJECT = reviews.c.keys()[3:-2]
 _GATED = sa.table(
@@ -81,10 +81,17 @@ def altered(connection: sa.Connection, monitor: str) -> Iterator[int]:
             yield sequence
 
 
-def queue(connection: sa.Connection, monitor: str, limit: int | None = None) -> Sequence[sa.Row[Any]]:
+def queue(connection: sa.Connection, monitor: str, limit: int | None = None) -> pa.Table:
     query = sa.select(sa.text("*")).select_from(sa.table("review_queue"))
     query = query.where(sa.column("monitor") == monitor).order_by(sa.column("place")).limit(limit)
-    return connection.execute(query).all()
+    result = connection.execute(query, execution_options={"stream_results": True})
+    names = list(result.keys())
+    # In pieces, since a row of Python objects is several times the size.
+    pieces = [
+        pa.table(dict(zip(names, zip(*rows, strict=True), strict=True)))
+        for rows in result.partitions(_FETCHED)
+    ]
+    return pa.concat_tables(pieces, promote_options="permissive") if pieces else pa.table({})
 
 
 def _as_dicts(result: sa.Result[Any]) -> list[dict[str, Any]]:
