@@ -30,6 +30,7 @@ from reliax.recalibration.history import History
 from reliax.recalibration.past_decisions import Scope, count_days, sample_decisions, with_inputs
 from reliax.scores import source_of
 from reliax.scores.scorecard import read_scorecard
+from reliax.scoring.investigation import investigate
 from reliax.warehouse.database import writing
 
 # One day is not like the next, and a reference of fewer rows makes a weak drift test.
@@ -39,6 +40,8 @@ MAX_STRANGERS = 0.05
 MIN_OUTCOMES = 300
 # Early outcomes bound a change once its upper end is within this factor of its estimate.
 MAX_SPREAD = 1.5
+# A field with less of the score than this may break, and the weights stay sound.
+_MATTERS = 0.015
 
 
 def can_be_provisional(state: MonitorState, history: History) -> bool:
@@ -76,7 +79,7 @@ def provisional_attempt(
     )
     gates = [Gate("decisions", len(rows) >= MIN_DECISIONS and days >= MIN_DAYS, words, {"count": len(rows)})]
     if gates[0].passed:
-        gates.append(_real_change(monitor, state, incumbent, rows, day, vouched_by))
+        gates.append(_real_change(connection, monitor, state, incumbent, rows, day, vouched_by))
     if not gates[-1].passed:
         return Attempt(history, tuple(gates))
 
@@ -133,6 +136,7 @@ def _recent(
 
 
 def _real_change(
+    connection: sa.Connection,
     monitor: Monitor,
     state: MonitorState,
     incumbent: Bundle,
@@ -142,7 +146,15 @@ def _real_change(
 ) -> Gate:
     if vouched_by:
         return Gate("data", True, f"{vouched_by} states that the change is real, and no fault of the feed.")
-    faults = list(feed_faults(monitor, incumbent, rows))[:3]
+    # A feed may also have broken since the alarm.
+    findings = investigate(
+        connection, monitor, pc.min(rows["day"]).as_py(), day, list(state.voided), incumbent.id
+    )
+    broken = [field for found in findings for field in found.fields if field.kind != "moved"]
+    faults = [
+        *feed_faults(monitor, incumbent, rows),
+        *(f.words for f in broken if f.share_of_score >= _MATTERS),
+    ][:3]
     if not faults and not any(entry.event.feed_fault for entry in state.suspensions[incumbent.id].values()):
         return Gate("data", True, "The change shows no sign of a broken feed.")
     vouch = monitor.command("recalibrate", f"--date {day} --change-is-real --by NAME")
