@@ -15,7 +15,7 @@ from reliax.errors import FeedError, ReliaxError
 from reliax.evidence.assessing import Assessor
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import Location, Source, source_at
-from reliax.formatting import exact_percent, percent
+from reliax.formatting import counted, exact_percent, percent
 from reliax.governance import audit_log
 from reliax.governance.assessors import fit_assessor, store_assessor
 from reliax.governance.bundles import store_bundle
@@ -30,6 +30,9 @@ from reliax.progress import progress
 from reliax.scores import ScoreSource, source_of
 from reliax.scores.scorecard import read_scorecard
 from reliax.warehouse.database import upgrade, writing
+
+# So few rows, so long after all the others, have a mistyped year.
+_STRAY_SHARE, _STRAY_DAYS = 0.01, 120
 
 
 def calibrate(monitor: Monitor, data: Location, until: date | None = None) -> list[Assessor]:
@@ -112,6 +115,7 @@ def _fit(scores: ScoreSource, data: Source, until: date | None) -> Iterator[Bund
     for version, given in by_model_version(with_outcomes(monitor, decisions, data, monitor.today())):
         rows = given
         try:
+            _refuse_stray_days(monitor, given)
             rows, scale = scores.for_calibration(given, None)
             rows = scores.without_repeats(rows)
             if reversal := reversed_scores(rows):
@@ -125,3 +129,14 @@ def _fit(scores: ScoreSource, data: Source, until: date | None) -> Iterator[Bund
             if len(rows) < len(given):
                 which += ", without repeats of an account and the rows that the scores were fitted on"
             raise FeedError(f"{data.name}{which}: {error}") from None
+
+
+def _refuse_stray_days(monitor: Monitor, rows: pa.Table) -> None:
+    """Decisions up to a bundle's last day are retrospective, so one late row would make months of them so."""
+    days = np.sort(rows["day"].to_numpy())[-math.ceil(_STRAY_SHARE * len(rows)) - 1 :]
+    if len(gaps := np.flatnonzero(np.diff(days) > np.timedelta64(_STRAY_DAYS, "D"))):
+        last, stray = days[gaps[0]], len(days) - 1 - int(gaps[0])
+        raise FeedError(
+            f"its decisions end on {last}, but for {counted(stray, 'row')} dated up to {days[-1]}; "
+            f"correct `{monitor.decisions.time}` there, or give --until {last}"
+        )

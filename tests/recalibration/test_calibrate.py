@@ -38,3 +38,12 @@ def test_one_export_can_be_cut_at_a_day(book):
     assert (len(assessor.bundle.scores), assessor.bundle.period_end.date()) == (400, day(3))
     with pytest.raises(FeedError, match="no decision up to"):
         calibrate(book.monitor, file, until=day(-1))
+
+
+def test_a_mistyped_year_that_is_already_past_is_refused_too(book):
+    rows = book.applicants(400, CALIBRATION_DAY)
+    rows[7]["at"] = "2026-01-01 09:00:00"
+    file = write_csv(book.folder / "past.csv", rows)
+    with pytest.raises(FeedError, match=f"1 row dated up to 2026-01-01.*--until {CALIBRATION_DAY}"):
+        calibrate(book.monitor, file)
+    assert len(calibrate(book.monitor, file, until=CALIBRATION_DAY)[0].bundle.scores) == 399
