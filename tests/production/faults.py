@@ -16,7 +16,12 @@ from tests.scoring.snapshot import snapshot
 
 _FORK = multiprocessing.get_context("fork")
 # Before each statement, before each commit, and after each transaction.
-_STEPS = ((sa.Engine, "before_cursor_execute"), (sa.Engine, "commit"), (sa.Pool, "checkin"))
+_STEPS = (
+    (sa.Engine, "before_cursor_execute"),
+    (sa.Engine, "commit"),
+    (sa.Pool, "checkin"),
+    (sa.Pool, "detach"),
+)
 
 
 class Forked:
