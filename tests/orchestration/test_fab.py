@@ -78,5 +78,8 @@ def test_only_the_user_with_the_listed_id_approves(airflow, lender):
     promotions = query(
         "SELECT subject, actor, reason FROM audit_log WHERE action = 'promote' ORDER BY sequence"
     )
-    assert promotions[1:] == [(candidate, "Risk Lead (Airflow user 2)", "validated")]
+    ((bundle, actor, reason),) = promotions[1:]
+    assert (bundle, reason) == (candidate, "validated")
+    # Airflow 3.1 gives the login as the name.
+    assert actor in ("Risk Lead (Airflow user 2)", "second (Airflow user 2)")
     assert "cards" in second.get(f"{airflow.address}/reliax/").raise_for_status().text
