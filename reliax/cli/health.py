@@ -47,7 +47,7 @@ def compare(
         print_json(asdict(found))
         return
 
-    def interval(figure: comparing.Interval | None, unit: Unit) -> str:
+    def interval(figure: comparing.IntervalEstimate | None, unit: Unit) -> str:
         return (
             "{} ({} to {})".format(*(write(end, unit) for end in vars(figure).values()))
             if figure

@@ -1,4 +1,4 @@
-# The monitor of the simulated lender that `reliax demo` made. Paths are relative to this file.
+# The monitor of the simulated card lender that `reliax demo` made. Paths are relative to this file.
 name: cards
 timezone: Europe/London
 
@@ -8,6 +8,7 @@ decisions:
   time: decided_at
   score: pd
   segment: channel
+  expectations: cards.suite.json
 
 features:
   numeric: [income, limit, debt_to_income, utilisation, months_on_file, recent_searches, missed_payments]

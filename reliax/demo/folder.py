@@ -10,12 +10,13 @@ from reliax.errors import ReliaxError
 from reliax.orchestration.home import STATE, alone_in
 from reliax.warehouse.database import DEFAULT_FILE, URL_VARIABLE
 
-MONITOR, LOG, DASHBOARD = "cards.yaml", "airflow.log", "dashboard.html"
+CARDS, LOANS, LOG, DASHBOARD = "cards.yaml", "loans.yaml", "airflow.log", "dashboard.html"
+SETTINGS = (CARDS, "cards.suite.json", LOANS)
 AIRFLOW = STATE / "demo"
 _MARKER = ".made-by-reliax-demo"
 # A rerun removes these and nothing else. The last is what `reliax up` remembers of the demo before.
 _MADE: tuple[str | Path, ...] = (
-    *(MONITOR, LOG, DASHBOARD, "calibration.csv", "decisions", "outcomes"),
+    *(*SETTINGS, LOG, DASHBOARD, "calibration.csv", "decisions", "outcomes", "loans"),
     *(DEFAULT_FILE + ending for ending in ("", "-wal", "-shm")),
     *(AIRFLOW, STATE / "airflow"),
 )

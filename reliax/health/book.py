@@ -45,7 +45,7 @@ def month_numbers(days: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Book:
+class RecentLoans:
     """The columns are (n,), in order of score. `label_H` is -1 until the loan's cohort is complete.
 
     `late`, `bad` and `seen` are ages in days: when it was first 30 days late, when it went bad, and its last
@@ -169,7 +169,7 @@ def _by_day(monitor: Monitor, rows: pa.Table, row_type: np.dtype) -> dict[date, 
     return contents
 
 
-def load_book(connection: sa.Connection, monitor: Monitor, first: date, as_of: date) -> Book:
+def load_book(connection: sa.Connection, monitor: Monitor, first: date, as_of: date) -> RecentLoans:
     """The decisions from `first`, with what was known of them on `as_of`."""
     query = sa.select(*health_days.c["decision_date", "kinds", "loans"]).filter_by(monitor=monitor.name)
     stored = connection.execute(query.where(health_days.c.decision_date.between(first, as_of))).all()
@@ -202,7 +202,7 @@ def load_book(connection: sa.Connection, monitor: Monitor, first: date, as_of: d
     for horizon in counted_horizons(outcomes_feed(monitor)):
         labels = np.where(ages >= horizon, columns[f"label_{horizon}"], NOT_DUE)
         columns[f"label_{horizon}"] = complete_labels(labels, place, numbers, monitor.policy.completeness)
-    return Book(columns, list(kinds))
+    return RecentLoans(columns, list(kinds))
 
 
 def complete_labels(

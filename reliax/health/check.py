@@ -28,7 +28,7 @@ from reliax.health.book import (
 from reliax.health.measuring import QUARTER, YEAR, Measurer, Span, month_name
 from reliax.health.reference import load_reference
 from reliax.health.results import FORECAST, TRAILING, Computed, Figure, ModelHealth, Part
-from reliax.health.slices import Slice, SlicedBook
+from reliax.health.slices import BookSlice, SlicedBook
 from reliax.health.tables import health_checks
 from reliax.methods.colours import (
     FIRST_LOOK_DEFAULTS,
@@ -47,6 +47,7 @@ from reliax.warehouse.database import writing
 
 # A model whose outcomes stopped this long ago is no longer green.
 _STALE_DAYS = 120
+_DOUBT = 0.025
 _DEFAULTS_TO_MEND_BY = 400
 _MOST_DRIVERS = 20
 _KINDS = ("all", "version", "segment", "band")
@@ -176,6 +177,7 @@ class _Check:
         months, tomorrow = self._measurer.forecaster.months, (self._day + timedelta(1)).isoformat()[:7]
         whole = [name for name in map(month_name, months) if name < tomorrow] or list(map(month_name, months))
         forecast = headline("forecast_default_rate", whole[-1]) if whole else None
+        newest = headline("forecast_default_rate", month_name(months[-1])) if months else None
         references = [
             self._sliced.references[self._sliced.models.index(model)] for model in self._active.values()
         ]
@@ -189,7 +191,7 @@ class _Check:
             actual_to_expected=headline("actual_to_expected"),
             forecast=forecast,
             drivers=tuple(_one_of_each(drivers)[:_MOST_DRIVERS]) if colour in ("amber", "red") else (),
-            odds_factor=self._odds_factor(forecast),
+            odds_factor=self._odds_factor(newest),
             forecast_basis="early_outcomes" if early else "scores" if forecast else None,
             forecast_needs=messages.needs_history(monitor) if lacks_history else None,
         )
@@ -235,7 +237,7 @@ class _Check:
         book = self._sliced.book
         due = min(day_number(self._day), int(book["day"].max()) + self._feed.label_horizon)
         whole = [figure for figure in judged if figure.kind in ("all", "version") and figure.horizon_days]
-        doubtful = (f.status == "unknown" and f.period == TRAILING and f.is_past_red for f in whole)
+        doubtful = (f.period == TRAILING and f.is_past_red and (f.p_value or 1) < _DOUBT for f in whole)
         recent = book.last_report >= due - _STALE_DAYS
         return recent and any(figure.status == "green" for figure in whole) and not any(doubtful)
 
@@ -246,7 +248,7 @@ class _Check:
         """
         sliced, measurer, horizon = self._sliced, self._measurer, self._feed.label_horizon
         code, part = sliced.models.index(model), Part(TRAILING, str(horizon))
-        calibration, span = sliced.calibration({code: 1}, horizon, Slice("all")), measurer.span(part)
+        calibration, span = sliced.calibration({code: 1}, horizon, BookSlice("all")), measurer.span(part)
         if bundle_id and calibration:
             calibration, first = self._approved_with(bundle_id, calibration, code)
             span = Span(max(span.first, day_number(first)), span.last)
@@ -261,7 +263,7 @@ class _Check:
             return None
         began, loans = proofs[-1]
         figure = measurer.figure(
-            METRIC["gini"], Part(f"since {began}", part.name), Slice("all"), loans, found, code, {}
+            METRIC["gini"], Part(f"since {began}", part.name), BookSlice("all"), loans, found, code, {}
         )
         return began, replace(figure, status="red")
 
@@ -270,7 +272,7 @@ class _Check:
         connection, monitor, horizon = self._connection, self._monitor, self._feed.label_horizon
         own = load_reference(connection, monitor, bundle_id)
         first = monitor.day_of(own.bundle.period_end)
-        if bundle_id != self._sliced.models[model]:
+        if bundle_id != self._sliced.models[model] and not own.bundle.provisional:
             counts = own.counts(horizon, self._sliced.weights(model, own))
             if (
                 counts
@@ -288,10 +290,13 @@ class _Check:
         return calibration, first
 
     def _odds_factor(self, forecast: Figure | None) -> float | None:
-        """From the forecast once it has a colour, and otherwise from the latest mature loans."""
+        """From the newest loans' forecast once it is past amber, or else from the latest mature loans."""
         measurer, sliced, horizon = self._measurer, self._sliced, self._feed.score_horizon
         scores = sliced.book["score"]
-        if forecast and forecast.status in ("amber", "red") and horizon == self._feed.label_horizon:
+        raised = (
+            forecast and forecast.amber and forecast.value > forecast.amber and forecast.p_value is not None
+        )
+        if forecast and raised and horizon == self._feed.label_horizon:
             rows = measurer.rows(FORECAST, measurer.periods[forecast.period])
             return odds_factor(scores[rows], min(forecast.value, 0.99) * len(rows))
         if str(horizon) not in measurer.names:

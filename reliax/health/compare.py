@@ -40,7 +40,7 @@ Verdict = Literal["challenger_better", "champion_better", "alike", "too_early"]
 
 
 @dataclass(frozen=True)
-class Interval:
+class IntervalEstimate:
     """At 95%."""
 
     value: float
@@ -52,8 +52,8 @@ class Interval:
 class Contender:
     monitor: str
     decisions: int  # in the period, shared or not
-    gini: Interval | None
-    actual_to_expected: Interval | None  # at its own score horizon
+    gini: IntervalEstimate | None
+    actual_to_expected: IntervalEstimate | None  # at its own score horizon
     brier: float | None
 
 
@@ -65,14 +65,14 @@ class SwapSet:
     amount: float | None
     loans: int  # those with an outcome
     defaults: int
-    default_rate: Interval | None
+    default_rate: IntervalEstimate | None
     defaulted_amount: float | None
     not_lent: int  # these will never have an outcome
     awaited: int
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     champion: Contender
     challenger: Contender
     first: date
@@ -81,7 +81,7 @@ class Comparison:
     decisions: int  # that both scored
     loans: int  # those with an outcome
     defaults: int
-    gini_difference: Interval | None  # the challenger's less the champion's
+    gini_difference: IntervalEstimate | None  # the challenger's less the champion's
     p_value: float | None  # two-sided
     verdict: Verdict
     conclusion: str
@@ -103,7 +103,7 @@ def compare(
     last: date | None = None,
     as_of: date | None = None,
     approval_rate: float | None = None,
-) -> Comparison:
+) -> ModelComparison:
     """Outcomes, amounts and the lender's decisions are those of the champion's feeds."""
     if champion.name == challenger.name:
         raise ReliaxError(f"both monitors are named {champion.name}; give the challenger a name of its own")
@@ -129,7 +129,7 @@ def compare(
     if 0 < defaults < known.sum():
         gap = gini_difference(scores[0][known], scores[1][known], labels[horizon][known])
         error = math.sqrt(gap.variance)
-        difference = Interval(gap.value, gap.value - Z_95 * error, gap.value + Z_95 * error)
+        difference = IntervalEstimate(gap.value, gap.value - Z_95 * error, gap.value + Z_95 * error)
         p_value = 2 * metrics.upper_tail(abs(gap.value) / error) if error else float(not gap.value)
     verdict, conclusion = _conclude(difference, min(defaults, int(known.sum()) - defaults), horizon)
 
@@ -155,7 +155,7 @@ def compare(
         cautions.append(
             "Outcomes come only from the loans that were made, which flatters a challenger's Gini."
         )
-    return Comparison(
+    return ModelComparison(
         champion=_contender(champion, len(own), scores[0], labels, horizon),
         challenger=_contender(challenger, len(other), scores[1], labels, horizon),
         first=days["min"],
@@ -210,7 +210,7 @@ def _outcomes(
     }, lent
 
 
-def _conclude(difference: Interval | None, fewest: int, horizon: int) -> tuple[Verdict, str]:
+def _conclude(difference: IntervalEstimate | None, fewest: int, horizon: int) -> tuple[Verdict, str]:
     if difference is None or fewest < ENOUGH_DEFAULTS:
         return "too_early", (
             f"It is too early to tell. That needs at least {ENOUGH_DEFAULTS} defaults and as many repaid "
@@ -285,5 +285,5 @@ def _contender(
     )
 
 
-def _interval(found: Measurement | None) -> Interval | None:
-    return Interval(found.value, found.low, found.high) if found else None
+def _interval(found: Measurement | None) -> IntervalEstimate | None:
+    return IntervalEstimate(found.value, found.low, found.high) if found else None

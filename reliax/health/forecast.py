@@ -1,5 +1,6 @@
 """The outlook for immature vintages, and how far early outcomes show repayment to have changed."""
 
+import math
 import operator
 from datetime import date
 from functools import reduce
@@ -9,8 +10,8 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor
 from reliax.health.book import load_book, month_numbers, refresh_days
-from reliax.health.reference import load_reference
-from reliax.health.slices import Slice, SlicedBook
+from reliax.health.reference import load_reference, vintages_a_month
+from reliax.health.slices import BookSlice, SlicedBook
 from reliax.methods import forecast
 from reliax.methods.forecast import Arrears, Forecast, Outlook, RepaymentChange
 from reliax.methods.labels import LATEST_SNAPSHOT_DAYS, UNKNOWN
@@ -24,6 +25,7 @@ class Forecaster:
     def __init__(self, sliced: SlicedBook, today: int) -> None:
         book, self._sliced = sliced.book, sliced
         horizon = outcomes_feed(sliced.monitor).label_horizon
+        self._per_month = vintages_a_month(outcomes_feed(sliced.monitor))
         known = [model for model, reference in enumerate(sliced.references) if reference.ageing]
         loans = book["lent"] & np.isin(sliced.columns["model"], known)
         waiting = loans & (book[f"label_{horizon}"] == UNKNOWN)
@@ -33,7 +35,7 @@ class Forecaster:
         self.months: list[int] = np.unique(
             month_numbers(np.unique(open_days[open_days > last_known]))
         ).tolist()
-        self._first = min(self.months, default=10**6) - _MATURE_VINTAGES
+        self._first = min(self.months, default=10**6) - math.ceil(_MATURE_VINTAGES / self._per_month)
         self.rows = np.flatnonzero(loans & np.isin(book["month"], self.months))
 
         followed = loans & (book["month"] >= self._first)
@@ -45,7 +47,7 @@ class Forecaster:
             )
             if len(rows) and ageing:
                 self._arrears.append((model, rows, ageing.arrears(book, rows, self._first, horizon)))
-        self._outlooks: dict[Slice, Outlook] = {}
+        self._outlooks: dict[BookSlice, Outlook] = {}
 
     def checksum(self) -> list[float]:
         """Changes with what has been seen of the loans, and not with each day's new ones."""
@@ -55,22 +57,23 @@ class Forecaster:
             sums += (float(steps @ loans.scores) for steps in seen)
         return sums
 
-    def forecast(self, piece: Slice, rows: np.ndarray) -> Forecast:
+    def forecast(self, piece: BookSlice, rows: np.ndarray) -> Forecast:
         """For the slice's loans in the vintages of these rows."""
         if piece not in self._outlooks:
             self._outlooks[piece] = reduce(operator.add, self._by_model(piece))
-        return self._outlooks[piece].of(
-            np.flatnonzero(np.bincount(self._sliced.book["month"][rows] - self._first))
-        )
+        months = np.bincount(self._sliced.book["month"][rows] - self._first)
+        return self._outlooks[piece].of(np.flatnonzero(np.repeat(months, self._per_month)))
 
-    def _by_model(self, piece: Slice) -> list[Outlook]:
+    def _by_model(self, piece: BookSlice) -> list[Outlook]:
         outlooks = []
         for model, rows, loans in self._arrears:
             if piece.kind != "all":
                 loans = loans[self._sliced.columns[piece.kind][rows] == piece.code]
             if len(loans.scores) and (ageing := self._sliced.references[model].ageing):
                 outlooks.append(
-                    forecast.look_ahead(ageing.seasoning, loans, self.months[-1] - self._first + 1)
+                    forecast.look_ahead(
+                        ageing.seasoning, loans, (self.months[-1] - self._first + 1) * self._per_month
+                    )
                 )
         return outlooks
 

@@ -13,8 +13,8 @@ from reliax.health.book import day_number, day_of
 from reliax.health.forecast import Forecaster
 from reliax.health.messages import limits_of
 from reliax.health.results import DECISIONS, FORECAST, TRAILING, Figure, Part, metrics_of
-from reliax.health.slices import Slice, SlicedBook
-from reliax.methods.colours import RISK_ONCE_COLOURED, Colour, rate
+from reliax.health.slices import BookSlice, SlicedBook
+from reliax.methods.colours import RISK_ONCE_COLOURED, Colour, rate, risk_of
 from reliax.methods.counts import Counts
 from reliax.methods.labels import UNKNOWN
 from reliax.methods.metrics import Measurement, Metric
@@ -139,7 +139,7 @@ class Measurer:
         self,
         metric: Metric,
         part: Part,
-        piece: Slice,
+        piece: BookSlice,
         now: Counts,
         found: Measurement,
         model: int | None,
@@ -150,7 +150,7 @@ class Measurer:
         limits = limits_of(self._monitor, metric)
         if metric.basis == "outcomes" and horizon != self._feed.label_horizon and not limits.relative:
             limits = metric.limits
-        risk = metric.risk / (1 if piece.kind == "all" else len(self.sliced.slices[piece.kind]))
+        risk = risk_of(metric, len(self.sliced.slices.get(piece.kind, ())))
         if before.get((metric.name, piece.name, part.period, horizon)) in ("amber", "red"):
             risk = RISK_ONCE_COLOURED
         rating = rate(metric, limits, found, risk)

@@ -46,14 +46,15 @@ def describe(figure: Figure) -> str:
     return f"{', '.join(names)}: {show(figure.value)} ({show(figure.low)} to {show(figure.high)}){against}"
 
 
-def summary_lines(health: ModelHealth) -> list[str]:
+def summary_lines(health: ModelHealth, drivers: int = _DRIVERS_SHOWN) -> list[str]:
     if health.colour == "unknown":
         lines = ["The model's colour is unknown: its outcomes do not yet say enough."]
     else:
         lines = [f"The model is {health.colour}, since {health.since}."]
     headline = [figure for figure in (health.gini, health.actual_to_expected, health.forecast) if figure]
-    drivers = [figure for figure in health.drivers if figure not in headline]
-    lines += [f"  {describe(figure)} [{figure.status}]" for figure in [*headline, *drivers[:_DRIVERS_SHOWN]]]
+    told = {(figure.metric, figure.slice, figure.status) for figure in headline}
+    others = [f for f in health.drivers if (f.metric, f.slice, f.status) not in told]
+    lines += [f"  {describe(figure)} [{figure.status}]" for figure in headline + others[:drivers]]
     return lines + [f"  {note}" for note in (mending(health), health.forecast_needs) if note]
 
 

@@ -12,7 +12,7 @@ from reliax.bundle.content import Bundle
 from reliax.config import Monitor, Outcomes
 from reliax.digests import canonical, content_id
 from reliax.governance.bundles import load_bundle
-from reliax.health.book import NEVER, Book, fill_histories, history_type
+from reliax.health.book import NEVER, RecentLoans, fill_histories, history_type
 from reliax.health.tables import health_references
 from reliax.methods.cells import BANDS, quantile_edges
 from reliax.methods.counts import Counts
@@ -36,7 +36,7 @@ class Ageing:
     between_tapes: int | None  # None for labels
     seasoning: Seasoning
 
-    def arrears(self, book: Book, rows: np.ndarray, first_month: int, horizon: int) -> Arrears:
+    def arrears(self, book: RecentLoans, rows: np.ndarray, first_month: int, horizon: int) -> Arrears:
         loans = {name: column[rows] for name, column in book.columns.items()}
         if self.between_tapes is None:
             late, bad, seen = _steps_of_labels(loans, self.ends)
@@ -49,7 +49,8 @@ class Ageing:
             seen = np.searchsorted(self.ends[:-1], through, side="right")
             seen[loans[f"label_{horizon}"] != UNKNOWN] = len(self.ends)
             seen[loans["seen"] == NEVER] = 0
-        return Arrears(loans["score"], loans["month"] - first_month, late, bad, seen)
+        vintages = _vintages(loans["day"], self.seasoning.per_month)
+        return Arrears(loans["score"], vintages - first_month * self.seasoning.per_month, late, bad, seen)
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ class Reference:
         loans = {name: self.histories[name] for name in ("late", "bad", "seen", "ended")}
         loans |= {f"label_{days}": labels for days, labels in self.labels.items()}
         final, days = self.labels[horizon], np.asarray(labelled.days, "datetime64[D]")
-        months = days.astype("datetime64[M]").astype(int)
+        vintages = _vintages(days, per_month := vintages_a_month(self.feed))
         like = (final != UNKNOWN) & (True if labelled.booked is None else labelled.booked)
 
         def fitted(
@@ -149,12 +150,12 @@ class Reference:
         ) -> Seasoning | None:
             steps, rows = len(ends), like & followed
             bad = np.where(final == 1, np.minimum(bad, steps - 1), steps)
-            arrears = Arrears(labelled.scores, months - months.min(), np.minimum(late, bad), bad, followed)[
-                rows
-            ]
+            arrears = Arrears(
+                labelled.scores, vintages - vintages.min(), np.minimum(late, bad), bad, followed
+            )[rows]
             fewest = ENOUGH_DEFAULTS if steps > 1 else 1
             usable = 2 * rows.sum() >= like.sum() and (arrears.late < steps).sum() >= fewest
-            return fit_seasoning(arrears, steps) if usable and final[rows].any() else None
+            return fit_seasoning(arrears, steps, per_month) if usable and final[rows].any() else None
 
         if self.feed.is_tape:
             ends = _MONTH * np.arange(1, -(-horizon // _MONTH) + 1)
@@ -174,6 +175,17 @@ class Reference:
     @property
     def has_history(self) -> bool:
         return self.ageing is not None and len(self.ageing.ends) > 1
+
+
+def vintages_a_month(feed: Outcomes) -> int:
+    """With a short horizon, a month that changed half way would hide the change for too long."""
+    return 4 if feed.label_horizon <= 120 else 1
+
+
+def _vintages(days: np.ndarray, per_month: int) -> np.ndarray:
+    dates = days.astype("datetime64[D]")
+    months = dates.astype("datetime64[M]")
+    return months.astype(int) * per_month + (dates - months).astype(int) * per_month // 31
 
 
 def _steps_of_tape(loans: dict[str, np.ndarray], ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

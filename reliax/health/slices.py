@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from reliax.config import Monitor
-from reliax.health.book import Book
+from reliax.health.book import RecentLoans
 from reliax.health.reference import MAX_GRADES, Reference
 from reliax.methods.counts import Counts
 from reliax.methods.discrimination import best_cutoff
@@ -25,7 +25,7 @@ Division = Literal["all", "segment", "version", "band"]
 
 
 @dataclass(frozen=True)
-class Slice:
+class BookSlice:
     kind: Division
     code: int = 0
     column: str = ""
@@ -43,13 +43,17 @@ class SlicedBook:
     """
 
     def __init__(
-        self, monitor: Monitor, book: Book, model_of: Mapping[str, str], references: Mapping[str, Reference]
+        self,
+        monitor: Monitor,
+        book: RecentLoans,
+        model_of: Mapping[str, str],
+        references: Mapping[str, Reference],
     ) -> None:
         self.monitor, self.book = monitor, book
         self.models, self.references = list(references), list(references.values())
         self.columns = dict(book.columns)
-        self.slices: dict[Division, list[Slice]] = {}
-        self._calibrations: dict[tuple[int, int | None, Slice], Counts | None] = {}
+        self.slices: dict[Division, list[BookSlice]] = {}
+        self._calibrations: dict[tuple[int, int | None, BookSlice], Counts | None] = {}
         self._weights: dict[str, np.ndarray] = {}
 
         models = [model_of.get(kind.bundle_id or "") for kind in book.kinds]
@@ -66,10 +70,10 @@ class SlicedBook:
         self._cut_into_bands()
         self.columns["overridden"] = self._overrides()
 
-    def split(self, rows: np.ndarray) -> Iterator[tuple[Slice, np.ndarray]]:
+    def split(self, rows: np.ndarray) -> Iterator[tuple[BookSlice, np.ndarray]]:
         """Each slice that has some of these rows, and which."""
         if len(rows):
-            yield Slice("all"), rows
+            yield BookSlice("all"), rows
         for kind, slices in self.slices.items():
             codes = self.columns[kind][rows]
             ends = np.cumsum(np.bincount(codes, minlength=len(slices))).tolist()
@@ -84,10 +88,12 @@ class SlicedBook:
         found = sorted(((count, model) for model, count in enumerate(counts) if count), reverse=True)
         return {model: count / sum(counts) for count, model in found}
 
-    def band_edges(self, model: int, piece: Slice) -> tuple[float | None, float | None]:
+    def band_edges(self, model: int, piece: BookSlice) -> tuple[float | None, float | None]:
         return self._edges.get((model, piece.code), (None, None)) if piece.kind == "band" else (None, None)
 
-    def calibration(self, shares: Mapping[int, float], horizon: int | None, piece: Slice) -> Counts | None:
+    def calibration(
+        self, shares: Mapping[int, float], horizon: int | None, piece: BookSlice
+    ) -> Counts | None:
         """The slice's like among the calibration rows: all of them, or those with a label at `horizon`."""
         main = next(iter(shares), None)
         if main is None or shares[main] >= _NEARLY_ALL:
@@ -120,12 +126,12 @@ class SlicedBook:
         lent, labelled = self.book["lent"], self.book["seen"] >= 0
         return lent | (2 * labelled[~lent].sum() * lent.sum() > labelled[lent].sum() * (~lent).sum())
 
-    def _calibration(self, model: int, horizon: int | None, piece: Slice) -> Counts | None:
+    def _calibration(self, model: int, horizon: int | None, piece: BookSlice) -> Counts | None:
         if (key := (model, horizon, piece)) in self._calibrations:
             return self._calibrations[key]
         reference, whole = self.references[model], None
         if piece.kind != "all":
-            whole = self._calibration(model, horizon, Slice("all"))
+            whole = self._calibration(model, horizon, BookSlice("all"))
         elif horizon is None:
             scores = reference.bundle.scores[reference.order]
             whole = Counts({"score": scores}, np.arange(len(scores)))
@@ -154,7 +160,7 @@ class SlicedBook:
         codes = np.array([places[group] for group in groups], np.min_scalar_type(len(places)))
         self.columns[kind] = codes[self.book["kind"]]
         if column:
-            self.slices[kind] = [Slice(kind, code, column, group) for group, code in places.items()]
+            self.slices[kind] = [BookSlice(kind, code, column, group) for group, code in places.items()]
 
     def _cut_into_bands(self) -> None:
         """Bands of the same number, and grades of the same name, are one slice whichever model gave them."""
@@ -170,7 +176,7 @@ class SlicedBook:
             for name, start, _ in bands:
                 lowest.setdefault((column, name), int(name) if reference.grades is None else start)
         order = {key: code for code, key in enumerate(sorted(lowest, key=lambda key: (key[0], lowest[key])))}
-        self.slices["band"] = [Slice("band", code, *key) for key, code in order.items()]
+        self.slices["band"] = [BookSlice("band", code, *key) for key, code in order.items()]
         self.columns["band"] = np.zeros(len(models), np.int16)
         self._edges: dict[tuple[int, int], tuple[float, float]] = {}
         self._reference_bands = []

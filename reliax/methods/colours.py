@@ -47,6 +47,11 @@ def model_colour(colour: Colour, kind: str) -> Colour:
     return "amber" if colour == "red" else "unknown"
 
 
+def risk_of(metric: Metric, slices: int) -> float:
+    """The slices of one kind share a third of the whole book's risk. `slices` is 0 for the book."""
+    return metric.risk / max(3 * slices, 1)
+
+
 def rate(metric: Metric, limits: Limits, found: Measurement, risk: float) -> Rating:
     """Proof is that the figure has left its reference, or that it lies past the amber threshold."""
     value, reference = found.value, found.reference

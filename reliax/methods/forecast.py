@@ -16,7 +16,7 @@ from reliax.methods.metrics import ENOUGH_DEFAULTS, upper_tail
 
 INTERVAL = 0.9
 # What is assumed before any outcome is seen. Each is a standard deviation of the factor's logarithm: for the
-# whole book, for one vintage, from each vintage to the next, and for a real change.
+# whole book, for one vintage, from each month to the next, and for a real change.
 _LEVEL, _VINTAGE, _WALK, _CHANGE = 0.03, 0.04, 0.015, 0.7
 _CHANCE_OF_CHANGE = 0.3
 # How much sooner or later than usual a vintage may fall late. The calibration's vintages and the book's
@@ -31,7 +31,7 @@ class Arrears:
     """(n,) loans. `late` and `bad` are steps from 0, or the number of steps for never."""
 
     scores: np.ndarray
-    vintage: np.ndarray  # months, from 0
+    vintage: np.ndarray  # months, or equal parts of one, from 0
     late: np.ndarray  # when it was first late, or bad
     bad: np.ndarray
     seen: np.ndarray  # how many steps it has been followed for
@@ -50,6 +50,7 @@ class Seasoning:
     rolled: np.ndarray  # (steps, steps + 1): the share of those that were bad after so many steps
     timings: np.ndarray  # the chance of each of `_TIMINGS`
     vintages: float  # how many independent ones its timing is the mean of
+    per_month: int  # vintages
 
     @property
     def steps(self) -> int:
@@ -123,7 +124,7 @@ class RepaymentChange:
     expected: float  # how many would have, among the calibration loans
 
 
-def fit_seasoning(loans: Arrears, steps: int) -> Seasoning:
+def fit_seasoning(loans: Arrears, steps: int, per_month: int = 1) -> Seasoning:
     """From loans that were followed through every step."""
     late = loans.late < steps
     pairs = np.zeros((steps, steps + 1))
@@ -136,13 +137,15 @@ def fit_seasoning(loans: Arrears, steps: int) -> Seasoning:
 
     sizes = np.bincount(loans.vintage[late])
     tilts = np.bincount(loans.vintage[late], _tilt(events)[loans.late[late]]) / np.maximum(sizes, 1)
-    alike, parts = _likeness(len(sizes)), sizes / sizes.sum()
+    alike, parts = _likeness(len(sizes), per_month), sizes / sizes.sum()
     # The first effect is the mean, which is unknown.
     effects = [np.c_[np.ones(len(sizes)), timing * np.linalg.cholesky(alike)] for timing in _TIMINGS]
     fits = [_regress(tilts, sizes, each, np.empty((len(sizes), 0)), np.empty(0)) for each in effects]
     timings = _chances(np.log(_TIMING_CHANCES) + [fit.evidence[0] for fit in fits])
     curves = (fit_odds_curve(loans.scores, event) for event in (late, loans.bad < steps))
-    return Seasoning(next(curves), next(curves), events, rolled, timings, 1 / float(parts @ alike @ parts))
+    return Seasoning(
+        next(curves), next(curves), events, rolled, timings, 1 / float(parts @ alike @ parts), per_month
+    )
 
 
 def look_ahead(usual: Seasoning, loans: Arrears, vintages: int) -> Outlook:
@@ -185,7 +188,7 @@ def repayment_change(usual: Seasoning, loans: Arrears) -> RepaymentChange | None
     late, expected = cells.late.sum(), cells.expected.sum()
     if expected < 1:
         return None
-    variance = _expectation_error(usual, cells.expected[None], math.sqrt(usual.timings @ _TIMINGS**2))[0]
+    variance = _expectation_error(usual, cells.expected[None], _TIMINGS[usual.timings.argmax()])[0]
     spread = 1.6448536269514722 * math.sqrt(1 / (late + 0.5) + variance)
     rates = usual.late.rates(loans.scores)
     factor, low, high = (
@@ -222,14 +225,15 @@ def _tilt(events: np.ndarray) -> np.ndarray:
     return offsets / (math.sqrt(np.average(offsets**2, weights=events)) or 1)
 
 
-def _likeness(vintages: int) -> np.ndarray:
+def _likeness(vintages: int, per_month: int) -> np.ndarray:
     """The correlation between vintages' timings."""
-    return _TIMING_MEMORY ** np.abs(np.subtract.outer(np.arange(vintages), np.arange(vintages)))
+    months = np.arange(vintages) / per_month
+    return _TIMING_MEMORY ** np.abs(np.subtract.outer(months, months))
 
 
 def _timing_effects(usual: Seasoning, vintages: int) -> np.ndarray:
     """(vintages, effects), for a deviation of 1. The calibration's own timing is a sample too."""
-    return np.linalg.cholesky(_likeness(vintages) + 1 / usual.vintages)
+    return np.linalg.cholesky(_likeness(vintages, usual.per_month) + 1 / usual.vintages)
 
 
 def _expectation_error(usual: Seasoning, expected: np.ndarray, timing: float) -> np.ndarray:
@@ -246,29 +250,31 @@ def _rise(usual: Seasoning, cells: _Cells, timing: float) -> np.ndarray:
     """
     vintage, step = np.indices(cells.late.shape)
     starts = np.arange(len(cells.loans))[:, None, None]
-    pools = np.vstack([vintage >= starts, vintage + step >= starts]) & cells.young[:, None]
-    pools = pools[(pools * cells.expected).sum(axis=(1, 2)) >= 1]
+    pools = np.vstack([vintage >= starts, vintage + step * usual.per_month >= starts]) & cells.young[:, None]
+    usable = (pools * cells.expected).sum(axis=(1, 2)) >= 1
+    # A change in every loan on the book soon shows plainly, so those pools can spare most of the risk.
+    pools, penalties = pools[usable], usual.per_month * np.repeat([1, 10], len(starts))[usable]
     if usual.steps == 1 or not len(pools):
         return np.full(len(cells.loans), np.nan)
     late, expected = ((pools * table).sum(axis=(1, 2)) for table in (cells.late, cells.expected))
     # The root of a count has the same variance at any mean.
     error = np.sqrt(1 / expected + _expectation_error(usual, pools * cells.expected, timing))
     z = 2 * (np.sqrt(late / expected) - 1) / error
-    strongest = np.where(pools.any(axis=2), z[:, None], -np.inf).max(axis=0)
-    return np.array([upper_tail(value) for value in strongest])
+    p_values = np.minimum(penalties * [upper_tail(value) for value in z], 1)
+    return np.where(pools.any(axis=2), p_values[:, None], 1).min(axis=0)
 
 
 @cache
-def _changes(vintages: int, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def _changes(vintages: int, steps: int, per_month: int) -> tuple[np.ndarray, np.ndarray]:
     """The ways in which repayment may have changed, as (cells, ways), and the chance of each."""
     vintage, step = (index.reshape(-1, 1) for index in np.indices((vintages, steps)))
     starts = np.arange(vintages)
     first, last = np.triu_indices(vintages, 1)
     kinds = [
         (0.4, vintage >= starts),  # for loans made since some month
-        (0.1, np.clip((vintage - starts + 1) / 4, 0, 1)),  # gradually
-        (0.2, np.clip((vintage - starts + 1) / 10, 0, 1)),
-        (0.2, vintage + step >= starts + 1),  # for every loan on the book
+        (0.1, np.clip((vintage - starts + 1) / (4 * per_month), 0, 1)),  # gradually
+        (0.2, np.clip((vintage - starts + 1) / (10 * per_month), 0, 1)),
+        (0.2, vintage + step * per_month > starts),  # for every loan on the book
         (0.1, (vintage >= first) & (vintage < last)),  # for a while
     ]
     chances = [np.full(ways.shape[1], chance / max(ways.shape[1], 1)) for chance, ways in kinds]
@@ -284,10 +290,14 @@ def _factor(
     Also the likeliest of `_TIMINGS`. The cells come as bytes, so that the fit is kept between two tapes.
     """
     steps = usual.steps
-    levels = np.c_[np.full(vintages, _LEVEL), _VINTAGE * np.eye(vintages), _WALK * np.tri(vintages)]
+    levels = np.c_[
+        np.full(vintages, _LEVEL),
+        _VINTAGE * np.eye(vintages),
+        _WALK / math.sqrt(usual.per_month) * np.tri(vintages),
+    ]
     always = np.c_[np.repeat(levels, steps, axis=0), np.tile(np.diag(usual.events**-0.5), (vintages, 1))]
     timing = np.kron(_timing_effects(usual, vintages), usual.tilt[:, None])
-    ways, chances = _changes(vintages, steps)
+    ways, chances = _changes(vintages, steps, usual.per_month)
     late, expected = np.frombuffer(late_cells), np.frombuffer(expected_cells)
 
     # A Poisson regression, by reweighted least squares.

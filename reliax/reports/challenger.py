@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reliax import formatting
 from reliax.errors import ReliaxError
-from reliax.health.compare import Comparison, Interval, challenger_of, compare
+from reliax.health.compare import IntervalEstimate, ModelComparison, challenger_of, compare
 from reliax.reports.document import Block, Cell, ReportSection, Table
 from reliax.reports.queries import Facts
 
@@ -26,7 +26,7 @@ def challenger_section(facts: Facts) -> ReportSection:
     return ReportSection("challenger", "Champion and challenger", blocks)
 
 
-def _blocks(found: Comparison, smallest: int) -> Iterator[Block]:
+def _blocks(found: ModelComparison, smallest: int) -> Iterator[Block]:
     span = formatting.span(found.first, found.last)
     yield f"Both scored {formatting.counted(found.decisions, 'decision')} from {span}. {found.conclusion}"
     if found.loans >= max(smallest, 1):
@@ -56,5 +56,5 @@ def _blocks(found: Comparison, smallest: int) -> Iterator[Block]:
     )
 
 
-def _ends(interval: Interval | None) -> list[float | None]:
+def _ends(interval: IntervalEstimate | None) -> list[float | None]:
     return [interval.value, interval.low, interval.high] if interval else [None] * 3

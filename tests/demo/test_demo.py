@@ -18,20 +18,29 @@ def test_the_demo_tells_its_story_with_true_figures_and_next_steps_that_work(tmp
     assert (result.returncode, result.stderr) == (0, "")
     story = " ".join(result.stdout.split())
     turns = [
-        "Drift OK, guarantee active",
-        "Drift ALARM, guarantee suspended",
-        *(f"At {horizon} days" for horizon in (30, 60, 90)),
-        "Too few outcomes",
+        "Model green, drift OK, guarantee active",
+        "drift ALARM, guarantee suspended",
+        "At 30 days",
+        "risk-lead approved",
+        "guarantee provisional",
+        "At 90 days",
         "passed the gates",
         "risk-lead approved",
         "the guarantee is active",
+        "The model is red",
+        "The loan book",
+        "model unknown",
+        "Alert: The model is",
+        "channel=broker",
     ]
     assert re.search(".*".join(turns), story), result.stdout
 
     # The account's coverage, counted again from the evidence and the lender's own files.
     with closing(sqlite3.connect(folder / "reliax.db")) as warehouse:
         evidence = pd.read_sql(
-            "SELECT decision_id, prediction_set, bundle_id, decision_date FROM evidence", warehouse
+            "SELECT decision_id, prediction_set, bundle_id, decision_date, route FROM evidence "
+            "WHERE monitor = 'cards'",
+            warehouse,
         )
     sent = pd.concat(map(pd.read_csv, (folder / "outcomes").iterdir())).query("horizon_days == 90")
     rows = evidence.merge(sent, left_on="decision_id", right_on="application_id").sort_values("decision_id")
@@ -40,12 +49,23 @@ def test_the_demo_tells_its_story_with_true_figures_and_next_steps_that_work(tmp
     )
     old = rows["bundle_id"] == rows["bundle_id"].iloc[0]
     quiet = rows["decision_date"].rank(method="dense") <= 6 * 7
-    before, after, renewed = (held[period].mean() for period in (quiet, old & ~quiet, ~old))
+    new = rows["bundle_id"] == rows["bundle_id"].iloc[-1]
+    before, after, provisional, renewed = (
+        held[period].mean() for period in (quiet, old & ~quiet, ~old & ~new, new)
+    )
     assert re.findall(r"% +([\d.]+%)$", result.stdout, re.MULTILINE) == [
-        f"{coverage:.1%}" for coverage in (before, after, renewed)
+        f"{coverage:.1%}" for coverage in (before, after, provisional, renewed)
     ]
     assert after < 0.93
     assert (before, renewed) == pytest.approx((0.95, 0.95), abs=0.015)
+    assert provisional > 0.935
+    assert (
+        evidence.assign(blocked=evidence["route"] == "BLOCK").groupby("decision_date")["blocked"].mean() > 0.5
+    ).sum() <= 50
+
+    # The loan book's last forecast, against what its simulation holds.
+    forecast, final = re.search(r".*end at ([\d.]+)% bad.*will end at ([\d.]+)%", story).groups()
+    assert float(forecast) == pytest.approx(float(final), rel=0.25)
 
     *commands, up = (line for line in result.stdout.split("in Airflow:\n")[1].splitlines())
     steps = subprocess.run(["sh", "-ec", "\n".join(commands)], capture_output=True, text=True, check=False)

@@ -16,7 +16,7 @@ from reliax.recalibration.propose import recalibrate
 from reliax.scoring import interventions
 from reliax.warehouse.database import reading, writing
 from tests.health.model import Model, figure, gini_of
-from tests.lender import CALIBRATION_DAY, day, query, scalar
+from tests.lender import CALIBRATION_DAY, day, query, scalar, write_csv
 from tests.outcomes.book import said
 
 
@@ -247,3 +247,35 @@ def test_a_new_metric_in_the_list_gets_its_rows_thresholds_and_alert(tmp_path, m
 def test_a_mistaken_threshold_is_refused_with_its_cause(tmp_path, thresholds, words):
     with pytest.raises(ConfigError, match=words):
         Model(tmp_path, thresholds=thresholds)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_monitor_with_no_decisions_or_no_labelled_calibration_is_unknown(tmp_path, labelled):
+    model = Model(tmp_path, decisions={"segment": "region"})
+    rows = model.applicants(1_000, CALIBRATION_DAY)
+    model.start(rows if labelled else [row | {"bad": ""} for row in rows], history=False)
+    assert (model.health(0).colour, query("SELECT * FROM metrics")) == ("unknown", [])
+    model.lend(1, each=1_000)
+    assert model.health(2).colour == "unknown"
+    assert model.health(91).colour == "green"
+    assert (figure("gini", "region=north").reference is not None) == labelled
+
+
+def test_a_replaced_model_no_longer_sets_the_colour(tmp_path):
+    model = Model(tmp_path).start(history=False)
+    model.lend(0, change=model.shuffle)
+    assert model.health(90).colour == "red"
+    other = write_csv(tmp_path / "other.csv", model.applicants(6_000, day(1), prefix="new"))
+    approve(model.monitor, recalibrate(model.monitor, day(92), other).candidate, "ana", "a new scorecard")
+    assert model.health(93).colour == "unknown"
+    model.lend(95)
+    assert model.health(185).colour == "green"
+    assert (said("model_colour"), model.status().guarantee) == (["raised", "recovered"], "active")
+
+
+def test_a_model_whose_outcomes_have_stopped_is_not_green(tmp_path):
+    model = Model(tmp_path).start(history=False)
+    model.lend(0)
+    assert model.health(90).colour == "green"
+    model.days(150, 1)
+    assert model.health(245).colour == "unknown"

@@ -14,7 +14,7 @@ _CALIBRATION_DAYS = range(-120, -96)
 _STRETCH, _STATED_INCOME, _HIDDEN_ODDS = 0.7, 1.9, 2.5
 
 
-class Lender:
+class CardLender:
     """Days are numbered from the first live one. The draws do not depend on the calendar."""
 
     def __init__(self, folder: Path, first_day: date, shift_day: int, seed: int = 0) -> None:

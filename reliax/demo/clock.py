@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from reliax.alerts import outbox
 from reliax.alerts.outbox import StoredAlert
 from reliax.config import Monitor
-from reliax.demo.lender import Lender
+from reliax.demo.cards import CardLender
 from reliax.errors import ReliaxError
+from reliax.health.results import ModelHealth, read_health
 from reliax.orchestration.discovery import dag_id
 from reliax.orchestration.runner import FinishedRun, Runner
 from reliax.outcomes.cohorts import due_cohorts
@@ -23,16 +24,16 @@ _MORE_ALERTS_THAN_THE_STORY_HAS = 1_000
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class PeriodOutcomes:
     arrived: int
     default_rate: float
     coverage: float
 
 
 @dataclass
-class Stage:
+class DemoClock:
     monitor: Monitor
-    lender: Lender
+    lender: CardLender
     airflow: Runner
     days: int = 0  # those that are over
     runs: int = 0
@@ -68,17 +69,21 @@ class Stage:
         with reading() as connection:
             return read_status(connection, self.monitor)
 
+    def health(self) -> ModelHealth:
+        with reading() as connection:
+            return read_health(connection, self.monitor.name)
+
     def counts(self, days: range) -> Counter[str]:
         """The records that were stored for those days, and their routes."""
         return sum((counts for run, counts in self.scored if run[0] in days), Counter())
 
-    def outcomes(self, days: range, horizon: int) -> Outcomes:
+    def outcomes(self, days: range, horizon: int) -> PeriodOutcomes:
         with reading() as connection:
             cohorts = due_cohorts(connection, self.monitor.name, horizon, self.today)
         day, first, last = pc.field("day"), self.lender.date(days[0]), self.lender.date(days[-1])
         cohorts = cohorts.filter((day >= first) & (day <= last))
         arrived, bad, covered = (pc.sum(cohorts[name]).as_py() for name in ("arrived", "bad", "covered"))
-        return Outcomes(arrived, bad / arrived, covered / arrived)
+        return PeriodOutcomes(arrived, bad / arrived, covered / arrived)
 
     def new_alerts(self) -> list[StoredAlert]:
         with reading() as connection:
