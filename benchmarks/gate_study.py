@@ -110,7 +110,7 @@ def refusals(scenario, outcomes, runs, seed=0):
         held_out = later_rows(day_numbers(rows), rows["label"].is_valid().to_numpy())
         fitted, later = rows.filter(~held_out), rows.filter(held_out)
         candidate = fit_assessor(monitor, fit_bundle(monitor, fitted))
-        gates = [trial.inputs_gate(monitor, candidate.bundle, later)]
+        gates = [trial.inputs_gate(monitor, candidate, later)]
         gates += trial.outcome_gates(candidate, rival, fitted, later)
         failed = [gate.name for gate in gates if not gate.passed]
         # A false change costs a sound period its earlier rows. For a worse one, only the gates count.

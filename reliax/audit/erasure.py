@@ -48,13 +48,13 @@ class Removed:
 def erase(monitor: Monitor, ids: Sequence[str], by: str, reason: str) -> Removed:
     """Every revision and quarantined row of these decisions. One unknown id stops them all.
 
-    With a ranker, an account's id stands for all of its days.
+    An account's id stands for all of its days.
     """
     # A new, empty warehouse would answer that it holds nothing on this person.
     with writing(monitor.name, create=False) as connection:
         source = source_of(monitor)
         decisions = {name: source.record_ids(connection, name) for name in ids}
-        removed = _erase(connection, monitor.name, decisions, by, reason, bool(monitor.decisions.ranker))
+        removed = _erase(connection, monitor.name, decisions, by, reason, monitor.decisions.by_account)
         # A batch that is not sealed yet may hold them too. Its run measures it again.
         shards.clear(connection, monitor.name)
     with reading() as connection:

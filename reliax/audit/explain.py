@@ -44,7 +44,7 @@ def explain(monitor: Monitor, decision_id: str) -> list[Explanation]:
                 Explanation(f"A person decided {decision_id}, as it was in batch {review.batch}", lines)
             )
     if not parts:
-        hint = "; with a ranker, a record's id is ACCOUNT@YYYY-MM-DD" if monitor.decisions.ranker else ""
+        hint = "; this monitor's record ids are ACCOUNT@YYYY-MM-DD" if monitor.decisions.by_account else ""
         raise ReliaxError(f"{monitor.name} has no record of a decision {decision_id!r}{hint}")
     return parts
 

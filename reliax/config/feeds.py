@@ -137,6 +137,11 @@ class Decisions(Feed):
         """What `score` is called in a table of parsed decisions."""
         return "score" if not self.scale else "grade" if self.scale.grades else "points"
 
+    @property
+    def by_account(self) -> bool:
+        """The same accounts are scored day after day, so a record's id is `ACCOUNT@DATE`."""
+        return self.ranker is not None
+
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:
         if bool(self.score) == bool(self.ranker):

@@ -72,7 +72,7 @@ def parse_frame(monitor: Monitor, frame: "pd.DataFrame | pa.Table") -> pa.Table:
 def raw_values(monitor: Monitor, rows: pa.Table) -> list[str]:
     """Each row as JSON under the lender's column names: as it was written if it did not parse."""
     values = {column.title: rows[column.name].to_pylist() for column in feed_columns(monitor)}
-    if monitor.decisions.ranker:
+    if monitor.decisions.by_account:
         values[monitor.decisions.id] = accounts_of(rows["decision_id"]).to_pylist()
     written = rows["raw"].to_pylist() if "raw" in rows.column_names else [None] * len(rows)
     return [
@@ -148,7 +148,7 @@ def _parse(monitor: Monitor, origin: str, scan: Scan, calibration: bool = False)
         parsed = [(column.title, _cells(monitor, reading, chunk, column, calibration)) for column in columns]
         arrays = [cells.values for _, cells in parsed]
         arrays.insert(2, business_days(arrays[1], monitor.timezone))
-        if monitor.decisions.ranker:
+        if monitor.decisions.by_account:
             arrays[0] = record_ids(arrays[0], arrays[2])
         elif not monitor.decisions.scale:
             scale.add(arrays[3])

@@ -1,4 +1,4 @@
-"""Where a ranker scores the same accounts day after day, a record's id is `ACCOUNT@YYYY-MM-DD`."""
+"""Where the same accounts are scored day after day, a record's id is `ACCOUNT@YYYY-MM-DD`."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

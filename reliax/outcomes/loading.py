@@ -387,7 +387,7 @@ class _Loader:
         """Keeps the rows that were not rejected before."""
         connection, name, ids = self.connection, self.monitor.name, rows["decision_id"].to_pylist()
         erased = {entry.subject for entry in audit_log.entries(connection, name, Erase)}
-        if self.monitor.decisions.ranker:
+        if self.monitor.decisions.by_account:
             # A request names an account, and the log names each of its records.
             erased = {text[:-SUFFIX_LENGTH] for text in erased}
             ids = (

@@ -89,8 +89,8 @@ class FollowUp:
 
 
 def reported_by_account(monitor: Monitor) -> bool:
-    """A snapshot of a ranker's account speaks for all of the account's records."""
-    return bool(monitor.decisions.ranker and outcomes_feed(monitor).is_tape)
+    """A snapshot of an account speaks for all of the account's records."""
+    return monitor.decisions.by_account and outcomes_feed(monitor).is_tape
 
 
 def report_schema(feed: Outcomes) -> pa.Schema:

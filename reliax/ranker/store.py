@@ -13,7 +13,7 @@ from reliax.ranker.evaluation import Evaluation
 from reliax.ranker.fitted_rows import FittedRows
 from reliax.ranker.scoring import Ranker
 from reliax.ranker.tables import ranker_runs, rankers
-from reliax.warehouse.database import reading, writing
+from reliax.warehouse.database import NoWarehouse, reading, warehouse_name, writing
 
 _RANKER, _EVALUATION = TypeAdapter(Ranker), TypeAdapter(Evaluation)
 _DIGEST = np.dtype("<u8")
@@ -77,10 +77,14 @@ def save_ranker(ranker: Ranker, evaluation: Evaluation, fitted_rows: FittedRows,
 
 def load_ranker(name_or_id: str | None = None) -> StoredRanker:
     """The ranker with that id, or the latest of that name. None will do where there is only one name."""
+    try:
+        with reading() as connection:
+            names = _names(connection)
+    except NoWarehouse:
+        names = []
+    if not names:
+        raise ReliaxError(f"there is no ranker in {warehouse_name()}; train one with `reliax ranker train`")
     with reading() as connection:
-        names = _names(connection)
-        if not names:
-            raise ReliaxError("the warehouse holds no ranker; train one with `reliax ranker train`")
         if name_or_id is None and len(names) > 1:
             raise ReliaxError(f"choose a ranker with --ranker: {', '.join(names)}")
         run = latest_run(connection, names[0] if name_or_id is None else name_or_id)
