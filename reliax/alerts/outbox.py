@@ -111,7 +111,7 @@ def find(connection: sa.Connection, monitor: str, alert_id: int) -> StoredAlert 
     return _stored(row) if row else None
 
 
-def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[Any] | None:
+def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[*tuple[Any, ...]] | None:
     query = sa.select(alerts.c.kind, alerts.c.state, alerts.c.alert_date, alerts.c.status).filter_by(
         monitor=monitor, topic=topic
     )
@@ -135,7 +135,7 @@ def _add(
     connection.execute(alerts.insert(), columns | place | delivery | {"body": body})
 
 
-def _stored(row: sa.Row[Any]) -> StoredAlert:
+def _stored(row: sa.Row[*tuple[Any, ...]]) -> StoredAlert:
     body = row.body | {
         "details": tuple(row.body["details"]),
         "options": tuple(Option(**option) for option in row.body["options"]),

@@ -124,7 +124,7 @@ def dag_to_test(dag_id: str) -> Any:
     bag = dag_bag()
     if _RELEASE < (3, 2):
         from airflow.dag_processing.bundles.manager import DagBundlesManager
-        from airflow.models.dagbag import sync_bag_to_db  # type: ignore[attr-defined]
+        from airflow.models.dagbag import sync_bag_to_db
 
         DagBundlesManager().sync_bundles_to_db()
         sync_bag_to_db(bag, "dags-folder", None)

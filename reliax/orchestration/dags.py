@@ -152,7 +152,7 @@ class DagBuilder:
             is_paused_upon_creation=False,
             tags={"reliax", "broken monitor", *self.tags},
         ) as dag:
-            self._task("report", partial(tasks.report_broken, message=self.broken), alerting=False)
+            self._task("report", partial(tasks.report_broken, message=str(self.broken)), alerting=False)
         return dag
 
     def _dag(self, kind: str, schedule: Any, params: dict[str, Param], **settings: Any) -> DAG:
@@ -214,7 +214,8 @@ class DagBuilder:
             last >> self._task("publish", tasks.publish, trigger_rule="all_done", max_active_tis_per_dag=1)
         # Airflow colours a run by its last tasks, so a delivery that worked would hide a failure before it.
         others, settings = list(dag.tasks), self._settings("no_task_failed", alerting=False)
-        others >> EmptyOperator(**settings | {"trigger_rule": "none_failed"})
+        settings["trigger_rule"] = "none_failed"
+        others >> EmptyOperator(**settings)
 
 
 def _days(verb: str) -> dict[str, Param]:

@@ -185,10 +185,9 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     # An answer given while the file is broken waits for it.
     sound = lender.file.read_text()
     lender.file.write_text(f"{sound}\npolicy: [unclosed")
-    up.wait_for(lambda: admin.get("dags/cards_score").json()["is_stale"])
+    up.wait_for(lambda: any("is not valid YAML" in text for text in fake_slack.texts))
     up.log_in("risk-lead").patch(f"{task}/-1/hitlDetails", json=answer).raise_for_status()
     up.wait_for(lambda: "no need to answer again" in request_made(up, admin, task)["body"])
-    up.wait_for(lambda: any("is not valid YAML" in text for text in fake_slack.texts))
     lender.file.write_text(sound)
     wake(up)
     assert up.finished(admin, "cards_recalibrate", "asset_triggered") == ["success"] * 2

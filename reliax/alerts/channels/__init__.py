@@ -90,7 +90,7 @@ def retry_after(status: int, asked: str) -> float | None:
     return (int(asked) if asked.isdecimal() else 1) if status in (429, 500, 503) else None
 
 
-def post_json(service: str, url: str, body: object, extra: Mapping[str, Any]) -> int:
+def post_json(service: str, url: str, body: dict[str, Any], extra: Mapping[str, Any]) -> int:
     """Returns the status, which is 2xx. `extra` is a connection's, and may hold `proxy` and `headers`."""
     import requests
 
