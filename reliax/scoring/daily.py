@@ -84,6 +84,7 @@ def score_batch(
             drift_messages.tell(connection, monitor, state, bundle, day, number)
         if stored.batch and not context.is_retrospective(day):
             messages.alert_on_batch(connection, monitor, router, stored, day)
+            messages.alert_on_lifted_voids(connection, monitor, context.voids, measured.new, number, day)
         return _close_day(connection, context, plan, measured, stored), measured
 
 

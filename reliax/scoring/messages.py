@@ -1,7 +1,7 @@
 """The alerts of a day's scoring, other than the drift test's: when each is raised, and what it says."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 
 import sqlalchemy as sa
@@ -15,7 +15,7 @@ from reliax.governance.topics import expiry_topic
 from reliax.scoring import intake
 from reliax.scoring.commit import BatchResult
 from reliax.scoring.latest import last_day_asked
-from reliax.scoring.screening import CONFLICT_WITH_STORED, DECISION_REVERSED
+from reliax.scoring.screening import CONFLICT_WITH_STORED, DECISION_REVERSED, NewRows, Voids
 
 _QUARANTINE_ALERT_SHARE = 0.05
 
@@ -105,6 +105,26 @@ def announce_other_days(connection: sa.Connection, monitor: Monitor, plan: intak
             _strays(monitor, plan.day, strays),
         )
     return notes
+
+
+def alert_on_lifted_voids(
+    connection: sa.Connection, monitor: Monitor, voids: Voids, new: Iterable[NewRows], batch: int, day: date
+) -> None:
+    """One late row in a table looks like the rest of a short file, and nobody was watching this run."""
+    repeated = Counter[tuple[int, date]]()
+    for count in new:
+        repeated[count.repeats_batch, count.day] += count.rows
+    for void in voids.days:
+        if void.day == void.own_day != day and not void.sound and repeated[void.batch, void.day] == void.rows:
+            alert = Alert(
+                severity="critical" if monitor.policy.mode == "gate" else "warning",
+                title="A void day is back in the evidence",
+                summary=f"More rows came for {void.day}, so it counts as resent. Batch {batch} holds all "
+                f"{void.rows:,} decisions of void batch {void.batch} again, unchanged.",
+                next_step="If they are still wrong, mend or delete them at the source, and void them again.",
+                command=monitor.command("void", f'{batch} --date {void.day} --by NAME --reason "WHY"'),
+            )
+            outbox.notify(connection, monitor, f"unvoided:{void.batch}", day, alert)
 
 
 def half_written(monitor: Monitor, batch: int, name: str) -> Alert:

@@ -163,6 +163,18 @@ def test_a_resend_after_a_void_stores_the_rows_that_did_not_change_too(lender, r
     assert current() == 100
 
 
+def test_a_person_is_told_when_a_late_row_brings_a_void_day_back(lender, rows):
+    send(lender, rows[:99], "all")
+    lender.score(day(0))
+    void(lender.monitor, 1, "risk-lead", "wrong unit")
+    send(lender, rows + lender.applicants(10, day(1)), "all")
+    lender.score(day(1))
+    assert (current(), alerts()) == (110, [("unvoided:1", "warning")])
+    void(lender.monitor, 2, "risk-lead", "still wrong", DaySpan(day(0), day(0)))
+    lender.score(day(2))
+    assert current() == 10
+
+
 def test_a_resend_that_leaves_rows_out_leaves_them_void(lender, rows):
     send(lender, rows, "day")
     lender.score(day(0))
