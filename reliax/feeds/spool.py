@@ -59,7 +59,7 @@ class Spool:
             return iter(())
         pages = (page for source, day in wanted for page in self._pages[source][day])
         pieces = self._merged(sorted(pages, key=lambda page: page.first_id))
-        return whole_ids(pieces, by_account=bool(self._monitor.decisions.ranker))
+        return whole_ids(pieces, by_account=self._monitor.decisions.by_account)
 
     def _merged(self, pages: list[_SortedPage]) -> Iterator[pa.Table]:
         """Pieces of one size, so that where they end depends on the ids and not on the files."""

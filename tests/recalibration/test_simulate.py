@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from reliax import Engine, ReliaxError
 from reliax.cli import build_app
 from reliax.recalibration.simulate import Choices, simulate
-from tests.lender import CALIBRATION_DAY, Lender, day, scalar, write_csv
+from tests.lender import CALIBRATION_DAY, Lender, day, write_csv
 
 MONEY = {"margin": 600, "loss": 5_000}
 
@@ -75,7 +75,7 @@ def test_it_runs_before_any_bundle_writes_nothing_and_says_when_only_booked_loan
     said = run(lender, *options, "--out", tmp_path / "chart.svg")
     assert "only booked loans" in said and "of 1,500 applications" in said and "set 95% *" in said
     assert "Margin, before reviews" in (tmp_path / "chart.svg").read_text()
-    assert scalar("SELECT COUNT(*) FROM audit_log") == 0
+    assert not (tmp_path / "warehouse.db").exists()
     [study] = json.loads(run(lender, *options, "--json"))
     assert {effect["rule"] for effect in study["simulation"]["effects"]} == {
         "set",
