@@ -5,7 +5,7 @@ import sys
 import warnings
 from pathlib import Path
 
-os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"
+os.environ["NML_DISABLE_USAGE_LOGGING"] = os.environ["NML_DISABLE_USER_ANALYTICS"] = "1"
 
 import nannyml
 import numpy as np

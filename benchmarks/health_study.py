@@ -91,7 +91,7 @@ def stable_year_of_labels(random, default_rate):
         )
 
     book = forecast.Arrears(levels[level], week - week.min(), late, np.where(late < 3, 2, 3), days)
-    usual = forecast.fit_seasoning(book[past], 3, per_month=4)
+    usual = forecast.fit_seasoning(book[past], 3, per_month=4, daily=True)
     for today in ends:
         first = int((today - 90) // 30.42) - 2
         rows = slice(*np.searchsorted(days, [first * 30.42, today + 1]))

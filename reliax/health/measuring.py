@@ -13,7 +13,7 @@ from reliax.health.book import day_number, day_of
 from reliax.health.forecast import Forecaster
 from reliax.health.messages import limits_of
 from reliax.health.results import DECISIONS, FORECAST, TRAILING, Figure, Part, metrics_of
-from reliax.health.slices import BookSlice, SlicedBook
+from reliax.health.slices import NEARLY_ALL, BookSlice, SlicedBook
 from reliax.methods.colours import RISK_ONCE_COLOURED, Colour, rate, risk_of
 from reliax.methods.counts import Counts
 from reliax.methods.labels import UNKNOWN
@@ -123,6 +123,8 @@ class Measurer:
             if not (applying := [metric for metric in metrics if metric.by_band or piece.kind != "band"]):
                 continue
             shares = sliced.shares(rows)
+            # Replaced models come first, so that their loans never colour a successor.
+            model = min((code for code, share in shares.items() if share > 1 - NEARLY_ALL), default=None)
             if part.name == FORECAST:
                 now, calibration = Counts(columns, rows, days, self.forecaster.forecast(piece, rows)), None
             else:
@@ -130,9 +132,7 @@ class Measurer:
             for metric in applying:
                 then = calibration if metric.against == "calibration" else earlier.get(piece)
                 if measured := metric.measure(now, then):
-                    found.append(
-                        self.figure(metric, part, piece, now, measured, next(iter(shares), None), before)
-                    )
+                    found.append(self.figure(metric, part, piece, now, measured, model, before))
         return found
 
     def figure(

@@ -146,7 +146,7 @@ class Reference:
         like = (final != UNKNOWN) & (True if labelled.booked is None else labelled.booked)
 
         def fitted(
-            ends: np.ndarray, late: np.ndarray, bad: np.ndarray, followed: np.ndarray
+            ends: np.ndarray, late: np.ndarray, bad: np.ndarray, followed: np.ndarray, daily: bool = True
         ) -> Seasoning | None:
             steps, rows = len(ends), like & followed
             bad = np.where(final == 1, np.minimum(bad, steps - 1), steps)
@@ -155,15 +155,16 @@ class Reference:
             )[rows]
             fewest = ENOUGH_DEFAULTS if steps > 1 else 1
             usable = 2 * rows.sum() >= like.sum() and (arrears.late < steps).sum() >= fewest
-            return fit_seasoning(arrears, steps, per_month) if usable and final[rows].any() else None
+            return fit_seasoning(arrears, steps, per_month, daily) if usable and final[rows].any() else None
 
         if self.feed.is_tape:
             ends = _MONTH * np.arange(1, -(-horizon // _MONTH) + 1)
             followed = (loans["seen"] != NEVER) & (loans["ended"] | (loans["seen"] > horizon - _MONTH))
-            if seasoning := fitted(ends, *_steps_of_tape(loans, ends), followed):
-                tapes = np.unique((days + loans["late"])[loans["late"] != NEVER]).astype(int)
-                gap = np.median(np.diff(tapes)) if len(tapes) > 1 else _MONTH
-                return Ageing(ends, int(min(gap, _MONTH)), seasoning)
+            tapes = np.unique((days + loans["late"])[loans["late"] != NEVER]).astype(int)
+            gap = int(min(np.median(np.diff(tapes)), _MONTH)) if len(tapes) > 1 else _MONTH
+            late, bad = _steps_of_tape(loans, ends)
+            if seasoning := fitted(ends, late, bad, followed, daily=2 * gap < _MONTH):
+                return Ageing(ends, gap, seasoning)
         early = [] if self.feed.is_tape else sorted(days for days in self.labels if days < horizon)
         for ends in (np.array([*early, horizon]), np.array([horizon])):
             followed = np.all([loans[f"label_{days}"] != UNKNOWN for days in ends], axis=0)

@@ -40,7 +40,7 @@ class Figure:
     red: float | None
     score_from: float | None  # a band's or grade's edges, as probabilities
     score_to: float | None
-    model: str | None  # the first bundle of the model that scored most of these decisions
+    model: str | None  # the first bundle of the model that scored them; of several, a replaced one
     check_date: date
     expected: float | None = None  # the sum of the scores, for a metric of outcomes
 

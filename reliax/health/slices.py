@@ -19,7 +19,7 @@ BLANK = "(blank)"
 # Scores this close, as a share of their size, are one grade that was written with different rounding.
 _ROUNDING = 1e-4
 # A model with this share of a slice's decisions is its whole reference.
-_NEARLY_ALL = 0.98
+NEARLY_ALL = 0.98
 
 Division = Literal["all", "segment", "version", "band"]
 
@@ -96,7 +96,7 @@ class SlicedBook:
     ) -> Counts | None:
         """The slice's like among the calibration rows: all of them, or those with a label at `horizon`."""
         main = next(iter(shares), None)
-        if main is None or shares[main] >= _NEARLY_ALL:
+        if main is None or shares[main] >= NEARLY_ALL:
             return None if main is None else self._calibration(main, horizon, piece)
         parts = [(share, self._calibration(model, horizon, piece)) for model, share in shares.items()]
         mixed = [(share, counts) for share, counts in parts if counts]

@@ -22,7 +22,9 @@ _CHANCE_OF_CHANGE = 0.3
 # How much sooner or later than usual a vintage may fall late. The calibration's vintages and the book's
 # choose between these. At 0.2, the share of a year's arrears that come in its first half varies by 8 points.
 _TIMINGS, _TIMING_CHANCES, _TIMING_MEMORY = np.array([0.03, 0.1, 0.22]), np.array([0.7, 0.2, 0.1]), 0.6
-# The same for the share of late loans that go bad.
+# Daily looks raise a false warning about this many times as often as monthly ones.
+_DAILY_LOOKS = 4
+# The deviation of the share of late loans that go bad: usually, and after a change.
 _ROLL, _ROLL_CHANGE, _CHANCE_OF_ROLL_CHANGE = 0.03, 0.7, 0.3
 
 
@@ -51,6 +53,7 @@ class Seasoning:
     timings: np.ndarray  # the chance of each of `_TIMINGS`
     vintages: float  # how many independent ones its timing is the mean of
     per_month: int  # vintages
+    daily: bool  # outcomes come more often than monthly
 
     @property
     def steps(self) -> int:
@@ -124,7 +127,7 @@ class RepaymentChange:
     expected: float  # how many would have, among the calibration loans
 
 
-def fit_seasoning(loans: Arrears, steps: int, per_month: int = 1) -> Seasoning:
+def fit_seasoning(loans: Arrears, steps: int, per_month: int = 1, daily: bool = False) -> Seasoning:
     """From loans that were followed through every step."""
     late = loans.late < steps
     pairs = np.zeros((steps, steps + 1))
@@ -144,7 +147,14 @@ def fit_seasoning(loans: Arrears, steps: int, per_month: int = 1) -> Seasoning:
     timings = _chances(np.log(_TIMING_CHANCES) + [fit.evidence[0] for fit in fits])
     curves = (fit_odds_curve(loans.scores, event) for event in (late, loans.bad < steps))
     return Seasoning(
-        next(curves), next(curves), events, rolled, timings, 1 / float(parts @ alike @ parts), per_month
+        next(curves),
+        next(curves),
+        events,
+        rolled,
+        timings,
+        1 / float(parts @ alike @ parts),
+        per_month,
+        daily,
     )
 
 
@@ -253,7 +263,8 @@ def _rise(usual: Seasoning, cells: _Cells, timing: float) -> np.ndarray:
     pools = np.vstack([vintage >= starts, vintage + step * usual.per_month >= starts]) & cells.young[:, None]
     usable = (pools * cells.expected).sum(axis=(1, 2)) >= 1
     # A change in every loan on the book soon shows plainly, so those pools can spare most of the risk.
-    pools, penalties = pools[usable], usual.per_month * np.repeat([1, 10], len(starts))[usable]
+    pools, penalties = pools[usable], np.repeat([1, 10], len(starts))[usable]
+    penalties *= usual.per_month * (_DAILY_LOOKS if usual.daily else 1)
     if usual.steps == 1 or not len(pools):
         return np.full(len(cells.loans), np.nan)
     late, expected = ((pools * table).sum(axis=(1, 2)) for table in (cells.late, cells.expected))

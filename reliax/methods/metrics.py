@@ -52,7 +52,7 @@ class Metric:
     against: Literal["calibration", "previous_quarter"] = "calibration"
     by_band: bool = True
     alerts: bool = True  # it sets the model's colour, as does any metric whose thresholds the lender sets
-    risk: float = 5e-5  # the p-value that is proof, for the whole book; see benchmarks/health_study.py
+    risk: float = 2e-5  # the p-value that is proof, for the whole book; see benchmarks/health_study.py
 
 
 def upper_tail(z: float) -> float:
@@ -276,7 +276,7 @@ METRICS = [
         section="forecast",
         basis="forecast",
         by_band=False,
-        risk=5e-3,
+        risk=3e-3,
     ),
     Metric(
         "score_psi",
