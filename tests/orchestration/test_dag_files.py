@@ -232,3 +232,12 @@ print("found", ["PLUGINS_FOLDER" in source for source in sources], errors)
     environment = os.environ | {"AIRFLOW__CORE__PLUGINS_FOLDER": str(ROOT / "plugins")}
     output = subprocess.check_output([sys.executable, "-c", script], text=True, env=environment)
     assert f"found [{not installed}] {{}}" in output
+
+
+@pytest.mark.parametrize("upstream", ["s3://lake/decisions", "decisions_loaded"])
+def test_scoring_follows_an_upstream_asset_and_still_runs_at_its_hour(tmp_path, upstream):
+    add_monitor(tmp_path, "cards.yaml", schedule={"after_asset": upstream})
+    dag = parse(team_file(tmp_path))["cards_score"]
+    assert upstream in repr(dag.timetable.asset_condition)
+    assert type(dag.timetable.timetable).__name__ == "CronDataIntervalTimetable"
+    assert [asset.name for asset in dag.get_task("score").outlets] == ["cards_evidence"]
