@@ -8,10 +8,8 @@ from reliax.cli.options import AsJson, MonitorFile
 from reliax.cli.terminal import console, errors, print_json, print_table
 from reliax.config import Monitor, load_monitor
 from reliax.errors import DeliveryError, ReliaxError, writing_to
-from reliax.orchestration.connections import use_airflow_connections
 
 commands = typer.Typer()
-use_airflow_connections()
 
 
 @commands.command()
