@@ -115,7 +115,8 @@ def _check(selection: Selection) -> None:
     if selection.period:
         first, last = selection.period
         check_days(first)
-        if last < first or last.year > date.today().year + 1:
+        # The current quarter or year may be asked for before it is over.
+        if last < first or last.year > date.today().year:
             check_days(first, last)
         if selection.as_of and selection.as_of < first:
             raise ReliaxError(f"--as-of {selection.as_of} is before the period, which begins on {first}")
@@ -168,7 +169,9 @@ class _Page:
         stability, outcomes = FieldStability(facts), OutcomeCheck(facts)
         first: list[Block] = [self.verdict, *model.tiles()]
         if book:
-            first += [*self._decisions(), model.changes()] if facts.period else []
+            if facts.period:
+                lines = [[line] for line in self.decisions() or ["Nothing."]]
+                first += Table("What needs a decision", {"": "text"}, lines), model.changes()
             first += (
                 self.guarantee,
                 outcomes.coverage_tile(),
@@ -220,26 +223,16 @@ class _Page:
             found.append("Monitoring has fallen behind, so these figures are old: have it restored.")
         return found
 
-    def _decisions(self) -> list[Block]:
-        return [
-            Table(
-                "What needs a decision", {"": "text"}, [[line] for line in self.decisions() or ["Nothing."]]
-            )
-        ]
-
     def _method(self) -> ReportSection:
         facts, monitor = self.facts, self.facts.monitor
         head = facts.log[-1][1] if facts.log else None
         blocks: list[Block] = [
             "Scores are the model's own, and no route turns an applicant down. The coverage target is a rate "
-            "over many decisions, not a probability for any one case. "
-            f"Days are in {monitor.timezone.key}, and "
-            f"voided batches are left out. The policy is {facts.status.policy}.",
+            f"over many decisions, not a probability for any one case. Days are in {monitor.timezone.key}, "
+            f"and voided batches are left out. The policy is {facts.status.policy}.",
             "A metric is amber or red only when it is past its threshold and chance cannot explain the "
-            "change. "
-            "With too little data it is unknown, never green. Intervals are at 95%, "
-            "and the forecast's at 90%. "
-            "The trailing year ends with the latest decisions that have such a figure.",
+            "change. With too little data it is unknown, never green. Intervals are at 95%, and the "
+            "forecast's at 90%. The trailing year ends with the latest decisions that have such a figure.",
         ]
         if facts.smallest_group > 1:
             blocks.append(
@@ -283,19 +276,11 @@ def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Call
         (file.name, Badge("bad", "Not running"), None, None, None, None, why) for file, why in broken.items()
     ]
     rows += [(Link(page.facts.name, address(page.facts.name)), *page.in_brief()) for page in pages]
-    columns = {
-        "Monitor": "text",
-        "Model": "text",
-        "Last 12 months": "text",
-        "Guarantee": "text",
-        "Drift": "text",
-    }
+    columns = dict.fromkeys(("Monitor", "Model", "Last 12 months", "Guarantee", "Drift"), "text")
     columns |= {"Last run": "day"}
     if not (pages and pages[0].facts.period):
-        return Chapter(
-            "",
-            [ReportSection("portfolio", "Portfolio", [Table("", columns | {"Open alerts": "text"}, rows)])],
-        )
+        table = Table("", columns | {"Open alerts": "text"}, rows)
+        return Chapter("", [ReportSection("portfolio", "Portfolio", [table])])
 
     decisions = [(file.name, f"It is not running. {why}") for file, why in broken.items()]
     decisions += [(page.facts.name, line) for page in pages for line in page.decisions()]
