@@ -300,14 +300,14 @@ class _Drawing:
         return bar
 
     def _flags(self) -> None:
-        """A line for each event, and its name to the right or left where there is room. Alarms go first."""
+        """A line for each event, and its name above it where there is room. Alarms go first."""
         taken: list[tuple[float, float]] = []
         for day, name, colour in sorted(self.chart.flags, key=lambda flag: flag[2] != "red"):
             if day.toordinal() < self.x.low:
                 continue
             across, wide = self._pixel(day.toordinal(), 1)[0], 8 + 7 * len(name)
-            self._stroke(f"M{across:.1f} {self.top - 18}V{self.floor}", colour, 1.2)
-            for start in (across, across - wide):
+            self._stroke(f"M{across:.1f} {self.top - 3}V{self.floor}", colour, 1.2)
+            for start in (across - wide / 2, across - 4, across + 4 - wide):
                 free = all(start + wide < left or start > right for left, right in taken)
                 if free and 0 <= start <= self.width - wide:
                     taken.append((start, start + wide))

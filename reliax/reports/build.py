@@ -210,7 +210,8 @@ class _Page:
         """What only a committee or an approver can settle."""
         status, state, found = self.facts.status, self.facts.state, []
         if status.model in ("amber", "red"):
-            found.append(f"The model is {status.model}: adjust its scores, redevelop it, or accept the risk.")
+            choice = f"The model is {status.model}: adjust its scores, redevelop it, or accept the risk."
+            found.append(" ".join([choice, *self.verdict.why[:1]]))
         if state.pending:
             found.append(f"Candidate bundle {state.pending.subject} waits for approval or rejection.")
         elif self.guarantee.tone == "bad":

@@ -44,12 +44,17 @@ def announce(connection: sa.Connection, monitor: Monitor, result: WeekResult) ->
     last = audit_log.head(connection, monitor.name)
     assert last, "a monitor with a bundle has an audit log"
     head = f"{last.sequence}:{last.hash}"
-    colour, *model = summary_lines(read_health(connection, monitor.name, day)) if monitor.outcomes else [""]
+    health = read_health(connection, monitor.name, day)
+    colour, *model = summary_lines(health) if monitor.outcomes else [""]
     alert = Alert(
         severity="info",
         title=f"The week to {day}{', revised' * (result.revision > 1)}",
         summary=f"{colour} {headline(week)}".strip(),
-        details=(*map(str.strip, model), *findings(week), f"Chain head: {head}"),
+        details=(
+            *map(str.strip, model),
+            *findings(week, estimates=health.forecast_basis != "early_outcomes"),
+            f"Chain head: {head}",
+        ),
         next_step="Keep this message. It lets anyone prove later that the evidence up to now is unchanged.",
         command=monitor.command("verify", f"--head {head}"),
         chart=_chart(week) if week.fields else None,
@@ -81,8 +86,9 @@ def headline(week: Week) -> str:
     return f"{volume}. {_DRIFT[figures.drift]}{ended}"
 
 
-def findings(week: Week) -> list[str]:
-    return [*_stability(week), *_data_quality(week), *_routes(week)]
+def findings(week: Week, estimates: bool = True) -> list[str]:
+    """`estimates` rest on the scores alone, and would contradict a forecast that knows of arrears."""
+    return [*_stability(week), *_data_quality(week), *_routes(week, estimates)]
 
 
 def _in_brief(week: Week) -> str:
@@ -129,7 +135,7 @@ def _data_quality(week: Week) -> list[str]:
     return [*lines, f"Rows in quarantine: {week.figures.quarantined:,}{f' ({reasons})' if reasons else ''}."]
 
 
-def _routes(week: Week) -> list[str]:
+def _routes(week: Week, estimates: bool) -> list[str]:
     figures, lines = week.figures, []
     if figures.review_share is not None and figures.block_share is not None:
         usual = figures.usual_person_share
@@ -138,7 +144,7 @@ def _routes(week: Week) -> list[str]:
             f"(REVIEW {rough_percent(figures.review_share)}, BLOCK {rough_percent(figures.block_share)})"
             + ("." if usual is None else f", against {rough_percent(usual)} in earlier weeks.")
         )
-    if figures.estimated_default_rate is not None:
+    if estimates and figures.estimated_default_rate is not None:
         doubt = "" if figures.drift != "ALARM" else " Under ALARM they may be far off."
         low, high = figures.estimated_default_rate_low, figures.estimated_default_rate_high
         lines.append(

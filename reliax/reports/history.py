@@ -142,10 +142,11 @@ def _candidate(comparison: Sequence[events.SideBySide], gates: Sequence[events.G
 
 
 def events_section(facts: Facts) -> ReportSection:
+    began = next((day for day, _ in facts.log if day), facts.day)
     rows = [
         (name, day, text, entry.reason, entry.actor, facts.monitor.day_of(entry.recorded_at))
         for day, name, text, entry in _events(facts)
-        if not facts.period or (day or facts.day) >= facts.first - timedelta(1)
+        if not facts.period or (day or began) >= facts.first - timedelta(1)
     ]
     recent = len(rows) if facts.period else _EVENTS_UNFOLDED
     blocks: list[Block] = [

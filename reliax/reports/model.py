@@ -326,9 +326,11 @@ class ModelFindings:
         return Chart(f"{metric.title}, by month of decision", series, metric.unit, x_unit="month")
 
     def _grades(self) -> Iterator[Block]:
-        """The period's own, once it has outcomes at the score's horizon."""
+        """The period's own, once all of it has reached the score's horizon."""
         bands = [f for f in self.figures if f.kind == "band" and f.metric == "actual_to_expected"]
-        period = self.period if any(band.period == self.period for band in bands) else TRAILING
+        age = (self.facts.day - self.facts.last).days
+        mature = any(band.period == self.period and (band.horizon_days or 0) <= age for band in bands)
+        period = self.period if mature else TRAILING
         if not (bands := [band for band in bands if band.period == period]):
             return
         rows: list[list[Cell]] = []

@@ -112,7 +112,13 @@ class Facts:
         news = sa.select(said.alert_id).where(*ours, ~routine).order_by(said.alert_id.desc()).correlate(None)
         news = news.where(said.alert_date >= self.first) if self.period else news.limit(_ALERTS_SHOWN)
         query = sa.select(
-            said.kind, said.severity, said.alert_date, said.title, said.body, is_open.label("open")
+            said.topic,
+            said.kind,
+            said.severity,
+            said.alert_date,
+            said.title,
+            said.body,
+            is_open.label("open"),
         )
         found = self.read(
             query.where(*ours, is_open | said.alert_id.in_(news)).order_by(said.alert_id.desc())

@@ -8,6 +8,7 @@ from reliax.alerts.content import Option
 from reliax.evidence.wording import REASONS
 from reliax.governance.conditions import staleness
 from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
+from reliax.health.messages import COLOUR_TOPIC
 from reliax.reports.document import Headline, Tile, Tone
 from reliax.reports.queries import Facts
 from reliax.reports.status import BundleStatus
@@ -50,7 +51,7 @@ class Summary:
         elif status.guarantee != "none":
             reasons += map(self._left_out, _UNGUARANTEED)
         reasons += self._left_out("no_bundle"), self.silence(), self._late_check()
-        if titles := [alert.title for alert in self.facts.open_alerts]:
+        if titles := [alert.title for alert in self.facts.open_alerts if alert.topic != COLOUR_TOPIC]:
             reasons.append(f"Open alerts: {formatting.named(titles, _NAMED)}.")
         return Headline(
             "guarantee",

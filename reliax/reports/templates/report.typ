@@ -28,7 +28,7 @@
   box(text(tones.at(value.tone), weight: "bold")[#icon(value.tone, 6pt) #value.text])
 } else if "steps" in value {
   let heights = (good: 3pt, caution: 5.5pt, bad: 8pt, unknown: 1pt)
-  stack(dir: ltr, spacing: 0.6pt, ..value.steps.map(tone => rect(width: 3pt, height: heights.at(tone), fill: tones.at(tone))))
+  stack(dir: ltr, spacing: 0.6pt, ..value.steps.map(tone => pad(top: 8pt - heights.at(tone), rect(width: 3pt, height: heights.at(tone), fill: tones.at(tone)))))
 } else {
   value.text
   for line in value.at("lines", default: ()) { linebreak(); text(quiet, line) }
@@ -44,7 +44,7 @@
   })
   let headed = each.headings != ("",)
   table(
-    columns: widths,
+    columns: if widths.all(width => width == auto) { widths.slice(0, -1) + (1fr,) } else { widths },
     align: each.units.map(unit => if unit in ("text", "day", "month") { left } else { right }),
     inset: (x: 4pt, y: 3.5pt),
     stroke: (x, y) => (bottom: if y == 0 and headed { 0.6pt + quiet } else { 0.4pt + rule }),
