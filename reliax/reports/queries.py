@@ -102,7 +102,9 @@ class Facts:
         said = alerts.c
         ours = [said.monitor == self.name]
         if self.cutoff:
-            ours.append(said.alert_date <= self.cutoff.day)
+            # What a person ends is dated by the clock, which in a backfill is years ahead.
+            by_clock = (said.kind == "recovered") & (said.alert_date >= sa.func.date(said.created_at))
+            ours.append((said.alert_date <= self.cutoff.day) | by_clock)
             ours += [said.created_at < self.cutoff.time] if self.cutoff.time else []
         last_words = sa.select(sa.func.max(said.alert_id)).where(*ours).group_by(said.topic).correlate(None)
         is_open = said.alert_id.in_(last_words) & said.kind.in_(("raised", "reminder"))

@@ -43,6 +43,9 @@ def cutoff_on(connection: sa.Connection, monitor: str, day: date) -> Cutoff:
             following = entry.recorded_at
             break
         kept.append(entry)
+    # A load belongs to the check that follows it. Its own date may be any, as when `calibrate` reads a tape.
+    while kept and kept[-1].action == OutcomesLoaded.action:
+        following = kept.pop().recorded_at
     moves = [entry for entry in kept if entry.action in (Score.action, Void.action, Clear.action)]
     batch = max((int(entry.subject) for entry in moves if entry.action == Score.action), default=0)
     # A void or a clearing adds steps of its own, after the last batch's.
@@ -58,7 +61,7 @@ def cutoff_on(connection: sa.Connection, monitor: str, day: date) -> Cutoff:
 def _run_day(entry: Entry) -> date:
     """The day that the entry's run was for; the earliest date if it is no run's, or cannot be."""
     match entry.event:
-        case Score(run_date=day) | OutcomesLoaded(run_date=day):
+        case Score(run_date=day):
             pass
         case OutcomesChecked():
             day = date.fromisoformat(entry.subject)

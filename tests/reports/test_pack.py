@@ -20,6 +20,7 @@ from reliax.drift.weekly import check_week
 from reliax.errors import ReliaxError
 from reliax.health.check import check_outcomes_and_health
 from reliax.methods import metrics
+from reliax.outcomes.loading import load_outcomes
 from reliax.recalibration.calibrate import calibrate
 from reliax.reports import periods
 from reliax.reports.build import build_report, to_bytes
@@ -310,11 +311,13 @@ def test_a_quarters_vintage_curve_counts_its_loans_that_had_been_late_by_each_mo
     random = np.random.default_rng(0)
     loans = write_book(tmp_path, random, draw_loans(random, factors_of("stable", 10, 0), 300, 0.15), 3)
     monitor = load_monitor(tmp_path / "loans.yaml")
+    load_outcomes(monitor, monitor.today())
     calibrate(monitor, tmp_path / "calibration.csv")
     list(score_days(monitor, date(2022, 4, 1), date(2022, 4, 30)))
     check_outcomes_and_health(monitor, date(2022, 8, 31))
     selection = Selection((date(2022, 4, 1), date(2022, 6, 30)), as_of=date(2022, 8, 31))
     before = to_bytes(build_report([monitor], selection), ".html")
+    assert "There is no guarantee yet" not in before.decode()
     curve = Page(before.decode()).downloads["loans-ever-30-days-late,-by-quarter-of-decision.csv"]
     april = loans[loans.vintage == "2022-04"]
     assert [float(row["2022-Q2"]) for row in curve] == pytest.approx(
@@ -322,3 +325,14 @@ def test_a_quarters_vintage_curve_counts_its_loans_that_had_been_late_by_each_mo
     )
     check_outcomes_and_health(monitor, date(2022, 10, 31))
     assert to_bytes(build_report([monitor], selection), ".html") == before
+
+
+def test_an_alarm_that_was_cleared_in_a_backfill_is_not_open_as_of_a_later_day(each_database, lender):
+    lender.calibrate()
+    lender.live(day(0), shift=3)
+    interventions.clear_alarm(lender.monitor, None, "risk-lead", "a campaign")
+    lender.live(day(1))
+    lender.live(day(2))
+    before, after = (Page.of(lender, period=JUNE, as_of=on)["guarantee"] for on in (day(0), day(1)))
+    assert "Open alerts: Drift ALARM" in before
+    assert "ALARM" not in after
