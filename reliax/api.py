@@ -74,7 +74,7 @@ class Engine:
 
     def __init__(self, monitor: str | Path | Monitor) -> None:
         self.monitor = monitor if isinstance(monitor, Monitor) else load_monitor(monitor)
-        if self.monitor.decisions.ranker:
+        if self.monitor.decisions.by_account:
             daily = self.monitor.command("score", "--date D")
             raise ReliaxError(
                 f"{self.monitor.name} names a ranker, whose accounts are scored by day: {daily}"

@@ -24,9 +24,9 @@ def check_fields(
     connection: sa.Connection, monitor: Monitor, day: date, voided: Collection[int]
 ) -> list[FieldCheck]:
     """Each bundle that scored this week is compared with its own reference, on its own decisions."""
-    since = week_start(day, 1 if monitor.decisions.ranker else psi.MAX_POOLED_WEEKS)
+    since = week_start(day, 1 if monitor.decisions.by_account else psi.MAX_POOLED_WEEKS)
     rows = weekly.daily_bin_counts(connection, monitor.name, since, day, voided)
-    if monitor.decisions.ranker:
+    if monitor.decisions.by_account:
         return _check_accounts(connection, monitor, rows)
     # Each day's counts, by bundle and by the age of its week.
     by_bundle: dict[str, dict[int, list[list[list[int]]]]] = defaultdict(lambda: defaultdict(list))
@@ -56,7 +56,7 @@ def check_span(
     """The same for any days, with no pooling, and as of `last_batch`."""
     rows = weekly.daily_bin_counts(connection, monitor.name, first, last, voided)
     rows = [row for row in rows if last_batch is None or row.batch <= last_batch]
-    if monitor.decisions.ranker:
+    if monitor.decisions.by_account:
         return _check_accounts(connection, monitor, rows)
     bundles = [
         load_bundle(connection, monitor.name, name) for name in sorted({row.bundle_id for row in rows})
@@ -72,7 +72,7 @@ def check_span(
 def _check_accounts(
     connection: sa.Connection, monitor: Monitor, week: Sequence[sa.Row[*tuple[Any, ...]]]
 ) -> list[FieldCheck]:
-    """A ranker's accounts recur, and the noise limit needs each once. So one day stands for the week."""
+    """Accounts recur, and the noise limit needs each once. So one day stands for the week."""
     sizes: Counter[tuple[date, str]] = Counter()
     for row in week:
         sizes[row.decision_date, row.bundle_id] += sum(row.counts[0])
