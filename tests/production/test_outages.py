@@ -99,6 +99,8 @@ def test_a_full_disk_under_the_warehouse(each_database, lender, elsewhere, reque
     "room", [0, 8_192, 200_000], ids=["none", "too little to read", "too little to measure"]
 )
 def test_a_full_disk_under_tmpdir(lender, elsewhere, room, monkeypatch):
+    # In two chunks, since a day of one is measured in memory.
+    monkeypatch.setattr("reliax.feeds.spool._CELLS_PER_CHUNK", 1)
     with elsewhere():
         lender.begin()
         lender.score(day(2))
