@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import sqlalchemy as sa
@@ -160,7 +160,7 @@ class _Check:
             if figure.model in self._active.values()
             and (METRIC[figure.metric].alerts or figure.metric in monitor.thresholds)
         ]
-        judged += [failure[1] for model in self._active.values() if (failure := self._failure(model))]
+        judged += [failure[1] for failure in self._failures.values() if failure]
         colour = worst(model_colour(figure.status, figure.kind) for figure in judged)
         if colour == "green" and not self._is_shown_sound(judged):
             colour = "unknown"
@@ -199,7 +199,7 @@ class _Check:
     def suspend_failed_models(self) -> Iterator[str]:
         connection, monitor, day = self._connection, self._monitor, self._day
         for bundle_id, model in self._active.items():
-            if MODEL_FAILURE in self._state.suspensions[bundle_id]:
+            if not self._failures[model] or MODEL_FAILURE in self._state.suspensions[bundle_id]:
                 continue
             if failure := self._failure(model, bundle_id):
                 began, found = failure
@@ -240,6 +240,10 @@ class _Check:
         doubtful = (f.period == TRAILING and f.is_past_red and (f.p_value or 1) < _DOUBT for f in whole)
         recent = book.last_report >= due - _STALE_DAYS
         return recent and any(figure.status == "green" for figure in whole) and not any(doubtful)
+
+    @cached_property
+    def _failures(self) -> dict[str, tuple[date, Figure] | None]:
+        return {model: self._failure(model) for model in self._active.values()}
 
     def _failure(self, model: str, bundle_id: str | None = None) -> tuple[date, Figure] | None:
         """The longest run of the latest loans that proves the model to have lost half of its Gini.

@@ -71,7 +71,8 @@ class Measurer:
         return Span(self._start if part.name == FORECAST else max(last - YEAR + 1, self._start), last)
 
     def rows(self, name: str, span: Span) -> np.ndarray:
-        return self._rows[name][(self._days[name] >= span.first) & (self._days[name] <= span.last)]
+        days = self._days[name]
+        return self._rows[name].take(np.flatnonzero((days >= span.first) & (days <= span.last)))
 
     def inputs(self, part: Part) -> str | None:
         """A digest that changes when the part's figures would. None where it has no loans."""

@@ -83,7 +83,7 @@ def lost_half_its_gini(now: Counts, calibration: Counts) -> bool:
     if not (now.gini and calibration.gini) or min(now.defaults, calibration.defaults) < ENOUGH_DEFAULTS:
         return False
     before = calibration.gini
-    if before.value <= 3 * math.sqrt(before.variance):
+    if before.value <= 3 * math.sqrt(before.variance) or now.gini.value >= before.value / 2:
         return False
     narrowing = min(now.implied_gini / calibration.implied_gini, 1) if calibration.implied_gini > 0 else 1
     half, (centre, variance) = before.value * narrowing / 2, fisher_scale(now)

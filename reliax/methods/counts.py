@@ -80,9 +80,13 @@ class Counts:
 
         By amount, both are scaled to the effective sample size (Kish 1965), so that an interval fits them.
         """
-        flags, weights = self[flag], self["exposure"] if by_amount else self.weights
+        flags = self[flag]
+        if flags.max(initial=-1) < 0:
+            return 0.0, 0.0
+        weights = self["exposure"] if by_amount else self.weights
         known = (flags >= 0) & (weights > 0)
-        flags, weights = flags[known], weights[known]
+        if not known.all():
+            flags, weights = flags[known], weights[known]
         scale = weights.sum() / (weights @ weights) if by_amount and len(weights) else 1.0
         return float(scale * (weights @ flags)), float(scale * weights.sum())
 
