@@ -14,11 +14,12 @@ from reliax.governance.tables import audit_log
 
 SYSTEM = "reliax"
 
-E = TypeVar("E", bound=Event, covariant=True)
+E = TypeVar("E", bound=Event)
+E_co = TypeVar("E_co", bound=Event, covariant=True)
 
 
 @dataclass(frozen=True)
-class Entry(Generic[E]):
+class Entry(Generic[E_co]):
     monitor: str
     sequence: int
     recorded_at: datetime
@@ -30,8 +31,8 @@ class Entry(Generic[E]):
     hash: str
 
     @cached_property
-    def event(self) -> E:
-        return cast(E, parse_event(self.action, self.details))
+    def event(self) -> E_co:
+        return cast(E_co, parse_event(self.action, self.details))
 
 
 def link(previous_hash: str, fields: Mapping[str, object]) -> str:

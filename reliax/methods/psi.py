@@ -70,7 +70,7 @@ def category_groups(names: Sequence[str], rows: np.ndarray) -> list[np.ndarray]:
     if len(names) <= DISCRETE_VALUES:
         return list(np.arange(len(names))[:, None])
     size = max(_GROUP_SHARE * rows.sum(), _GROUP_ROWS)
-    rarer = np.array(sorted(np.flatnonzero(rows < size), key=lambda place: names[place]), int)
+    rarer = np.array(sorted(np.flatnonzero(rows < size), key=lambda place: names[int(place)]), int)
     held = np.where(rows[rarer] > 1, rows[rarer], 0)
     group = np.minimum((np.cumsum(held) - held) // size, max(held.sum() // size - 1, 0))
     shared = np.split(rarer, np.flatnonzero(np.diff(group)) + 1) if len(rarer) else []
