@@ -113,7 +113,7 @@ def gini(now: Counts, then: Counts | None) -> Measurement | None:
 
 
 def ks(now: Counts, then: Counts | None) -> Measurement | None:
-    return now.ks and normal(now.ks, then and then.ks, _enough_of_both(now))
+    return normal(now.ks, then.ks if then else None, _enough_of_both(now)) if now.ks else None
 
 
 def actual_to_expected(now: Counts, _: Counts | None) -> Measurement | None:
@@ -131,19 +131,19 @@ def actual_to_expected(now: Counts, _: Counts | None) -> Measurement | None:
 
 def default_rate(now: Counts, then: Counts | None) -> Measurement | None:
     usual = now.n * then.defaults / then.n if then else now.expected
-    return share((now.defaults, now.n), then and (then.defaults, then.n), usual >= ENOUGH_DEFAULTS)
+    return share((now.defaults, now.n), (then.defaults, then.n) if then else None, usual >= ENOUGH_DEFAULTS)
 
 
 def default_rate_by_amount(now: Counts, then: Counts | None) -> Measurement | None:
     enough = max(now.defaults, now.expected) >= ENOUGH_DEFAULTS
-    return share(now.share("label", by_amount=True), then and then.share("label", by_amount=True), enough)
+    before = then.share("label", by_amount=True) if then else None
+    return share(now.share("label", by_amount=True), before, enough)
 
 
 def forecast_default_rate(now: Counts, _: Counts | None) -> Measurement | None:
-    found = now.forecast
-    return found and Measurement(
-        found.rate, found.low, found.high, found.informed, found.reference, found.p_value
-    )
+    if (found := now.forecast) is None:
+        return None
+    return Measurement(found.rate, found.low, found.high, found.informed, found.reference, found.p_value)
 
 
 def volume(now: Counts, then: Counts | None) -> Measurement:
@@ -158,13 +158,13 @@ def volume(now: Counts, then: Counts | None) -> Measurement:
 
 
 def mean_score(now: Counts, then: Counts | None) -> Measurement:
-    return normal(now.mean_score, then and then.mean_score, now.n >= ENOUGH_DECISIONS)
+    return normal(now.mean_score, then.mean_score if then else None, now.n >= ENOUGH_DECISIONS)
 
 
 def rate_of(flag: str, by_amount: bool = False) -> Callable[[Counts, Counts | None], Measurement | None]:
     def measure(now: Counts, then: Counts | None) -> Measurement | None:
         counted = now.share(flag, by_amount)
-        return share(counted, then and then.share(flag, by_amount), counted[1] >= ENOUGH_DECISIONS)
+        return share(counted, then.share(flag, by_amount) if then else None, counted[1] >= ENOUGH_DECISIONS)
 
     return measure
 
@@ -196,7 +196,7 @@ def concentration(now: Counts, then: Counts | None) -> Measurement:
         # The second term is all the variance that there is when the shares are equal.
         return Statistic(index, 4 * max(cubes - index**2, 0) / counts.n + 2 * index / counts.n**2)
 
-    return normal(herfindahl(now), then and herfindahl(then), now.n >= ENOUGH_DECISIONS)
+    return normal(herfindahl(now), herfindahl(then) if then else None, now.n >= ENOUGH_DECISIONS)
 
 
 def _enough_of_both(counts: Counts) -> bool:
