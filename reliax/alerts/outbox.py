@@ -41,6 +41,10 @@ def muted() -> Iterator[None]:
         _muted.reset(token)
 
 
+def is_muted() -> bool:
+    return _muted.get()
+
+
 def raise_alert(
     connection: sa.Connection, monitor: Monitor, topic: str, state: str, day: date, alert: Alert
 ) -> None:

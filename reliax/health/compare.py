@@ -1,6 +1,8 @@
 """A champion and a challenger, on the decisions that both scored."""
 
 import math
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Any, Literal
@@ -13,7 +15,9 @@ import sqlalchemy as sa
 from reliax import formatting
 from reliax.config import Monitor, load_monitor
 from reliax.errors import ReliaxError
+from reliax.governance import audit_log
 from reliax.governance.bundles import load_bundle
+from reliax.governance.events import Score
 from reliax.governance.state import load_state
 from reliax.health.book import NOT_DUE, complete_labels
 from reliax.methods import metrics
@@ -21,7 +25,8 @@ from reliax.methods.counts import Counts
 from reliax.methods.discrimination import gini_difference
 from reliax.methods.labels import UNKNOWN
 from reliax.methods.metrics import ENOUGH_DEFAULTS, Z_95, Measurement
-from reliax.outcomes.loans import counted_horizons, day_revisions, outcomes_feed, read_loans
+from reliax.outcomes.events import OutcomesLoaded
+from reliax.outcomes.loans import counted_horizons, outcomes_feed, with_histories, with_late_bookings
 from reliax.scores import source_of
 from reliax.warehouse.bulk import fetch_table
 
@@ -32,7 +37,7 @@ _ALIKE = 0.05
 _DECISION = pa.schema(
     [
         *(("decision_id", pa.string()), ("score", pa.float64()), ("decision_date", pa.date32())),
-        *(("exposure", pa.float64()), ("lender_decision", pa.string())),
+        *(("exposure", pa.float64()), ("lender_decision", pa.string()), ("booked", pa.bool_())),
     ]
 )
 
@@ -103,13 +108,18 @@ def compare(
     last: date | None = None,
     as_of: date | None = None,
     approval_rate: float | None = None,
+    known_to: Mapping[str, int] | None = None,
 ) -> ModelComparison:
-    """Outcomes, amounts and the lender's decisions are those of the champion's feeds."""
+    """Outcomes, amounts and the lender's decisions are those of the champion's feeds.
+
+    `known_to` gives, by monitor, the last entry of its audit log that counts. Unset, all do.
+    """
     if champion.name == challenger.name:
         raise ReliaxError(f"both monitors are named {champion.name}; give the challenger a name of its own")
     as_of, horizon = as_of or champion.today(), outcomes_feed(champion).label_horizon
     period = first or date.min, min(last or as_of, as_of)
-    own, other = (_decisions(connection, monitor, *period) for monitor in (champion, challenger))
+    ends = dict.fromkeys((champion.name, challenger.name), sys.maxsize) | dict(known_to or {})
+    own, other = (_decisions(connection, each, *period, ends[each.name]) for each in (champion, challenger))
     place = pc.index_in(own["decision_id"], other["decision_id"].combine_chunks())
     shared = (
         own.append_column("rival", other["score"].take(place)).filter(place.is_valid()).sort_by("decision_id")
@@ -120,7 +130,7 @@ def compare(
             f"{len(own):,} and {len(other):,}. Score the same ids with both, into one warehouse"
         )
     days = pc.min_max(shared["decision_date"]).as_py()
-    labels, lent = _outcomes(connection, champion, shared, as_of)
+    labels, lent = _outcomes(connection, champion, shared, as_of, ends[champion.name])
     scores = shared["score"].to_numpy(), shared["rival"].to_numpy()
     known = labels[horizon] != UNKNOWN
     defaults = int(labels[horizon][known].sum())
@@ -175,34 +185,38 @@ def compare(
     )
 
 
-def _decisions(connection: sa.Connection, monitor: Monitor, first: date, last: date) -> pa.Table:
+def _decisions(
+    connection: sa.Connection, monitor: Monitor, first: date, last: date, known_to: int
+) -> pa.Table:
     """Less those of the calibration period, which would flatter the model that was fitted on them."""
     columns: list[Any] = [
         sa.column(name, sa.Date if name == "decision_date" else None) for name in _DECISION.names
     ]
-    query: sa.Select[Any] = sa.select(*columns).select_from(sa.table("evidence"))
+    query: sa.Select[Any] = sa.select(*columns).select_from(sa.table("evidence_history"))
     query = query.where(sa.column("monitor") == monitor.name, columns[2].between(first, last))
+    scored = [e for e in audit_log.entries(connection, monitor.name, Score) if e.sequence <= known_to]
+    voided = load_state(connection, monitor.name, before=known_to + 1).voided
+    query = query.where(sa.column("batch").in_({int(entry.subject) for entry in scored} - voided.keys()))
     fresh = ~sa.column("retrospective", sa.Boolean), sa.column("counted", sa.Boolean).is_not(False)
     return fetch_table(connection, query.where(*fresh), _DECISION)
 
 
 def _outcomes(
-    connection: sa.Connection, monitor: Monitor, shared: pa.Table, as_of: date
+    connection: sa.Connection, monitor: Monitor, shared: pa.Table, as_of: date, known_to: int
 ) -> tuple[dict[int, np.ndarray], np.ndarray]:
     """Each decision's label at each horizon, and whether it became a loan."""
+    # The loads of an earlier release join the audit log late, so their own dates count too.
+    loads = audit_log.entries(connection, monitor.name, OutcomesLoaded)
+    later = (int(load.subject) for load in loads if load.sequence > known_to and load.event.run_date > as_of)
+    rows = shared.rename_columns({"decision_date": "day"})
+    rows = rows.append_column("says_booked", pa.repeat(monitor.decisions.booked is not None, len(rows)))
+    rows = with_late_bookings(connection, monitor.name, rows)
+    rows = with_histories(connection, monitor, rows, as_of, min(later, default=None))
     labels = {
-        days: np.full(len(shared), NOT_DUE, np.int8) for days in counted_horizons(outcomes_feed(monitor))
+        days: np.where(rows[f"due_{days}"], rows[f"label_{days}"], NOT_DUE).astype(np.int8)
+        for days in counted_horizons(outcomes_feed(monitor))
     }
-    lent = pc.not_equal(shared["lender_decision"], "decline").fill_null(True).to_numpy().copy()
-    days = day_revisions(connection, monitor.name).keys() & set(shared["decision_date"].unique().to_pylist())
-    names = ["decision_id", "lent", *(f"{kind}_{horizon}" for horizon in labels for kind in ("label", "due"))]
-    if pieces := [rows.select(names) for rows in read_loans(connection, monitor, days, as_of)]:
-        rows = pa.concat_tables(pieces)
-        place = pc.index_in(rows["decision_id"], shared["decision_id"].combine_chunks())
-        rows, place = rows.filter(place.is_valid()), place.drop_null().to_numpy()
-        lent[place] = rows["lent"].to_numpy()
-        for horizon, column in labels.items():
-            column[place] = np.where(rows[f"due_{horizon}"], rows[f"label_{horizon}"], NOT_DUE)
+    lent = rows["lent"].to_numpy()
     numbers, of_day = np.unique(shared["decision_date"].cast(pa.int32()).to_numpy(), return_inverse=True)
     completeness = monitor.policy.completeness
     return {

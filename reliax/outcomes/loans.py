@@ -217,8 +217,9 @@ def load_histories(
     decision_ids: pa.Array | pa.ChunkedArray,
     days: np.ndarray | pa.Array | pa.ChunkedArray,
     as_of: date,
+    before_load: int | None = None,
 ) -> Histories:
-    """`days` holds the decisions' business days."""
+    """`days` holds the decisions' business days. With `before_load`, that load and later ones are unknown."""
     feed, dates = outcomes_feed(monitor), np.asarray(days, "datetime64[D]")
     decided, ages = dates.astype(np.int64), (np.datetime64(as_of) - dates).astype(np.int64)
     ids = accounts_of(decision_ids) if reported_by_account(monitor) else decision_ids
@@ -226,6 +227,8 @@ def load_histories(
     until = follow_up.until(dates)
     last, followed_to = min(as_of, until.max().item()) if len(dates) else as_of, (until - dates).astype(int)
     stored = stored_reports(connection, monitor, ids.unique(), last=last)
+    if before_load is not None:
+        stored = stored.filter(pc.less(stored["load_id"], before_load))
     loans = pa.table({"decision_id": ids, "loan": np.arange(len(decided))})
     stored = stored.join(loans, "decision_id", join_type="inner", use_threads=False)
 
@@ -278,7 +281,7 @@ def read_loans(
     for some_days, of_batches in _in_pieces(connection, monitor.name, days):
         rows = with_late_bookings(connection, monitor.name, _records(connection, some_days, of_batches))
         starts = range(0, len(rows), _RECORDS_PER_PIECE)
-        pieces = [_with_outcomes(connection, monitor, rows.slice(at, starts.step), as_of) for at in starts]
+        pieces = [with_histories(connection, monitor, rows.slice(at, starts.step), as_of) for at in starts]
         if pieces:
             yield pa.concat_tables(pieces).combine_chunks()
 
@@ -337,8 +340,11 @@ def _records(connection: sa.Connection, days: list[date], of_batches: pa.Table) 
     return rows.sort_by([(name, "ascending") for name in ("day", "batch_id", "position")])
 
 
-def _with_outcomes(connection: sa.Connection, monitor: Monitor, rows: pa.Table, as_of: date) -> pa.Table:
-    histories = load_histories(connection, monitor, rows["decision_id"], rows["day"], as_of)
+def with_histories(
+    connection: sa.Connection, monitor: Monitor, rows: pa.Table, as_of: date, before_load: int | None = None
+) -> pa.Table:
+    """Adds the columns that `read_loans` describes."""
+    histories = load_histories(connection, monitor, rows["decision_id"], rows["day"], as_of, before_load)
     says_booked = rows["says_booked"].to_numpy()
     declined = pc.equal(rows["lender_decision"], "decline").fill_null(False).to_numpy()
     lent = histories.lent(rows["booked"].fill_null(False).to_numpy(), says_booked, declined)

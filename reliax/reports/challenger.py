@@ -7,6 +7,7 @@ from reliax.errors import ReliaxError
 from reliax.health.compare import IntervalEstimate, ModelComparison, challenger_of, compare
 from reliax.reports.document import Block, Cell, ReportSection, Table
 from reliax.reports.queries import Facts
+from reliax.reports.timeline import cutoff_on
 
 
 def challenger_section(facts: Facts) -> ReportSection:
@@ -15,8 +16,12 @@ def challenger_section(facts: Facts) -> ReportSection:
     try:
         rival = challenger_of(facts.monitor)
         assert rival
+        names = (facts.name, rival.name) if facts.as_of else ()
+        known_to = {name: cutoff_on(facts.connection, name, facts.day).sequence for name in names}
         for first in (facts.first, None):
-            found = compare(facts.connection, facts.monitor, rival, first, facts.last, facts.day)
+            found = compare(
+                facts.connection, facts.monitor, rival, first, facts.last, facts.day, None, known_to
+            )
             if first or found.first < facts.first:
                 blocks += _blocks(found, facts.smallest_group)
             if found.verdict != "too_early":

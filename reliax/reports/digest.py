@@ -57,7 +57,7 @@ def announce(connection: sa.Connection, monitor: Monitor, result: WeekResult) ->
         ),
         next_step="Keep this message. It lets anyone prove later that the evidence up to now is unchanged.",
         command=monitor.command("verify", f"--head {head}"),
-        chart=_chart(week) if week.fields else None,
+        chart=_chart(week) if week.fields and not outbox.is_muted() else None,
     )
     outbox.notify(connection, monitor, f"digest:{day}:{result.revision}", day, alert)
     return alert

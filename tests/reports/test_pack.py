@@ -278,6 +278,12 @@ def test_the_pack_compares_the_challenger_that_the_monitor_names(tmp_path):
     assert "The champion ranks better" in page["challenger"]
     assert page.row("Difference")[2] == f"−{2 * (own - other):.3f}"
 
+    send_outcomes(lender, [row | {"bad": 1} for row in rows[:100]], "restated.csv")
+    check_outcomes_and_health(lender.monitor, day(95))
+    assert Page.of(lender, period=JUNE)["challenger"] != page["challenger"]
+    interventions.void(lender.monitor, 1, "risk-lead", "a broken export")
+    assert Page.of(lender, period=JUNE, as_of=day(91))["challenger"] == page["challenger"]
+
 
 def test_a_scheduled_pack_goes_to_an_object_store(tmp_path, store):  # noqa: F811
     lender = Lender(tmp_path, report={"every": "month", "to": "s3://misspelt/packs", "formats": ["pdf"]})
