@@ -38,7 +38,7 @@ def approve(
 ) -> str:
     """`user` is the id of the person whom `by` names, where the two differ."""
     check_approver(monitor, user or by)
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
         if bundle_id in state.active.values():
             return f"Bundle {bundle_id} is already active."
@@ -66,7 +66,7 @@ def reject(
     monitor: Monitor, bundle_id: str, by: str, reason: str | None = None, user: str | None = None
 ) -> str:
     check_approver(monitor, user or by)
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
         withdrawn = {entry.subject for entry in audit_log.entries(connection, monitor.name, Reject, Lapse)}
         if bundle_id in withdrawn and not (state.pending and state.pending.subject == bundle_id):
@@ -80,7 +80,7 @@ def reject(
 
 def lapse_if_stale(monitor: Monitor, day: date | None = None) -> str | None:
     """Lapses the waiting candidate if it is stale, or has waited too long by the clock or by `day`."""
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
         if (proposal := state.pending) is None:
             return None
@@ -100,7 +100,7 @@ def lapse_if_stale(monitor: Monitor, day: date | None = None) -> str | None:
 
 def rollback(monitor: Monitor, bundle_id: str | None, by: str, reason: str | None = None) -> str:
     """Withdraws the named active bundle, or goes back to the named earlier one."""
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
         require_bundle(monitor, state)
         latest = max(state.last_change.values(), key=lambda entry: entry.sequence)

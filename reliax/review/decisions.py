@@ -76,7 +76,7 @@ def record_reviews(
         raise ReliaxError("--correct needs a --reason")
     answers = _answers(asked)
     references = list(answers)
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         rows = queue.gated(connection, monitor.name, references)
         state = queue.state(connection, monitor.name, references)
         earlier = queue.history(connection, monitor.name, references)

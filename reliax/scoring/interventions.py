@@ -23,7 +23,7 @@ from reliax.warehouse.database import writing
 
 
 def clear_alarm(monitor: Monitor, bundle_id: str | None, by: str, reason: str) -> str:
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state, asked = load_state(connection, monitor.name), last_day_asked(connection, monitor.name)
         suspended = [name for name in _active(monitor, state, bundle_id) if state.suspensions[name]]
         for name in suspended:
@@ -46,7 +46,7 @@ def clear_alarm(monitor: Monitor, bundle_id: str | None, by: str, reason: str) -
 def waive(monitor: Monitor, bundle_id: str | None, until: date, by: str, reason: str) -> str:
     """A later waiver replaces an earlier one, so a past date ends it."""
     said = f"Decisions up to {until} are routed as usual, and their records carry no guarantee."
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
         for name in _active(monitor, state, bundle_id):
             if state.waived_until(name) != until:
@@ -86,7 +86,7 @@ def void(
     """
     if not isinstance(which, int):
         which = only = DaySpan(which, which) if isinstance(which, date) else which
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
         numbers, said = _batches(connection, monitor, state, which)
         counts = records.decisions_by_day(connection, monitor.name, numbers)
@@ -111,7 +111,7 @@ def void(
 
 def void_half_written(monitor: Monitor, files: Mapping[int, str]) -> None:
     """A line that was cut short was taken for a whole one, so its batch is scored again."""
-    with writing(monitor.name) as connection:
+    with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
         for batch, name in files.items():
             if batch in state.voided:

@@ -170,3 +170,10 @@ def test_a_scheduled_run_does_not_lapse_a_candidate_before_the_time_that_was_ann
     candidate = book.offer()
     assert promotion.lapse_if_stale(book.monitor, book.monitor.today() - timedelta(1)) is None
     assert book.status().pending_bundle == candidate
+
+
+@pytest.mark.parametrize("act", [promotion.approve, promotion.rollback, interventions.void])
+def test_a_decision_made_in_the_wrong_folder_starts_no_warehouse(book, tmp_path, act):
+    with pytest.raises(ReliaxError, match="there is no warehouse"):
+        act(book.monitor, 1, "risk-lead", "a reason")
+    assert not (tmp_path / "warehouse.db").exists()
