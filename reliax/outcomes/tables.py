@@ -49,7 +49,7 @@ outcomes = table(
     column("as_of", sa.Date, "For a snapshot: its date.", null=True),
     column("days_past_due", sa.Integer, "The days past due on that date.", null=True),
     column("closed", sa.Boolean, "The loan is closed, so it keeps its last label.", null=True),
-    sa.Index(None, "decision_id"),
+    sa.Index(None, "decision_id", "as_of"),
     sa.Index(None, "monitor", "as_of", sqlite_where=_ON_TAPE, postgresql_where=_ON_TAPE),
     append_only=True,
     sqlite_with_rowid=False,

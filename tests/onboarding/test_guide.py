@@ -23,11 +23,11 @@ def run(line):
 def test_two_raw_exports_lead_to_a_report_that_shows_the_models_decay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monitor, printed = tmp_path / "loans.yaml", {}
-    # The guide's two years are cut to the five months from the change to its discovery.
+    # The guide's two years are cut to the six months from the change to its discovery.
     guide = (
         GUIDE.read_text()
         .replace("--date 2023-01-01", "--date 2023-06-30")
-        .replace("2024-12-31", "2023-11-30")
+        .replace("2024-12-31", "2023-12-31")
     )
     for language, block in re.findall(r"```(\w+)\n(.*?)```", guide, re.DOTALL):
         if language == "python":
@@ -40,7 +40,7 @@ def test_two_raw_exports_lead_to_a_report_that_shows_the_models_decay(tmp_path, 
     assert "low-default" in printed["init"] and "Few defaults" in printed["calibrate"]
     assert "points" in printed["explain"]
     days = pd.to_datetime(pd.read_csv("decisions.csv")["Application Date"], dayfirst=True)
-    assert scalar("SELECT count(*) FROM evidence") == days.between("2023-06-30", "2023-11-30").sum()
-    assert "2023-11-30  critical  The model is red" in printed["run"]
+    assert scalar("SELECT count(*) FROM evidence") == days.between("2023-06-30", "2023-12-31").sum()
+    assert "2023-12-31  critical  The model is red" in printed["run"]
     assert json.loads(run("reliax status loans.yaml --json"))["model"] == "red"
     assert (tmp_path / "loans.html").exists()

@@ -27,8 +27,6 @@ def test_coverage_holds_on_real_data_and_late_payers_raise_one_alarm(deployed, d
         rows.drop(columns="bad").assign(at=f"{day(offset)} 12:00").to_csv(file, index=False)
 
     deployed.configure(features={"numeric": fields, "categorical": []}, outcomes={"horizons": [90]})
-    for feed in ("decisions", "outcomes"):
-        (deployed.folder / feed).mkdir()
     calibration.assign(at=CALIBRATION_DAY).to_csv(deployed.folder / "calibration.csv", index=False)
     calibrate(deployed.monitor, deployed.folder / "calibration.csv")
     for offset, rows in enumerate(np.array_split(np.arange(len(live)), QUIET_DAYS)):

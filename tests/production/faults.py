@@ -94,7 +94,10 @@ def killed_at(step, work):
 def state():
     """The evidence, and all that has to be committed together with it."""
     return snapshot() | {
-        "chain": query("SELECT sequence, actor, action, subject FROM audit_log ORDER BY sequence"),
+        # PostgreSQL skips the load ids that a killed run drew.
+        "chain": query(
+            "SELECT sequence, actor, action, NULLIF(action, 'outcomes') || subject FROM audit_log ORDER BY 1"
+        ),
         "alerts": query("SELECT topic, kind FROM alerts ORDER BY alert_id"),
         "counts": query("SELECT batch, stored, quarantined FROM batches ORDER BY batch"),
         "quarantine": query("SELECT batch, decision_id, reason FROM quarantine ORDER BY batch, position"),

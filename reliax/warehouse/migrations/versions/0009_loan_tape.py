@@ -27,6 +27,8 @@ def upgrade() -> None:
             op.add_column(table, sa.Column(name, kind))
     for name in ("revision", "stored_rows"):
         op.add_column("cohort_days", sa.Column(name, sa.Integer, nullable=False, server_default="0"))
+    op.drop_index("outcomes_by_decision_id")
+    op.create_index("outcomes_by_decision_id_as_of", "outcomes", ["decision_id", "as_of"])
     op.create_index(
         "outcomes_by_monitor_as_of",
         "outcomes",
