@@ -41,7 +41,8 @@ def test_coverage_holds_on_real_data_and_late_payers_raise_one_alarm(deployed, d
         assert deployed.run("score", last_day=day(offset)).state == "success"
     assert (deployed.status().drift, deployed.status().guarantee) == ("ALARM", "suspended")
     (alarm,) = deployed.slack.texts
-    assert all(word in alarm for word in ("ALARM", "PAY_0", "PAY_2", "PAY_3"))
+    for words in ("ALARM", "The likeliest cause: PAY_0", "PAY_2", "lies where PAY_0 is above 0"):
+        assert words in alarm
     late_routes = "SELECT DISTINCT route FROM evidence WHERE monitor = :monitor AND decision_id LIKE 'late-%'"
     assert deployed.query(late_routes) == [("BLOCK",)]
 
