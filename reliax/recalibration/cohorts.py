@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.columns import audited, feature
 from reliax.config import Monitor
 from reliax.methods.holdout import complete_days, last_change
 from reliax.methods.labels import is_complete
@@ -75,11 +74,7 @@ def from_warehouse(
         # No suspension dates this one, or its date was too early.
         since, changed, recent = began, True, pc.greater_equal(sample["day"], began).to_numpy()
         sample, left_out["earlier"] = sample.filter(recent), int(_booked(sample)[~recent].sum())
-    needed = [(feature(name), pa.float64()) for name in monitor.features.numeric]
-    needed += [(feature(name), pa.string()) for name in monitor.features.categorical]
-    rows = with_inputs(
-        connection, sample, pa.schema(needed), [audited(name) for name in dict.fromkeys(monitor.audit)]
-    )
+    rows = with_inputs(connection, monitor, sample)
     left_out["erased"] = int(_booked(sample).sum() - _booked(rows).sum())
     source = source_of(monitor)
     rows = source.without_repeats(source.unseen(rows))

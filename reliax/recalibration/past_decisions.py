@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
+from reliax.columns import audited, feature
+from reliax.config import Monitor
 from reliax.dates import last_plausible_day
 from reliax.evidence.inputs import inputs_by_run
 from reliax.evidence.tables import FRESH_EVIDENCE, batches, bookings, records, verdicts
@@ -95,14 +97,17 @@ def sample_decisions(
     return with_late_bookings(connection, scope.monitor, rows)
 
 
-def with_inputs(
-    connection: sa.Connection, sample: pa.Table, needed: pa.Schema, audited: Sequence[str]
-) -> pa.Table:
-    """The sampled decisions whose `needed` inputs are still stored, with those and the `audited` ones."""
-    schema = pa.schema([*sample.schema, *needed, *((name, pa.string()) for name in audited)])
+def with_inputs(connection: sa.Connection, monitor: Monitor, sample: pa.Table) -> pa.Table:
+    """The sampled decisions whose fields are still stored, with those and the audited attributes."""
+    needed = pa.schema(
+        [(feature(name), pa.float64()) for name in monitor.features.numeric]
+        + [(feature(name), pa.string()) for name in monitor.features.categorical]
+    )
+    attributes = [audited(name) for name in dict.fromkeys(monitor.audit)]
+    schema = pa.schema([*sample.schema, *needed, *((name, pa.string()) for name in attributes)])
     pieces = [schema.empty_table()]
     places = sample["batch_id"].to_numpy(), sample["position"].to_numpy()
-    for wanted, run in inputs_by_run(connection, *places, ["salt", *needed.names, *audited]):
+    for wanted, run in inputs_by_run(connection, *places, ["salt", *needed.names, *attributes]):
         stored = {field.name: field.type for field in run.schema}
         if all(stored.get(field.name) == field.type for field in needed):
             rows = sample.take(np.asarray(wanted))

@@ -1,6 +1,6 @@
 """Approving, rejecting and rolling back. Each step is one transaction, and doing it twice changes nothing."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import date
 
 from reliax.alerts import outbox
 from reliax.alerts.content import Alert, recovery
@@ -10,7 +10,7 @@ from reliax.errors import ReliaxError
 from reliax.governance import audit_log
 from reliax.governance.assessors import load_assessor, store_assessor
 from reliax.governance.audit_log import Entry
-from reliax.governance.conditions import lapses_at, require_bundle, staleness
+from reliax.governance.conditions import require_bundle, staleness
 from reliax.governance.events import (
     Event,
     Lapse,
@@ -139,10 +139,6 @@ def waiting_candidate(monitor: Monitor) -> Entry[Propose] | None:
     lapse_if_stale(monitor)
     with reading() as connection:
         return load_state(connection, monitor.name).pending
-
-
-def time_left(monitor: Monitor, proposal: Entry[Propose]) -> timedelta:
-    return lapses_at(monitor, proposal) - datetime.now(UTC)
 
 
 def answer(

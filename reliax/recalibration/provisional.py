@@ -9,7 +9,6 @@ import sqlalchemy as sa
 
 from reliax.bundle.content import Bundle
 from reliax.bundle.fitting import fit_provisional
-from reliax.columns import audited, feature
 from reliax.config import Monitor
 from reliax.formatting import percent
 from reliax.governance.assessors import fit_assessor
@@ -125,12 +124,7 @@ def _recent(
     while older and sum(count.decisions for count in days[1:]) >= WANTED_DECISIONS:
         del days[0], older[0]
     share = min(WANTED_DECISIONS / max(sum(count.decisions for count in days), 1), 1.0)
-    needed = [(feature(name), pa.float64()) for name in monitor.features.numeric]
-    needed += [(feature(name), pa.string()) for name in monitor.features.categorical]
-    sample = sample_decisions(connection, scope, days, share)
-    rows = with_inputs(
-        connection, sample, pa.schema(needed), [audited(name) for name in dict.fromkeys(monitor.audit)]
-    )
+    rows = with_inputs(connection, monitor, sample_decisions(connection, scope, days, share))
     rows = rows.append_column("label", pa.nulls(len(rows), pa.int8()))
     return source_of(monitor).without_repeats(rows).sort_by("decision_id")
 
