@@ -1,10 +1,12 @@
 """Whatever runs beside what, the result is that of the same batches, one after another."""
 
+import os
 import sqlite3
 import threading
 from contextlib import closing
 from datetime import date
 from functools import partial
+from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
@@ -70,6 +72,22 @@ def test_first_ever_runs_at_once_make_one_schema_and_one_bundle(lender, elsewher
     assert at_once(*[partial(upgrade, create=True)] * 4, lender.begin) == ["done"] * 5
     lender.score(day(0))
     assert_intact(lender, clean)
+
+
+@pytest.mark.parametrize("looks", [1, 2, 3])
+def test_a_first_run_goes_on_if_another_makes_the_sqlite_file_between_two_looks(monkeypatch, looks):
+    file, access, seen = Path(warehouse_url().database), os.access, []
+
+    def overtaken(path, mode):
+        answer = access(path, mode)
+        seen.append(path == file)
+        if sum(seen) == looks:
+            file.touch()
+        return answer
+
+    monkeypatch.setattr(os, "access", overtaken)
+    upgrade(create=True)
+    assert scalar("SELECT count(*) FROM batches") == 0
 
 
 def test_a_first_run_waits_for_another_that_holds_the_new_sqlite_file():

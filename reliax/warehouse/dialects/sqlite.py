@@ -56,7 +56,8 @@ class SQLite:
 
     def may_write(self, url: sa.URL) -> bool:
         file = _file(url)
-        return os.access(file.parent, os.W_OK) and (os.access(file, os.W_OK) or not file.exists())
+        # In this order, since another first run may make the file between the two looks.
+        return os.access(file.parent, os.W_OK) and (not self.exists(url) or os.access(file, os.W_OK))
 
     def may_create(self, connection: sa.Connection, schema: str | None) -> bool:
         return True
