@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reliax.config.ranker import Protected, RankerConfig, words
+from reliax.config.names import words
+from reliax.config.ranker import Protected, RankerConfig
 from reliax.errors import FeedError
 from reliax.feeds.answers import WENT_BAD, count_words, parse_answers, settle
 from reliax.feeds.named_columns import column_names, read_table

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import lightgbm
 import numpy as np
 
 from reliax.config.ranker import Challenger, Champion
 from reliax.progress import progress
+
+if TYPE_CHECKING:
+    import lightgbm
 
 # Below this, LightGBM's threads wait for each other longer than they work.
 _CELLS_WORTH_THREADS = 2_000_000
@@ -37,6 +39,8 @@ class Trees:
     def fit(
         cls, matrix: np.ndarray, labels: np.ndarray, constraints: Sequence[int], settings: Champion, seed: int
     ) -> Self:
+        import lightgbm
+
         parameters = {
             "objective": "binary",
             "learning_rate": settings.learning_rate,
@@ -60,7 +64,9 @@ class Trees:
         return cls(booster.model_to_string())
 
     @cached_property
-    def booster(self) -> lightgbm.Booster:
+    def booster(self) -> "lightgbm.Booster":
+        import lightgbm
+
         return lightgbm.Booster(model_str=self.text)
 
     def raw_scores(self, matrix: np.ndarray) -> np.ndarray:

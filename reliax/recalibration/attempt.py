@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.bundle.content import Bundle
-from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError, FeedError
 from reliax.evidence.assessing import Assessor
@@ -30,7 +29,6 @@ from reliax.recalibration.data_gates import data_gates
 from reliax.recalibration.history import History, load_history
 from reliax.recalibration.past_decisions import Scope
 from reliax.scores import ScoreSource, source_of
-from reliax.scores.scorecard import read_scorecard
 
 
 @dataclass(frozen=True)
@@ -115,9 +113,7 @@ def _try(
     fitted, later = found.rows.filter(~held_out), found.rows.filter(held_out)
     with progress("Fitting and testing a candidate"):
         try:
-            candidate = fit_assessor(
-                monitor, fit_bundle(monitor, fitted, attempt.history.version, scale, read_scorecard(monitor))
-            )
+            candidate = fit_assessor(monitor, source_of(monitor).fit(fitted, attempt.history.version, scale))
         except FeedError as error:
             gate = Gate("fit", False, f"The earlier rows cannot be fitted: {error}.")
             return replace(attempt, gates=(*attempt.gates, gate))

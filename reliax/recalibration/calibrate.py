@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.bundle.content import Bundle
-from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor, Policy
 from reliax.errors import FeedError, ReliaxError
 from reliax.evidence.assessing import Assessor
@@ -28,7 +27,6 @@ from reliax.methods.conformal import fit_thresholds, holds
 from reliax.outcomes.calibration import with_outcomes
 from reliax.progress import progress
 from reliax.scores import ScoreSource, source_of
-from reliax.scores.scorecard import read_scorecard
 from reliax.warehouse.database import upgrade, writing
 
 # So few rows, so long after all the others, have a mistyped year.
@@ -108,7 +106,6 @@ def low_default_note(scores: np.ndarray, labels: np.ndarray, policy: Policy) -> 
 
 def _fit(scores: ScoreSource, data: Source, until: date | None) -> Iterator[Bundle]:
     monitor = scores.monitor
-    scorecard = read_scorecard(monitor)
     decisions = read_calibration(monitor, data)
     if until and not len(decisions := decisions.filter(pc.less_equal(decisions["day"], until))):
         raise FeedError(f"{data.name} has no decision up to {until}")
@@ -123,7 +120,7 @@ def _fit(scores: ScoreSource, data: Source, until: date | None) -> Iterator[Bund
                     f"{reversal} `decisions.score` must rise with the risk, or as `decisions.scale` says, "
                     "and `outcomes.bad_value` must name the bad outcome"
                 )
-            yield fit_bundle(monitor, rows, version, scale, scorecard)
+            yield scores.fit(rows, version, scale)
         except FeedError as error:
             which = f", model version {version}" if version else ""
             if len(rows) < len(given):

@@ -1,5 +1,6 @@
 """A way back from a suspension before outcomes mature: recent applicants, and old outcomes reweighted."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -7,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.bundle.content import Bundle
-from reliax.bundle.fitting import fit_provisional
+from reliax.bundle.content import Bundle, Provisional
 from reliax.config import Monitor
 from reliax.formatting import percent
 from reliax.governance.assessors import fit_assessor
@@ -28,7 +28,6 @@ from reliax.recalibration.data_gates import feed_faults
 from reliax.recalibration.history import History
 from reliax.recalibration.past_decisions import Scope, count_days, sample_decisions, with_inputs
 from reliax.scores import source_of
-from reliax.scores.scorecard import read_scorecard
 from reliax.scoring.investigation import investigate
 from reliax.warehouse.database import writing
 
@@ -92,7 +91,9 @@ def provisional_attempt(
         return Attempt(history, (*gates, *support))
 
     assumption = _assumption(support[0].figures.get("factor"))
-    bundle = fit_provisional(monitor, fitted, base, kept, assumption, read_scorecard(monitor))
+    bundle = with_old_outcomes(
+        source_of(monitor).fit(fitted, base.model_version, base.scale), base, kept, assumption
+    )
     candidate = fit_assessor(monitor, bundle)
     return Attempt(
         history,
@@ -110,6 +111,23 @@ def provisional_attempt(
             "It is suspended if outcomes disprove that, and replaced once they have matured.",
             *([gates[1].words] if vouched_by else []),
         ),
+    )
+
+
+def with_old_outcomes(bundle: Bundle, base: Bundle, kept: np.ndarray, assumption: str) -> Bundle:
+    """A bundle of recent applicants, with the base's labelled rows at `kept` as its labelled set."""
+    old = base.labelled
+    assert old and not base.provisional
+    # By score and outcome, since a base of format 1 is in order of id.
+    kept = kept[np.lexsort((old.labels[kept], old.scores[kept]))]
+    order = np.lexsort((old.labels, old.scores))
+    people = base.people.take(old.rows[kept])
+    people = people.select([name for name in people.column_names if name != "segment"])
+    return replace(
+        bundle,
+        labelled=replace(old.take(kept), rows=len(bundle.scores) + np.arange(len(kept))),
+        rows=pa.concat_tables([bundle.people, people], promote_options="default"),
+        provisional=Provisional(assumption, base.id, old.scores[order], old.labels[order]),
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -20,6 +20,7 @@ from reliax.errors import FeedError
 from reliax.evidence.routing import Verdict
 from reliax.feeds.record_ids import accounts_of
 from reliax.methods.ranking import highest
+from reliax.methods.scales import Scale
 from reliax.ranker import work_queue
 from reliax.ranker.fitted_rows import id_digests
 from reliax.ranker.queue import ROWS_THAT_PROVE_A_LOSS, build_queue, refuse_lost_features
@@ -47,6 +48,14 @@ class RankerSource(ScoreSource):
     @cached_property
     def stored(self) -> StoredRanker:
         return load_ranker(self.monitor.decisions.ranker)
+
+    @property
+    def title(self) -> str:
+        return f"the ranker {self.monitor.decisions.ranker}"
+
+    @property
+    def version_name(self) -> str:
+        return "ranker"
 
     def pinned(self) -> ScoreSource:
         config = self.stored.ranker.config
@@ -80,6 +89,9 @@ class RankerSource(ScoreSource):
         refuse_lost_features(ranker, accounts)
         return rows.append_column("score", pa.array(ranker.score(accounts).probability)), None
 
+    def fit(self, rows: pa.Table, model_version: str | None, scale: Scale | None) -> Bundle:
+        return replace(super().fit(rows, model_version, scale), ranker_id=self.monitor.decisions.ranker)
+
     def unseen(self, rows: pa.Table) -> pa.Table:
         return rows.filter(~fitted_on(self.stored, rows)) if len(rows) else rows
 
@@ -99,6 +111,12 @@ class RankerSource(ScoreSource):
     def record_ids(self, connection: sa.Connection, name: str) -> list[str]:
         """An account's id stands for all of its days."""
         return work_queue.ids_of_account(connection, self.monitor.name, name) or [name]
+
+    def days_of(self, connection: sa.Connection, ids: Sequence[str]) -> Sequence[date]:
+        """A tape names accounts, and bears on the days when it was their turn."""
+        if self.monitor.outcomes and self.monitor.outcomes.is_tape:
+            return work_queue.days_with_turns(connection, self.monitor.name, ids)
+        return super().days_of(connection, ids)
 
     def development_bins(
         self, connection: sa.Connection, bundle: Bundle, day: date, batches: Sequence[int]

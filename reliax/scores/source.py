@@ -10,10 +10,14 @@ import sqlalchemy as sa
 
 from reliax.bundle.bins import FieldBins
 from reliax.bundle.content import Bundle
+from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError
+from reliax.evidence import records
 from reliax.evidence.routing import Verdict
 from reliax.methods.scales import Scale
+from reliax.scores.scorecard import read_scorecard
+from reliax.warehouse.bulk import index_lookups
 
 
 class SourceWriter:
@@ -34,6 +38,16 @@ class ScoreSource:
         self.monitor = monitor  # what to read the feed with
         self.bundles: Mapping[str | None, Bundle] = {}
         self.notices: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        """The model in a few words."""
+        return f"{len(self.monitor.features.names):,} fields"
+
+    @property
+    def version_name(self) -> str | None:
+        """What the lender calls a record's `model_version`, where records have one."""
+        return self.monitor.decisions.model_version
 
     def pinned(self) -> "ScoreSource":
         """For a new bundle: with whatever the monitor file names fixed to what it stands for now."""
@@ -68,6 +82,10 @@ class ScoreSource:
     def for_calibration(self, rows: pa.Table, same_model: Bundle | None) -> tuple[pa.Table, Scale | None]:
         """One model version's rows with their `score`, less any that the scores were fitted on."""
         return rows, None
+
+    def fit(self, rows: pa.Table, model_version: str | None, scale: Scale | None) -> Bundle:
+        """A bundle of these scores."""
+        return fit_bundle(self.monitor, rows, model_version, scale, read_scorecard(self.monitor))
 
     def unseen(self, rows: pa.Table) -> pa.Table:
         """Those of the stored decisions that the scores were not fitted on."""
@@ -113,6 +131,12 @@ class ScoreSource:
     def record_ids(self, connection: sa.Connection, name: str) -> list[str]:
         """The records that one of the lender's ids stands for."""
         return [name]
+
+    def days_of(self, connection: sa.Connection, ids: Sequence[str]) -> Sequence[date]:
+        """The days of the records that outcomes under these ids bear on."""
+        query = records.with_ids(connection, self.monitor.name, ids, ["decision_date"])
+        with index_lookups(connection):
+            return connection.scalars(query.distinct()).all()
 
     def development_bins(
         self, connection: sa.Connection, bundle: Bundle, day: date, batches: Sequence[int]

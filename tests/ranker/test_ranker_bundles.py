@@ -101,9 +101,8 @@ def test_replay_scores_the_stored_inputs_again(book, monkeypatch):
         patch.setattr(Ranker, "score", lambda *given: Scores((s := score(*given)).raw, s.probability / 2))
         book.every_day(day(0), 1, book.accounts(5, "a"))
     assert verify(book.monitor).findings == []
-    assert {finding.problem for finding in verify(book.monitor, replay=True).findings} == {
-        "its ranker gives another score"
-    }
+    [problem] = {finding.problem for finding in verify(book.monitor, replay=True).findings}
+    assert problem.endswith("gives another score")
 
 
 def test_a_candidate_from_the_warehouse_has_each_account_on_one_side_of_its_split(tmp_path, monkeypatch):
