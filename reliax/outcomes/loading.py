@@ -21,12 +21,10 @@ from reliax.digests import canonical, content_id
 from reliax.errors import FeedError
 from reliax.feeds.answers import UnclearAnswers
 from reliax.feeds.outcomes import read_outcomes
-from reliax.feeds.record_ids import SUFFIX_LENGTH
 from reliax.feeds.sources import Source, StillWriting, changed_at, file_errors, list_sources
 from reliax.feeds.spool import whole_ids
 from reliax.feeds.times import INSTANT, business_days
 from reliax.governance import audit_log
-from reliax.governance.events import Erase
 from reliax.methods.restatements import CONTRADICTED, KNOWN, NEW, STALE, Statements, sift
 from reliax.outcomes import cohorts, messages
 from reliax.outcomes.events import (
@@ -41,10 +39,10 @@ from reliax.outcomes.loans import (
     next_snapshot,
     outcomes_feed,
     report_schema,
-    reported_by_account,
     stored_reports,
 )
-from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
+from reliax.outcomes.rejected import keep_rejected
+from reliax.outcomes.tables import outcome_loads, outcomes
 from reliax.outcomes.tapes import update_tapes
 from reliax.progress import progress
 from reliax.warehouse.bulk import IDS_PER_QUERY, insert_table, one_of
@@ -310,8 +308,8 @@ class _Loader:
             starts = range(0, len(reports), IDS_PER_QUERY)
             for piece in whole_ids(reports.slice(start, IDS_PER_QUERY) for start in starts):
                 counts += self._take_piece(load_id, counts.stored, piece, may_restate, newer)
-        if len(bad := file.unreadable):
-            counts += self._reject(load_id, bad, bad["problem"], bad["raw"].to_pylist())
+        if len(file.unreadable):
+            counts += self._reject(load_id, file.unreadable)
         totals = asdict(counts) | {"rows_read": counts.rows_read}
         totals["oldest_withdrawn"] = min(self._withdrawn_from, default=None)
         connection.execute(outcome_loads.update().filter_by(load_id=load_id).values(totals))
@@ -372,51 +370,20 @@ class _Loader:
         rows = pa.table(columns, schema=SEALED_OUTCOME)
         self._sealed.update(as_csv(rows))
         rows = rows.append_column("position", pa.array(np.arange(position, position + len(rows))))
-        insert_table(connection, outcomes, self._of_monitor(rows), load_id=load_id)
+        rows = rows.append_column("monitor", pa.repeat(monitor.name, len(rows)))
+        insert_table(connection, outcomes, rows, load_id=load_id)
         cohorts.note_outcomes(connection, monitor, new["decision_id"].unique(), pc.min(rows["as_of"]).as_py())
         counts = RowCounts(len(new), size - int(np.sum(fates != KNOWN)), withdrawn=len(withdrawn))
         for fate, reason in _REASONS.items():
             if len(rows := piece.filter(fates == fate)):
                 raw = [canonical(row) for row in rows.drop_columns(_ORIGIN.names).to_pylist()]
-                counts += self._reject(load_id, rows, [reason] * len(rows), raw)
+                rows = rows.append_column("problem", pa.repeat(reason, len(rows)))
+                counts += self._reject(load_id, rows.append_column("raw", pa.array(raw)))
         return counts
 
-    def _reject(
-        self, load_id: int, rows: pa.Table, reasons: pa.ChunkedArray | list[str], raw: list[str]
-    ) -> RowCounts:
-        """Keeps the rows that were not rejected before."""
-        connection, name, ids = self.connection, self.monitor.name, rows["decision_id"].to_pylist()
-        erased = {entry.subject for entry in audit_log.entries(connection, name, Erase)}
-        if self.monitor.decisions.by_account:
-            # A request names an account, and the log names each of its records.
-            erased = {text[:-SUFFIX_LENGTH] for text in erased}
-            ids = (
-                ids if reported_by_account(self.monitor) else [text and text[:-SUFFIX_LENGTH] for text in ids]
-            )
-        # A row whose cells could not be told apart has no values, so its place stands for it.
-        places = (f"{self.source.name}:{row}" for row in rows["source_row"].to_pylist())
-        prints = [content_id(at if text == "{}" else text) for text, at in zip(raw, places, strict=True)]
-        query = sa.select(rejected_outcomes.c.fingerprint).filter_by(monitor=name)
-        known = set(
-            connection.scalars(query.where(one_of(connection, rejected_outcomes.c.fingerprint, prints)))
-        )
-        firsts = {fingerprint: at for at, fingerprint in reversed(list(enumerate(prints)))}
-        described = {
-            "fingerprint": prints,
-            "decision_id": rows["decision_id"],
-            "reason": reasons,
-            "source_file": pa.repeat(self.source.name, len(rows)),
-            "source_row": rows["source_row"],
-            "raw_values": [None if loan in erased else text for loan, text in zip(ids, raw, strict=True)],
-        }
-        fresh = np.array([at for fingerprint, at in firsts.items() if fingerprint not in known], np.int64)
-        insert_table(
-            connection, rejected_outcomes, self._of_monitor(pa.table(described).take(fresh)), load_id=load_id
-        )
-        return RowCounts(rejected=len(fresh), already_stored=len(rows) - len(fresh))
-
-    def _of_monitor(self, rows: pa.Table) -> pa.Table:
-        return rows.append_column("monitor", pa.repeat(self.monitor.name, len(rows)))
+    def _reject(self, load_id: int, rows: pa.Table) -> RowCounts:
+        fresh = keep_rejected(self.connection, self.monitor, load_id, self.source.name, rows)
+        return RowCounts(rejected=fresh, already_stored=len(rows) - fresh)
 
 
 def _statements(reports: pa.Table, ids: pa.Array) -> Statements:

@@ -72,7 +72,12 @@ rejected_outcomes = table(
     "rejected_outcomes",
     "Rows of the outcomes feed that could not be used, and why.",
     monitor_column(key=True),
-    column("fingerprint", sa.Text, "A digest of the row, so that a resend adds nothing.", key=True),
+    column(
+        "fingerprint",
+        sa.Text,
+        "A digest of the row, so that a resend adds nothing. It is replaced when the values are removed.",
+        key=True,
+    ),
     column("load_id", sa.BigInteger, "The load that first read it."),
     column("decision_id", Id, "The decision's id, if it had one.", null=True),
     column("reason", sa.Text, "What is wrong with it."),

@@ -1,5 +1,6 @@
 """The loan tape, early indicators, and the defaulters' coverage."""
 
+import secrets
 from typing import Any
 
 import sqlalchemy as sa
@@ -58,6 +59,7 @@ def upgrade() -> None:
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in curves),
     )
     _give_cohorts_a_key()
+    _replace_digests_of_erased_rows()
     for name in _NEW_COUNTS:
         op.add_column("outcome_cohorts", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
     # With no `settings`, the next check counts each day again, into the tallies' new layout.
@@ -92,3 +94,10 @@ def _give_cohorts_a_key() -> None:
     op.create_index(
         "outcome_cohorts_by_monitor_decision_date", "outcome_cohorts", ["monitor", "decision_date"]
     )
+
+
+def _replace_digests_of_erased_rows() -> None:
+    erased = sa.text("SELECT monitor, fingerprint AS old FROM rejected_outcomes WHERE raw_values IS NULL")
+    update = "UPDATE rejected_outcomes SET fingerprint = :new WHERE monitor = :monitor AND fingerprint = :old"
+    for row in op.get_bind().execute(erased).mappings().all():
+        op.get_bind().execute(sa.text(update), {**row, "new": secrets.token_hex(8)})
