@@ -1,15 +1,21 @@
 import os
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from tests.databases import new_postgres_database
 from tests.fake_slack import fake_slack  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of whichever of our modules are imported. Its examples would then
+# depend on which tests a worker happened to run first, and a failure could not be repeated.
+assert callable(providers.is_local_module_file)
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_sessionfinish(session):
@@ -26,6 +32,12 @@ def isolated_environment(monkeypatch, tmp_path):
     for name in [name for name in os.environ if name.startswith(prefixes)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("RELIAX_WAREHOUSE_URL", f"sqlite:///{tmp_path / 'warehouse.db'}")
+
+
+@pytest.fixture
+def zone_at_noon():
+    """For a test that uses the real date: a time zone in which midnight is half a day away."""
+    return f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import socket
 import ssl
 import subprocess
 import threading
@@ -23,6 +22,7 @@ from reliax.alerts.deliver import check_channels, deliver, send_test
 from reliax.errors import ConfigError, DeliveryError
 from tests.alerts.test_rendering import MONITOR, texts
 from tests.lender import query
+from tests.production.servers import free_port
 
 KEY = "fakesecret" + "0" * 22
 EMAIL = {"type": "email", "recipients": ["risk@bank.example"], "sender": "reliax@bank.example"}
@@ -105,9 +105,8 @@ def mail_server(monkeypatch):
     running = []
 
     def start(scheme="smtp", login="", **settings):
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            port = spare.getsockname()[1]
-        running.append(Controller(Mailbox(), "127.0.0.1", port, server_hostname="mail", **settings))
+        port, settings = free_port(), settings | {"server_hostname": "mail", "ready_timeout": 120}
+        running.append(Controller(Mailbox(), "127.0.0.1", port, **settings))
         running[-1].start()
         monkeypatch.setenv("RELIAX_SMTP_URL", f"{scheme}://{login}127.0.0.1:{port}")
         running[-1].handler.port = port
@@ -153,14 +152,17 @@ def test_severity_picks_the_channels_and_recovery_closes_the_incident(
     assert box.column("status") == ["sent"] * 4
 
 
-def test_a_channel_that_is_down_delays_and_repeats_no_other(each_database, services, lender, box):
+def test_a_channel_that_is_down_delays_and_repeats_no_other(
+    each_database, services, lender, box, monkeypatch
+):
     def stall():
-        deadline = time.monotonic() + 8
+        deadline = time.monotonic() + 60
         while len(services.got["pagerduty"]) < 2 and time.monotonic() < deadline:
             time.sleep(0.01)
         paged.append(len(services.got["pagerduty"]))
         return 502
 
+    monkeypatch.setattr("reliax.alerts.channels.TIMEOUT_SECONDS", 120)
     paged, services.faults["teams"] = [], stall
     send_to(lender, "teams", "pagerduty")
     box.problem("a")

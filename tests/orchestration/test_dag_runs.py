@@ -40,7 +40,8 @@ def test_a_range_is_scored_and_gated_once_however_often_it_runs(deployed):
     assert max(approved) < 0.2 < min(declined)
 
 
-def test_a_run_with_no_date_scores_missed_days_in_order_then_yesterday_and_not_today(deployed):
+def test_a_run_with_no_date_scores_missed_days_in_order_then_yesterday_and_not_today(deployed, zone_at_noon):
+    deployed.configure(timezone=zone_at_noon)
     deployed.calibrate()
     today = deployed.monitor.today()
     sent = [today - timedelta(back) for back in (9, 6, 5, 3, 1, 0)]

@@ -101,7 +101,8 @@ def test_a_feed_has_its_openlineage_name_and_no_secret(lender, monkeypatch, feed
     assert datasets(lender.monitor, ["decisions feed"]) == [expected]
 
 
-def test_the_monitors_state_goes_out_through_airflows_statsd(lender, tmp_path):
+def test_the_monitors_state_goes_out_through_airflows_statsd(lender, tmp_path, zone_at_noon):
+    lender.configure(timezone=zone_at_noon)
     lender.calibrate()
     lender.send(lender.applicants(30, day(0)))
     script = f"""

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing, suppress
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from itertools import chain
 from pathlib import Path
 
@@ -21,17 +21,13 @@ import pytest
 from tests.fake_slack import CHANNEL, TOKEN
 from tests.lender import Lender, query, run_cli, write_csv
 from tests.orchestration.cohorts import alike_days
-
-
-def spare_port():
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return spare.getsockname()[1]
+from tests.production.servers import free_port
 
 
 class Up:
     def __init__(self, folder, environment):
         self.folder, self.home, self.output = folder, folder / ".reliax" / "airflow", folder / "up.txt"
-        self.port = spare_port()
+        self.port = free_port()
         self.address = f"http://127.0.0.1:{self.port}"
         with self.output.open("w") as output:
             command = [sys.executable, "-m", "reliax", "up", "--port", str(self.port)]
@@ -67,12 +63,14 @@ class Up:
 
 
 @pytest.fixture
-def lender(tmp_path, monkeypatch):
+def lender(tmp_path, monkeypatch, zone_at_noon):
     """Its applicants changed four months ago, so enough outcomes have matured for a new bundle."""
     monkeypatch.delenv("RELIAX_WAREHOUSE_URL")
     monkeypatch.chdir(tmp_path)
     # At hour 0, yesterday's run is due whenever the test runs.
-    lender = Lender(tmp_path / "monitors", schedule={"hour": 0, "approvers": ["risk-lead"]})
+    lender = Lender(
+        tmp_path / "monitors", timezone=zone_at_noon, schedule={"hour": 0, "approvers": ["risk-lead"]}
+    )
     lender.calibrate()
     lender.today = lender.monitor.today()
     days = [lender.today - timedelta(back) for back in range(124, 120, -1)]
@@ -125,7 +123,10 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     assert up.finished(admin, "cards_recalibrate", "asset_triggered") == ["success"]
     admin.patch("dags/cards_recalibrate", json={"is_paused": True}).raise_for_status()
     assert_private(up, admin)
-    assert {part["status"] for part in admin.get("monitor/health").json().values()} == {"healthy"}
+    # On a busy machine a heartbeat can be late.
+    up.wait_for(
+        lambda: {part["status"] for part in admin.get("monitor/health").json().values()} == {"healthy"}
+    )
     (log,) = up.home.glob("logs/dag_id=cards_score/run_id=scheduled*/task_id=score/*.log")
     lines = [json.loads(line) for line in log.read_text().splitlines()]
     assert any("40 rows: 40 stored, 0 quarantined" in line["event"] for line in lines)
@@ -145,7 +146,8 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     earlier = [lender.today - timedelta(back) for back in (127, 126)]
     for on in earlier:
         lender.send(lender.applicants(40, on))
-    period = {"from_date": f"{earlier[0]}T00:00:00Z", "to_date": f"{earlier[1]}T23:59:00Z"}
+    offset = f"{datetime.now(lender.monitor.timezone):%z}"
+    period = {"from_date": f"{earlier[0]}T00:00:00{offset}", "to_date": f"{earlier[1]}T23:59:00{offset}"}
     admin.post("backfills", json={"dag_id": "cards_score", **period}).raise_for_status()
     assert up.finished(admin, "cards_score", "backfill", 2) == ["success"] * 2
     assert batch_days(lender) == [2, 1, 127, 126]
@@ -243,7 +245,8 @@ def assert_private(up, admin):
     assert not list(up.folder.glob("own-airflow*"))
     loaded = sorted(dag["dag_id"] for dag in admin.get("dags").json()["dags"])
     assert loaded[0].startswith("broken_monitor.loans.")
-    assert up.finished(admin, loaded[0], "scheduled") == ["failed"]
+    # Its days are UTC's, so midnight may bring a second run.
+    assert up.finished(admin, loaded[0], "scheduled") in (["failed"], ["failed"] * 2)
     assert loaded[1:] == [
         "cards_drift",
         "cards_outcomes",
@@ -288,7 +291,7 @@ def test_a_passwords_file_that_was_edited_badly_is_refused_by_name(tmp_path):
     Lender(tmp_path)
     (tmp_path / ".reliax" / "airflow").mkdir(parents=True)
     (tmp_path / ".reliax" / "airflow" / "passwords.json").write_text("admin: open-sesame")
-    result = run_cli("up", "--port", spare_port(), cwd=tmp_path)
+    result = run_cli("up", "--port", free_port(), cwd=tmp_path)
     assert result.returncode == 1
     assert "passwords.json must be a JSON object" in result.stderr
     assert "open-sesame" not in result.stderr

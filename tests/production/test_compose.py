@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import UTC, datetime
 
 import pyarrow.parquet as pq
 import pytest
@@ -76,8 +77,9 @@ def test_credentials_reach_only_the_services_that_read_feeds_or_send_alerts(env_
 @pytest.fixture
 def monitor(tmp_path):
     file = book.write_monitor(tmp_path / "monitors", FIELDS)
-    # The scheduled run is to leave the day to the manual one.
-    schedule = {"shards": 3, "rows_per_shard": 10_000, "start": "2999-01-01"}
+    # The scheduled run is to leave the day to the manual one, and the next is half a day away.
+    hour = (datetime.now(UTC).hour + 12) % 24
+    schedule = {"shards": 3, "rows_per_shard": 10_000, "start": "2999-01-01", "hour": hour}
     settings = yaml.safe_load(file.read_text()) | {"schedule": schedule}
     del settings["outcomes"]
     file.write_text(yaml.safe_dump(settings))
@@ -115,7 +117,9 @@ def test_two_workers_one_of_which_is_killed_give_the_evidence_of_one_process(
         assert stack.listening() == {"127.0.0.1"}
         airflow, runs = stack.log_in("admin"), "/api/v2/dags/book_score/dagRuns"
         request = {"dag_run_id": "large", "logical_date": None, "conf": {"last_day": str(book.FIRST_DAY)}}
-        wait_for(lambda: airflow.post(runs, json=request).is_success)
+        # The scheduled run goes first, so that none of its tasks dies with the worker.
+        wait_for(lambda: any(run["end_date"] for run in airflow.get(runs).json().get("dag_runs", ())))
+        airflow.post(runs, json=request).raise_for_status()
 
         # Whichever worker finishes its first shard first takes the third, and dies in it.
         def third_shard():

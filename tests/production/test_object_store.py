@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-from urllib.error import URLError
 from urllib.request import urlopen
 
 import pyarrow as pa
@@ -26,7 +25,7 @@ def answers(url):
     try:
         with urlopen(url, timeout=5):
             return True
-    except URLError:
+    except OSError:
         return False
 
 
@@ -46,7 +45,7 @@ def store(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(f"AWS_{name}", value)
     with subprocess.Popen(command, cwd=folder, env=environment) as server:
         try:
-            wait_for(lambda: answers(f"http://{address}/minio/health/cluster"), 60)
+            wait_for(lambda: answers(f"http://{address}/minio/health/cluster"))
             s3fs.S3FileSystem.clear_instance_cache()
             bucket = s3fs.S3FileSystem()
             bucket.mkdir("loans")
