@@ -1,12 +1,14 @@
 """Checks one batch's verdicts, seals, records, inputs and quarantined rows against its `score` entry."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from hashlib import sha256
 from operator import itemgetter
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +26,9 @@ from reliax.governance.audit_log import Entry
 from reliax.governance.events import Score
 from reliax.warehouse.bulk import arrow_type
 
-PIECE_ROWS = 50_000
 VERDICT_SCHEMA = pa.schema((column.name, arrow_type(column)) for column in list(verdicts.c)[3:])
+
+_T = TypeVar("_T")
 
 
 class BatchVerdicts:
@@ -62,6 +65,16 @@ class IntactRecords:
     hashes: np.ndarray
     inputs: pa.Table
 
+    def with_inputs(self) -> "IntactRecords":
+        """Those whose inputs were not erased."""
+        if not self.inputs["salt"].null_count:
+            return self
+        kept = self.inputs["salt"].is_valid().to_numpy()
+        places, commitments, hashes = self.places[kept], self.commitments[kept], self.hashes[kept]
+        return IntactRecords(
+            self.records.filter(kept), self.verdicts, places, commitments, hashes, self.inputs.filter(kept)
+        )
+
 
 class RecordCheck:
     def __init__(
@@ -78,7 +91,7 @@ class RecordCheck:
         self._used, self._failed = np.zeros((2, len(self._verdicts.rows)), np.int64)
 
     def pieces(self) -> Iterator[IntactRecords]:
-        """Yields pieces until something is wrong, and checks on to the end."""
+        """Yields each sealed run until something is wrong, and checks on to the end."""
         found = self._report.found
         for first in self._sealed_runs():
             [seal] = inspection.rows(self._connection, seals, batch_id=self._batch_id, first_position=first)
@@ -86,15 +99,11 @@ class RecordCheck:
                 hashing.digest_rows(seal[name]) for name in ("commitments", "record_hashes")
             )
             run = self._stored_inputs(first, len(hashes))
-            for offset in range(0, len(hashes), PIECE_ROWS):
-                part = slice(offset, offset + PIECE_ROWS)
-                records, places = self._check_records(first + offset, commitments[part], hashes[part])
-                if run is not None:
-                    self._check_inputs(first + offset, run[part], commitments[part], records, places)
-                    if self._report.found == found:
-                        yield IntactRecords(
-                            records, self._verdicts, places, commitments[part], hashes[part], run[part]
-                        )
+            records, places = self._check_records(first, commitments, hashes)
+            if run is not None:
+                self._check_inputs(first, run, commitments, records, places)
+                if self._report.found == found:
+                    yield IntactRecords(records, self._verdicts, places, commitments, hashes, run)
         stored = self._score.event.stored
         for position, name in inspection.records_outside(
             self._connection, self._batch_id, stored, LISTED_OF_A_KIND
@@ -138,8 +147,7 @@ class RecordCheck:
         records = inspection.records_between(self._connection, self._batch_id, start, start + len(sealed))
         offsets = records["position"].fill_null(-1).to_numpy() - start
         self._report.checked["records"] += len(records)
-        for offset in self._report.some_of(~np.isin(np.arange(len(sealed)), offsets)):
-            self._report.add(record_place(self._batch, start + offset), "the record is missing")
+        name_missing(self._report, self._batch, start, np.ones(len(sealed), bool), offsets)
         inserted = (offsets < 0) | (np.diff(offsets, prepend=-1) == 0)
         self._name(records, inserted, "the record was inserted")
         places = self._verdicts.places(records)
@@ -215,6 +223,24 @@ def name_records(
     for index in report.some_of(wrong):
         position, name = (records[column][index].as_py() for column in ("position", "decision_id"))
         report.add(record_place(batch, position, name), problem)
+
+
+def name_missing(report: Verification, batch: int, start: int, due: np.ndarray, found: np.ndarray) -> None:
+    """`due` marks places from `start`, and `found` lists those that have a record."""
+    for offset in report.some_of(due & ~np.isin(np.arange(len(due)), found)):
+        report.add(record_place(batch, start + offset), "the record is missing")
+
+
+def overlapped(work: Callable[[IntactRecords], _T], pieces: Iterable[IntactRecords]) -> Iterator[_T]:
+    """Works on each piece in another thread, while this one reads and checks the next."""
+    with ThreadPoolExecutor(1) as thread:
+        running = None
+        for piece in pieces:
+            if running:
+                yield running.result()
+            running = thread.submit(work, piece)
+        if running:
+            yield running.result()
 
 
 def _has_layout(schema: pa.Schema, score: Entry[Score]) -> bool:

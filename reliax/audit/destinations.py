@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from reliax.errors import ReliaxError
@@ -43,3 +44,14 @@ def store_errors(address: str) -> Iterator[None]:
         raise ReliaxError(
             f"cannot use {shown(address)} ({cause}); check the address, and the right to write there"
         ) from None
+
+
+@contextmanager
+def opened_store(address: str) -> Iterator[tuple[Any, str]]:
+    """The fsspec file system of a remote address, and the path within it."""
+    import fsspec
+
+    with store_errors(address):
+        store, path = fsspec.url_to_fs(address)
+        store.invalidate_cache()
+        yield store, path

@@ -24,8 +24,7 @@ from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Erase, Fit, Retention, Score
 from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
-from reliax.ranker.work_queue import blank_reasons
-from reliax.scores import source_of
+from reliax.scores import blank_extras, source_of
 from reliax.scoring import shards
 from reliax.warehouse.bulk import hash_joins, one_of
 from reliax.warehouse.database import reading, writing
@@ -213,7 +212,7 @@ def _positions_through(connection: sa.Connection, monitor: str, batch: int, last
 
 def _blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions: np.ndarray) -> int:
     """Returns how many of these records still had inputs."""
-    blank_reasons(connection, monitor, batch, positions)
+    blank_extras(connection, monitor, batch, positions)
     batch_id, total = _batch_id(connection, monitor, batch), 0
     starts = sorted(connection.scalars(sa.select(inputs.c.first_position).filter_by(batch_id=batch_id)))
     runs = np.searchsorted(starts, positions, "right") - 1

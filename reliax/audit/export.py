@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
@@ -15,9 +16,9 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.audit import inspection, pack, verify
-from reliax.audit.batches import IntactRecords, checked_quarantine
+from reliax.audit.batches import IntactRecords, overlapped
 from reliax.audit.chain import ANNOUNCED_TABLES, LogSummary
-from reliax.audit.destinations import full_address, is_remote, shown, store_errors
+from reliax.audit.destinations import full_address, is_remote, opened_store, shown
 from reliax.audit.findings import Verification
 from reliax.audit.inspection import Row
 from reliax.audit.pack import batch_columns, records_due
@@ -25,7 +26,6 @@ from reliax.config import Monitor
 from reliax.digests import canonical
 from reliax.errors import ReliaxError, WarehouseError, writing_to
 from reliax.evidence import hashing
-from reliax.evidence.tables import quarantine
 from reliax.governance.audit_log import Entry
 from reliax.governance.events import Score
 from reliax.governance.tables import audit_log
@@ -98,16 +98,12 @@ def _new_folder(out: Path) -> Iterator[Path]:
 @contextmanager
 def _new_remote_folder(address: str) -> Iterator[Path]:
     """A store cannot rename a folder. The manifest goes last, and without it the files are no pack."""
-    import fsspec
-
-    with store_errors(address):
-        store, path = fsspec.url_to_fs(address)
-        store.invalidate_cache()
+    with opened_store(address) as (store, path):
         if store.find(path):
             raise ReliaxError(f"{shown(address)} already exists; name a new or empty folder")
     with writing_to(Path(gettempdir())), TemporaryDirectory() as folder:
         yield Path(folder)
-        with store_errors(address):
+        with opened_store(address) as (store, path):
             for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == pack.MANIFEST):
                 store.put_file(str(file), f"{path}/{file.name}")
 
@@ -150,10 +146,7 @@ class _PackWriter:
                 if due:
                     self._write_records(score, add_evidence, add_seals)
                 if due is not None:
-                    rows = inspection.rows(
-                        self.connection, quarantine, monitor=score.monitor, batch=int(score.subject)
-                    )
-                    checked = checked_quarantine(score, rows, self.log.removals, self.report)
+                    checked = verify.checked_held_rows(self.connection, score, self.log, self.report)
                     sound = (row for row in checked if inspection.DAMAGED not in row.values())
                     _add_rows(add_held, held_schema, sound)
                 advance(1)
@@ -161,24 +154,30 @@ class _PackWriter:
     def _write_records(
         self, score: Entry[Score], add_evidence: pack.AddRows, add_seals: pack.AddRows
     ) -> None:
-        batch, add_inputs = int(score.subject), None
-        with ExitStack() as files:
-            for piece in self._pieces(score):
-                days = piece.verdicts.days[piece.places]
-                wanted = (days >= np.datetime64(self.first)) & (days <= np.datetime64(self.last))
-                key = {"batch": pa.repeat(batch, len(days)), "position": piece.records["position"]}
-                hashes = {"record_hash": pack.to_hex(piece.hashes), "exported": wanted}
-                add_seals(pa.table(key | hashes, schema=pack.SEALS))
-                add_evidence(
-                    pa.table(key | self._evidence(score, piece), schema=pack.EVIDENCE).filter(wanted)
+        batch = int(score.subject)
+
+        @cache
+        def inputs_file(schema: pa.Schema) -> pack.AddRows:
+            self.numeric_inputs[batch] = [field.name for field in schema if pa.types.is_floating(field.type)]
+            return files.enter_context(self._open(pack.inputs_name(batch), schema))
+
+        def write(piece: IntactRecords) -> int:
+            days = piece.verdicts.days[piece.places]
+            wanted = (days >= np.datetime64(self.first)) & (days <= np.datetime64(self.last))
+            key = {"batch": pa.repeat(batch, len(days)), "position": piece.records["position"]}
+            add_seals(
+                pa.table(
+                    key | {"record_hash": pack.to_hex(piece.hashes), "exported": wanted}, schema=pack.SEALS
                 )
-                self.records += int(wanted.sum())
-                if self.with_inputs:
-                    rows = pa.table(key | _with_salts_in_hex(piece.inputs))
-                    if add_inputs is None:
-                        add_inputs = files.enter_context(self._open(pack.inputs_name(batch), rows.schema))
-                    add_inputs(rows.filter(wanted))
-                    self.numeric_inputs[batch] = [f.name for f in rows.schema if pa.types.is_floating(f.type)]
+            )
+            add_evidence(pa.table(key | self._evidence(score, piece), schema=pack.EVIDENCE).filter(wanted))
+            if self.with_inputs:
+                rows = pa.table(key | _with_salts_in_hex(piece.inputs))
+                inputs_file(rows.schema)(rows.filter(wanted))
+            return int(wanted.sum())
+
+        with ExitStack() as files:
+            self.records += sum(overlapped(write, self._pieces(score)))
 
     def _pieces(self, score: Entry[Score]) -> Iterator[IntactRecords]:
         with self.report.examining(f"batch {score.subject}"):

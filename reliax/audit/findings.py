@@ -1,6 +1,6 @@
 """What a verification found."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -60,3 +60,8 @@ class Verification:
 def record_place(batch: object, position: object, decision_id: object = None) -> str:
     named = "" if decision_id is None else f", decision {decision_id!r}"
     return f"batch {batch}, position {position!r}{named}"
+
+
+def exhaust(checking: Iterator[object]) -> None:
+    """Runs a check to its end, where nothing needs the rows that it yields."""
+    deque(checking, maxlen=0)

@@ -1,15 +1,16 @@
 """Reads the record without trusting it: SQLite lets any column hold a value of any type."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import NoneType
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from reliax.evidence.tables import batches, drift_steps, inputs, records, route_totals, seals, verdicts
+from reliax.evidence.tables import batches, inputs, records, route_totals, seals, verdicts
 from reliax.warehouse.bulk import arrow_type, fetch_tuples
 from reliax.warehouse.database import reading
 from reliax.warehouse.dialects import Dialect, dialect_of
@@ -19,6 +20,8 @@ Row = dict[str, Any]
 
 # Stands for a value that Reliax could not have written. It equals none that it could, and hashes as none.
 DAMAGED = ("damaged",)
+# Rows that fit the processor's cache become columns in half the time.
+_FETCHED = 4_096
 
 
 @contextmanager
@@ -46,19 +49,29 @@ def rows(connection: sa.Connection, table: sa.Table, *names: str, **equal: Any) 
 
 def records_between(connection: sa.Connection, batch_id: int, start: int, stop: int) -> pa.Table:
     """In order of position. Values of the wrong type are null, and `damaged` marks their rows."""
-    columns = [column for column in records.c if column is not records.c.batch_id]
-    query = _untyped(columns).where(
-        records.c.batch_id == batch_id, records.c.position >= start, records.c.position < stop
-    )
-    found = fetch_tuples(connection, query.order_by(records.c.position).limit(2 * (stop - start)))
-    damaged, arrays = np.zeros(len(found), bool), {}
-    for column, values in zip(columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True):
-        allowed = {python_type(column), type(None)} if column.nullable else {python_type(column)}
-        if not set(map(type, values)) <= allowed:
-            damaged |= [type(value) not in allowed for value in values]
-            values = tuple(value if type(value) in allowed else None for value in values)
-        arrays[column.name] = pa.array(values, arrow_type(column))
-    return pa.table(arrays | {"damaged": damaged})
+    columns, position = list(records.c)[1:], records.c.position
+    query = _untyped(columns).where(records.c.batch_id == batch_id).order_by(position).limit(2 * _FETCHED)
+    pieces = []
+    for first in range(start, stop, _FETCHED):
+        found = fetch_tuples(
+            connection, query.where(position >= first, position < min(first + _FETCHED, stop))
+        )
+        damaged, arrays = np.zeros(len(found), bool), {}
+        for column, values in zip(
+            columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True
+        ):
+            arrays[column.name] = _sound_values(column, values, damaged)
+        pieces.append(pa.table(arrays | {"damaged": damaged}))
+    return pa.concat_tables(pieces).combine_chunks()
+
+
+def _sound_values(column: sa.Column[Any], values: Sequence[object], damaged: np.ndarray) -> pa.Array:
+    """Arrow alone would take 1.5 for the integer 1, and bytes for text."""
+    allowed = {python_type(column), NoneType} if column.nullable else {python_type(column)}
+    if not allowed.issuperset(map(type, values)):
+        damaged |= [type(value) not in allowed for value in values]
+        values = [value if type(value) in allowed else None for value in values]
+    return pa.array(values, arrow_type(column))
 
 
 def records_outside(
@@ -80,14 +93,6 @@ def orphans(connection: sa.Connection) -> Iterator[tuple[str, object, int]]:
         query = sa.select(counts).where(~sa.exists().where(batches.c.batch_id == counts.c.batch_id))
         for batch_id, held in connection.execute(query):
             yield table.name, batch_id, held
-
-
-def drift_step_after(
-    connection: sa.Connection, monitor: str, bundle_id: str, step_id: int
-) -> sa.Row[*tuple[Any, ...]] | None:
-    query = drift_steps.select().filter_by(monitor=monitor, bundle_id=bundle_id)
-    query = query.where(drift_steps.c.step_id > step_id).order_by(drift_steps.c.step_id)
-    return connection.execute(query.limit(1)).first()
 
 
 def _untyped(columns: list[sa.Column[Any]]) -> sa.Select[*tuple[Any, ...]]:

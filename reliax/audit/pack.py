@@ -19,10 +19,10 @@ import pyarrow.parquet as pq
 import sqlalchemy as sa
 from pydantic import BaseModel, ValidationError
 
-from reliax.audit.batches import VERDICT_SCHEMA, check_inputs, checked_quarantine, name_records
+from reliax.audit.batches import VERDICT_SCHEMA, check_inputs, checked_quarantine, name_missing, name_records
 from reliax.audit.chain import ANNOUNCED_TABLES, Head, LogSummary, check_announced, read_log
-from reliax.audit.destinations import full_address, is_remote, shown, store_errors
-from reliax.audit.findings import Verification, record_place
+from reliax.audit.destinations import full_address, is_remote, opened_store, shown
+from reliax.audit.findings import Verification, exhaust, record_place
 from reliax.audit.inspection import Row
 from reliax.errors import ReliaxError
 from reliax.evidence import hashing
@@ -166,12 +166,8 @@ def verify_pack(address: Path | str, head: Head | None = None) -> Verification:
     """Each record leads, by its batch's seals, to the chain's head."""
     if not is_remote(address := full_address(address)):
         return _verify_folder(Path(address), head)
-    import fsspec
-
     with TemporaryDirectory() as folder:
-        with store_errors(address):
-            store, path = fsspec.url_to_fs(address)
-            store.invalidate_cache()
+        with opened_store(address) as (store, path):
             if not store.exists(f"{path}/{MANIFEST}"):
                 raise ReliaxError(f"{shown(address)} is not an evidence pack: it has no {MANIFEST}")
             for file in store.find(path, maxdepth=1):
@@ -184,11 +180,7 @@ def _verify_folder(folder: Path, head: Head | None) -> Verification:
     report, log = Verification(manifest.monitor), LogSummary()
     report.notes.append(f"The pack is of the decisions from {manifest.first_day} to {manifest.last_day}.")
     with report.examining("audit_log"):
-        log = read_log(
-            _rows(read_table(folder, "audit_log", manifest.format, AUDIT_LOG)),
-            head,
-            report,
-        )
+        log = read_log(_log_rows(folder, manifest), head, report)
     if report.head != manifest.head:
         report.add("audit_log", "does not end at the manifest's head")
     for action, kind in ANNOUNCED_TABLES.items():
@@ -228,6 +220,10 @@ def _rows(pieces: Iterator[pa.Table]) -> Iterator[Row]:
     return (row for piece in pieces for row in piece.to_pylist())
 
 
+def _log_rows(folder: Path, manifest: Manifest) -> Iterator[Row]:
+    return _rows(read_table(folder, "audit_log", manifest.format, AUDIT_LOG))
+
+
 class _Cursor:
     """A file in order of batch and position, read a stretch at a time."""
 
@@ -256,20 +252,15 @@ class _PackCheck:
         self._open("evidence", EVIDENCE)
         self._open("seals", SEALS)
         held = self._open("quarantine", quarantine_schema(manifest.with_inputs))
-        for row in _rows(read_table(self._folder, "audit_log", manifest.format, AUDIT_LOG)):
-            score: Entry = Entry(**row)
-            if (
-                score.action != Score.action
-                or (due := records_due(score, manifest.first_day, manifest.last_day)) is None
-            ):
+        log = _log_rows(self._folder, manifest)
+        for score in (Entry(**row) for row in log if row["action"] == Score.action):
+            if (due := records_due(score, manifest.first_day, manifest.last_day)) is None:
                 continue
             self._report.checked["batches"] += 1
             if due:
                 self._check_records(score, due)
-            for _ in checked_quarantine(
-                score, _rows(held.take(int(score.subject))), self._log.removals, self._report
-            ):
-                pass
+            rows = _rows(held.take(int(score.subject)))
+            exhaust(checked_quarantine(score, rows, self._log.removals, self._report))
         for name in list(self._cursors):
             self._close(name)
 
@@ -287,10 +278,7 @@ class _PackCheck:
         batch, whole, end, days = int(score.subject), sha256(), 0, Counter[date]()
         if self._manifest.with_inputs:
             names = hashing.input_columns(score.event.column_names)
-            self._open(
-                inputs_name(batch),
-                inputs_schema(names, self._manifest.numeric_inputs[batch]),
-            )
+            self._open(inputs_name(batch), inputs_schema(names, self._manifest.numeric_inputs[batch]))
         for seals in self._cursors["seals"].take(batch):
             start, end = end, end + len(seals)
             hashes = from_hex(seals["record_hash"], hashing.DIGEST_BYTES)
@@ -300,20 +288,14 @@ class _PackCheck:
             pieces = list(self._cursors["evidence"].take(batch, end - 1))
             rows = pa.concat_tables(pieces) if pieces else EVIDENCE.empty_table()
             offsets = rows["position"].to_numpy() - start
-            exported = seals["exported"].fill_null(False).to_numpy()
-            for offset in self._report.some_of(exported & ~np.isin(np.arange(len(seals)), offsets)):
-                self._report.add(record_place(batch, start + offset), "the record is missing")
+            name_missing(self._report, batch, start, seals["exported"].fill_null(False).to_numpy(), offsets)
             # Each seal vouches for one row, so a copy cannot make up for a record that was dropped.
             in_order = offsets > np.maximum.accumulate(np.append(-1, offsets))[:-1]
             name_records(self._report, batch, rows, ~in_order, "the record was inserted or moved")
             if len(rows := rows.filter(in_order)):
                 self._check_piece(score, rows, hashes[offsets[in_order]])
-                days.update(
-                    {
-                        count["values"]: count["counts"]
-                        for count in pc.value_counts(rows["decision_date"]).to_pylist()
-                    }
-                )
+                counted = pc.value_counts(rows["decision_date"]).flatten()
+                days.update(dict(zip(*(column.to_pylist() for column in counted), strict=True)))
         if self._manifest.with_inputs:
             self._close(inputs_name(batch))
         if whole.hexdigest() != score.event.records_hash:
@@ -350,15 +332,8 @@ class _PackCheck:
         inputs = sent.drop_columns(["batch", "position"]).set_column(
             0, "salt", pc.if_else(sent["salt"].is_valid(), salts, None)
         )
-        check_inputs(
-            self._report,
-            score,
-            self._log.removals,
-            rows,
-            rows["decision_date"].to_numpy(),
-            inputs,
-            commitments,
-        )
+        days = rows["decision_date"].to_numpy()
+        check_inputs(self._report, score, self._log.removals, rows, days, inputs, commitments)
 
 
 def batch_columns(score: Entry[Score], log: LogSummary) -> dict[str, object]:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from reliax import archive
 from reliax.audit import inspection
-from reliax.audit.batches import IntactRecords, name_records
+from reliax.audit.batches import IntactRecords, name_records, overlapped
 from reliax.audit.findings import Verification, record_place
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
@@ -31,12 +31,13 @@ from reliax.governance.state import DRIFT_ALARM, load_state
 from reliax.methods import drift
 from reliax.scores import source_of
 from reliax.scoring.drift_test import advance
-from reliax.scoring.measuring import measure_rows
+from reliax.scoring.measuring import DriftCounts, measure_rows
 
 _TOLERANCE = 1e-9
 # Relative. Another processor may choose differently between neighbours that tie in single precision.
 DISTANCE_TOLERANCE = 1e-5
-_SCORE_TOLERANCE = 1e-9
+
+Step = sa.Row[*tuple[Any, ...]]
 
 
 @dataclass
@@ -59,7 +60,7 @@ class DriftReplay:
         step, skipped = self.next_step(), []
         while step and (step.kind != "batch" or step.batch < batch):
             skipped.append(step)
-            step = self._step_after(step.step_id)
+            step = self.next_step(step)
         if step is None or step.batch != batch:
             # The steps ahead may be those of a void or a clearing that comes later in the log.
             return None
@@ -90,17 +91,16 @@ class DriftReplay:
                 f"the drift test of bundle {self.bundle.id}", f"has no step for the void of batch {batch}"
             )
 
-    def next_step(self) -> sa.Row[*tuple[Any, ...]] | None:
-        return self._step_after(self._last_step)
+    def next_step(self, after: Step | None = None) -> Step | None:
+        query = drift_steps.select().filter_by(monitor=self.report.monitor, bundle_id=self.bundle.id)
+        query = query.where(drift_steps.c.step_id > (after.step_id if after else self._last_step))
+        return self.connection.execute(query.order_by(drift_steps.c.step_id).limit(1)).first()
 
-    def _step_after(self, step_id: int) -> sa.Row[*tuple[Any, ...]] | None:
-        return inspection.drift_step_after(self.connection, self.report.monitor, self.bundle.id, step_id)
-
-    def pass_over(self, step: sa.Row[*tuple[Any, ...]]) -> None:
+    def pass_over(self, step: Step) -> None:
         self._last_step = step.step_id
         self.report.add(f"drift step {step.step_id}", "has no cause on the audit log")
 
-    def _compare(self, step: sa.Row[*tuple[Any, ...]], same_tolerance: bool = True) -> None:
+    def _compare(self, step: Step, same_tolerance: bool = True) -> None:
         evidence = self.bundle.drift.weigh(self._state)
         self._last_step, self.level = step.step_id, evidence.level
         self.report.checked["drift steps replayed"] += 1
@@ -127,6 +127,16 @@ class _ReplayedBatch:
     drift_counts: dict[str, np.ndarray | int] = field(default_factory=lambda: defaultdict(int))
     bin_counts: dict[tuple[str, date], np.ndarray | int] = field(default_factory=lambda: defaultdict(int))
 
+    def measure(self, piece: IntactRecords) -> tuple[IntactRecords, pa.Table, pa.Table, DriftCounts]:
+        """The piece, its rows as they were read from the feed, and what is measured and counted of them."""
+        rows = piece.records.select(["decision_id", "score"])
+        rows = rows.append_column("decided_at", piece.records["decided_us"].cast(pa.timestamp("us", "UTC")))
+        for name in FROM_THE_FEED.keys() & self.columns:
+            rows = rows.append_column(name, piece.verdicts.table[FROM_THE_FEED[name]].take(piece.places))
+        for name in piece.inputs.column_names[1:]:
+            rows = rows.append_column(name, piece.inputs[name])
+        return piece, rows, *measure_rows(self.assessors, rows)
+
 
 class Replay:
     def __init__(self, connection: sa.Connection, monitor: Monitor, report: Verification) -> None:
@@ -147,13 +157,21 @@ class Replay:
             for test in self._tests.values():
                 test.void(int(entry.subject), [name for names in lineage.values() for name in names])
 
-    def compared(self, score: Entry[Score], pieces: Iterator[IntactRecords]) -> Iterator[IntactRecords]:
-        for piece in pieces:
-            if self._batch:
-                self._compare_piece(self._batch, piece)
-            yield piece
-        if self._batch:
-            self._compare_counts(self._batch, score)
+    def compare(self, score: Entry[Score], pieces: Iterator[IntactRecords]) -> None:
+        if (batch := self._batch) is None:
+            return
+        kept = (piece for piece in map(IntactRecords.with_inputs, pieces) if len(piece.records))
+        for piece, rows, assessment, counted in overlapped(batch.measure, kept):
+            self._compare_scores(batch, piece.records, rows)
+            self._compare_measures(batch, piece.records, assessment)
+            self._compare_verdicts(batch, piece, assessment)
+            self._report.checked["records replayed"] += len(rows)
+            batch.rows += len(rows)
+            for name, counts in counted.tails.items():
+                batch.drift_counts[name] += counts
+            for count in counted.bins:
+                batch.bin_counts[count.bundle_id, count.day] += np.concatenate(count.counts)
+        self._compare_counts(batch, score)
 
     def finish(self) -> None:
         steps = inspection.rows(self._connection, drift_steps, "bundle_id", monitor=self._monitor)
@@ -192,34 +210,11 @@ class Replay:
             number, columns, assessors, Router(policy, conditions, "decision" in columns), counts
         )
 
-    def _compare_piece(self, batch: _ReplayedBatch, piece: IntactRecords) -> None:
-        kept = piece.inputs["salt"].is_valid().to_numpy()
-        if not kept.any():
-            return
-        records, places = piece.records.filter(kept), piece.places[kept]
-        rows = records.select(["decision_id", "score"])
-        rows = rows.append_column("decided_at", records["decided_us"].cast(pa.timestamp("us", "UTC")))
-        for name in FROM_THE_FEED.keys() & batch.columns:
-            rows = rows.append_column(name, piece.verdicts.table[FROM_THE_FEED[name]].take(places))
-        for name in piece.inputs.column_names[1:]:
-            rows = rows.append_column(name, piece.inputs[name].filter(kept))
-
-        self._compare_scores(batch, records, rows)
-        assessment, counted = measure_rows(batch.assessors, rows)
-        self._compare_measures(batch, records, assessment)
-        self._compare_verdicts(batch, piece, records, places, assessment)
-        self._report.checked["records replayed"] += len(rows)
-        batch.rows += len(rows)
-        for name, counts in counted.tails.items():
-            batch.drift_counts[name] += counts
-        for count in counted.bins:
-            batch.bin_counts[count.bundle_id, count.day] += np.concatenate(count.counts)
-
     def _compare_scores(self, batch: _ReplayedBatch, records: pa.Table, rows: pa.Table) -> None:
         assessor = batch.assessors.get(None)
         if assessor and (scores := self._source.rescore(assessor.bundle, rows)) is not None:
-            wrong = ~np.isclose(records["score"].to_numpy(), scores, _SCORE_TOLERANCE, 0)
-            name_records(self._report, batch.number, records, wrong, "its ranker gives another score")
+            wrong = ~np.isclose(records["score"].to_numpy(), scores, _TOLERANCE, 0)
+            name_records(self._report, batch.number, records, wrong, "its model now gives another score")
 
     def _compare_measures(self, batch: _ReplayedBatch, records: pa.Table, assessment: pa.Table) -> None:
         # From the stored distance, so that one within tolerance cannot move a p-value by a rank.
@@ -236,14 +231,8 @@ class Replay:
             wrong = ~np.isclose(records[name].to_numpy(), values, tolerance, 0, equal_nan=True)
             name_records(self._report, batch.number, records, wrong, f"replay gives another {name}")
 
-    def _compare_verdicts(
-        self,
-        batch: _ReplayedBatch,
-        piece: IntactRecords,
-        records: pa.Table,
-        places: np.ndarray,
-        assessment: pa.Table,
-    ) -> None:
+    def _compare_verdicts(self, batch: _ReplayedBatch, piece: IntactRecords, assessment: pa.Table) -> None:
+        records, places = piece.records, piece.places
         findings, replayed_places = distinct_findings(assessment)
         verdicts = [vars(verdict) for verdict in batch.router.verdicts(findings)]
         digests = hashing.verdict_digests(verdicts)

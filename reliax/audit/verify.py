@@ -17,7 +17,7 @@ from reliax.audit.chain import (
     entry_place,
     read_log,
 )
-from reliax.audit.findings import Verification
+from reliax.audit.findings import Verification, exhaust
 from reliax.audit.replay import Replay
 from reliax.config import Monitor
 from reliax.errors import ReliaxError
@@ -28,7 +28,7 @@ from reliax.governance.events import Clear, Event, Fit, Score, Suspend, Void
 from reliax.governance.tables import audit_log
 from reliax.governance.topics import suspension_topic
 from reliax.outcomes.check import check_settings
-from reliax.outcomes.events import OutcomesChecked
+from reliax.outcomes.events import OutcomesChecked, OutcomesLoaded
 from reliax.outcomes.tables import outcome_loads
 from reliax.outcomes.verify import replay_outcomes, verify_outcomes
 from reliax.progress import progress
@@ -98,6 +98,13 @@ def checked_pieces(
     yield from RecordCheck(connection, score, batch_id, log.removals, report).pieces()
 
 
+def checked_held_rows(
+    connection: sa.Connection, score: Entry[Score], log: LogSummary, report: Verification
+) -> Iterator[inspection.Row]:
+    rows = inspection.rows(connection, quarantine, monitor=score.monitor, batch=int(score.subject))
+    return checked_quarantine(score, rows, log.removals, report)
+
+
 def _check_calibration_rows(connection: sa.Connection, log: LogSummary, report: Verification) -> None:
     for fit in log.announced[Fit.action]:
         with report.examining(place := f"the calibration rows of bundle {fit['bundle_id']}", connection):
@@ -123,14 +130,11 @@ def _check_batches(
                 continue
             with report.examining(f"batch {entry.subject}", connection):
                 pieces = checked_pieces(connection, entry, log, report)
-                for _ in replay.compared(entry, pieces) if replay else pieces:
-                    pass
+                if replay:
+                    replay.compare(entry, pieces)
+                exhaust(pieces)
             with report.examining(f"quarantine, batch {entry.subject}", connection):
-                rows = inspection.rows(
-                    connection, quarantine, monitor=entry.monitor, batch=int(entry.subject)
-                )
-                for _ in checked_quarantine(entry, rows, log.removals, report):
-                    pass
+                exhaust(checked_held_rows(connection, entry, log, report))
             advance(1)
         if replay:
             replay.finish()
@@ -147,6 +151,9 @@ def _check_outcomes(connection: sa.Connection, monitor: Monitor, replay: bool, r
         for place, problem in verify_outcomes(connection, monitor.name):
             report.add(place, problem)
         checks = list(stored_entries(connection, monitor.name, OutcomesChecked))
+        loads = stored_entries(connection, monitor.name, OutcomesLoaded)
+        report.checked["outcomes"] += sum(load.event.stored for load in loads)
+        report.checked["outcome checks"] += len(checks)
         if not checks and connection.scalar(
             sa.select(sa.exists().where(outcome_loads.c.monitor == monitor.name))
         ):

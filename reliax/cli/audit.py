@@ -36,11 +36,16 @@ def verify(
     if pack and replay:
         raise ReliaxError("--replay needs the warehouse, since a pack holds no bundle's content")
     from reliax.audit.chain import Head
-    from reliax.audit.pack import verify_pack
-    from reliax.audit.verify import verify
 
     kept = None if head is None else Head.parse(head)
-    report = verify_pack(pack, kept) if pack else verify(load_monitor(str(file)), kept, replay)
+    if pack:
+        from reliax.audit.pack import verify_pack
+
+        report = verify_pack(pack, kept)
+    else:
+        from reliax.audit.verify import verify
+
+        report = verify(load_monitor(str(file)), kept, replay)
     if as_json:
         print_json(asdict(report) | {"checked": dict(report.checked), "intact": report.intact})
     else:
@@ -53,7 +58,7 @@ def verify(
 def erase(
     file: MonitorFile,
     decision_ids: Annotated[
-        list[str], typer.Argument(metavar="ID...", help="The applicant's decisions, or a ranker's accounts.")
+        list[str], typer.Argument(metavar="ID...", help="The applicant's decisions, or accounts that recur.")
     ],
     by: By,
     reason: Reason,

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from reliax import formatting
-from reliax.audit.destinations import is_remote, shown, store_errors
+from reliax.audit.destinations import is_remote, opened_store, shown
 from reliax.config import Monitor
 from reliax.dates import check_days
 from reliax.errors import ReliaxError, writing_to
@@ -55,10 +55,7 @@ def save_report(report: Report, address: str) -> None:
     """To a file, or to an object store."""
     content = to_bytes(report, Path(address).suffix.lower())
     if is_remote(address):
-        import fsspec
-
-        with store_errors(address):
-            store, path = fsspec.url_to_fs(address)
+        with opened_store(address) as (store, path):
             store.pipe_file(path, content)
     else:
         with writing_to(Path(address)):

@@ -12,7 +12,7 @@ from reliax.governance.events import Event
 from reliax.review.tables import current_reviews, reviews
 from reliax.warehouse.bulk import insert_table, one_of
 
-_LISTED, _FETCHED = 5_000, 20_000
+_LISTED, _FETCHED = 5_000, 4_096
 # What a review keeps of the row that it answers.
 _SUBJECT = reviews.c.keys()[3:-2]
 _GATED = sa.table(

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from reliax.audit import batches as record_checks
+from reliax.audit import inspection
 from reliax.audit.chain import Head
 from reliax.audit.verify import verify
 from reliax.digests import GENESIS
@@ -277,7 +277,7 @@ def test_changed_inputs_are_found(history, unguarded, change, finding):
 
 
 def test_one_edit_is_one_finding_wherever_the_pieces_are_cut(history, unguarded, monkeypatch):
-    monkeypatch.setattr(record_checks, "PIECE_ROWS", 33)
+    monkeypatch.setattr(inspection, "_FETCHED", 33)
     tamper(unguarded, "UPDATE records SET score = 0.5 WHERE batch_id = 5 AND position = 33")
     assert [finding.place for finding in verify(history.monitor).findings] == [
         "batch 5, position 33, decision '20250603-00033'"
