@@ -66,13 +66,9 @@ def deliver(monitor: Monitor) -> Delivered:
     with _outbox(monitor) as connection:
         channels, printed = _assign(connection, monitor)
         waiting = sa.select(deliveries.c.channel).filter_by(monitor=monitor.name, status="pending")
-        busy = [
-            channel
-            for channel in channels
-            if connection.scalar(waiting.filter_by(channel=channel.key).limit(1))
-        ]
+        busy = set(connection.scalars(waiting))
     senders, causes = {}, []
-    for channel in busy:
+    for channel in (channel for channel in channels if channel.key in busy):
         try:
             senders[channel.key] = sender_for(monitor, channel)
         except ConfigError as error:
@@ -97,7 +93,8 @@ def deliver(monitor: Monitor) -> Delivered:
 
 def check_channels(monitor: Monitor) -> str:
     """Says how alerts will go out, and sends nothing. Raises `DeliveryError` if a channel cannot be used."""
-    found = _on_each(monitor, lambda channel, sender: f"{channel.key}: {sender.check()}")
+    channels = configured_channels(monitor)
+    found = _on_each(monitor, lambda channel, sender: f"{channel.key}: {sender.check()}", channels)
     return ". ".join(found) or "no channel is set up, so alerts are printed"
 
 
@@ -105,12 +102,9 @@ def send_test(monitor: Monitor) -> list[str]:
     """Sends a test message to each channel, past the outbox, and names where it went."""
 
     def send(channel: Channel, sender: Sender) -> str:
-        # A Slack bot may have a room for each severity.
         rooms: dict[str | None, Severity] = {}
         for severity in filter(channel.takes, get_args(Severity)):
-            rooms.setdefault(
-                monitor.alerts.channels.get(severity) if channel.type == "slack" else None, severity
-            )
+            rooms.setdefault(sender.room(severity), severity)
         said = "This monitor's alerts will appear here. Nothing has happened."
         tests = (Message(monitor, Alert(severity, "Test message", said)) for severity in rooms.values())
         return ", ".join(dict.fromkeys(_send(sender, test).room or channel.key for test in tests))
@@ -126,18 +120,18 @@ def send_now(monitor: Monitor, alert: Alert, kind: str = "raised") -> None:
 
 
 def _on_each(
-    monitor: Monitor, act: Callable[[Channel, Sender], str], channels: Sequence[Channel] | None = None
+    monitor: Monitor, act: Callable[[Channel, Sender], str], channels: Sequence[Channel]
 ) -> list[str]:
     """A channel that fails stops no other."""
     results, causes = [], []
-    for channel in configured_channels(monitor) if channels is None else channels:
+    for channel in channels:
         try:
             sender = sender_for(monitor, channel)
             results.append(act(channel, sender))
         except ConfigError as error:
             causes.append(str(error))
         except SendFailure as failure:
-            causes.append(f"{failure}, through {sender.source}")
+            causes.append(f"{failure}, through {sender.credentials.source}")
     if causes:
         raise DeliveryError(". ".join(causes))
     return results
@@ -167,13 +161,9 @@ def _assign(connection: sa.Connection, monitor: Monitor) -> tuple[Sequence[Chann
             connection.execute(deliveries.insert().values(status="pending", **row))
         if not takers:
             printed.append(stored.message(monitor).text)
-            connection.execute(
-                deliveries.update().where(ours).filter_by(status="pending").values(status="dropped")
-            )
-        if (status := "pending" if takers else "printed") != stored.status:
-            _update(
-                connection, stored.alert_id, status=status, delivered_at=None if takers else datetime.now(UTC)
-            )
+            _close(connection, stored.alert_id, "printed")
+        elif stored.status != "pending":
+            _update(connection, stored.alert_id, status="pending", delivered_at=None)
     return channels, printed
 
 
@@ -189,7 +179,10 @@ def _drain(monitor: Monitor, channel: str, sender: Sender) -> tuple[int, str | N
         try:
             receipt = _send(sender, message)
         except SendFailure as failure:
-            cause, refusals = f"{failure}, through {sender.source}", claimed.refusals + failure.particular
+            cause, refusals = (
+                f"{failure}, through {sender.credentials.source}",
+                claimed.refusals + failure.particular,
+            )
             with _outbox(monitor) as connection:
                 connection.execute(delivery.values(refusals=refusals, last_error=cause))
             if not failure.particular:
@@ -271,11 +264,15 @@ def _settle(connection: sa.Connection, monitor: Monitor, channels: list[str]) ->
         states, errors = {row.status for row in rows}, [row.last_error for row in rows if row.last_error]
         _update(connection, alert_id, last_error=". ".join(errors) or None)
         if rows and "pending" not in states:
-            status = "sent" if "sent" in states else "superseded"
-            _update(connection, alert_id, status=status, delivered_at=datetime.now(UTC))
-            connection.execute(
-                deliveries.update().where(ours).filter_by(status="pending").values(status="dropped")
-            )
+            _close(connection, alert_id, "sent" if "sent" in states else "superseded")
+
+
+def _close(connection: sa.Connection, alert_id: int, status: str) -> None:
+    """A delivery that is still pending is for a channel that has left the monitor file."""
+    _update(connection, alert_id, status=status, delivered_at=datetime.now(UTC))
+    connection.execute(
+        deliveries.update().filter_by(alert_id=alert_id, status="pending").values(status="dropped")
+    )
 
 
 def _update(connection: sa.Connection, alert_id: int, **values: object) -> None:

@@ -50,7 +50,7 @@ def raise_alert(
 ) -> None:
     """Say that `topic` is in `state`, unless that was said within the reminder period."""
     if kind := due(connection, monitor, topic, state, day):
-        _add(connection, monitor.name, topic, kind, state, day, alert, _muted.get())
+        _add(connection, Message(monitor, alert, kind, topic), state, day, _muted.get())
 
 
 def due(connection: sa.Connection, monitor: Monitor, topic: str, state: str, day: date) -> str | None:
@@ -72,7 +72,7 @@ def resolve(connection: sa.Connection, monitor: Monitor, topic: str, day: date, 
             same_problem(monitor.name, topic), alerts.c.status != "muted"
         )
         mute = connection.scalar(told.limit(1)) is None
-        _add(connection, monitor.name, topic, "recovered", "ok", day, alert, mute)
+        _add(connection, Message(monitor, alert, "recovered", topic), "ok", day, mute)
 
 
 def is_open(connection: sa.Connection, monitor: str, topic: str) -> bool:
@@ -91,7 +91,7 @@ def same_problem(monitor: str, topic: str, before: int | None = None) -> sa.Colu
 def notify(connection: sa.Connection, monitor: Monitor, topic: str, day: date, alert: Alert) -> None:
     """Say something once. The topic names the occasion, as `digest:2026-03-01` does."""
     if _last(connection, monitor.name, topic) is None:
-        _add(connection, monitor.name, topic, "notice", "", day, alert, _muted.get())
+        _add(connection, Message(monitor, alert, "notice", topic), "", day, _muted.get())
 
 
 def pending_count(connection: sa.Connection, monitor: str) -> int:
@@ -111,8 +111,7 @@ def latest(connection: sa.Connection, monitor: str, limit: int) -> list[StoredAl
 
 
 def find(connection: sa.Connection, monitor: str, alert_id: int) -> StoredAlert | None:
-    row = connection.execute(alerts.select().filter_by(monitor=monitor, alert_id=alert_id)).first()
-    return _stored(row) if row else None
+    return next(iter(matching(connection, monitor, alerts.c.alert_id == alert_id)), None)
 
 
 def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[*tuple[Any, ...]] | None:
@@ -122,21 +121,12 @@ def _last(connection: sa.Connection, monitor: str, topic: str) -> sa.Row[*tuple[
     return connection.execute(query.order_by(alerts.c.alert_id.desc()).limit(1)).first()
 
 
-def _add(
-    connection: sa.Connection,
-    monitor: str,
-    topic: str,
-    kind: str,
-    state: str,
-    day: date,
-    alert: Alert,
-    mute: bool,
-) -> None:
-    body = asdict(alert)
-    columns = {name: body.pop(name) for name in ("severity", "title", "chart")}
-    place = {"monitor": monitor, "topic": topic, "kind": kind, "state": state, "alert_date": day}
-    delivery = {"created_at": datetime.now(UTC), "status": "muted" if mute else "pending", "refusals": 0}
-    connection.execute(alerts.insert(), columns | place | delivery | {"body": body})
+def _add(connection: sa.Connection, message: Message, state: str, day: date, mute: bool) -> None:
+    body = asdict(message.alert)
+    row = {name: body.pop(name) for name in ("severity", "title", "chart")}
+    row |= {"monitor": message.monitor.name, "topic": message.topic, "kind": message.kind, "state": state}
+    row |= {"alert_date": day, "created_at": datetime.now(UTC), "status": "muted" if mute else "pending"}
+    connection.execute(alerts.insert(), row | {"body": body, "refusals": 0})
 
 
 def _stored(row: sa.Row[*tuple[Any, ...]]) -> StoredAlert:

@@ -45,7 +45,8 @@ def alerts(
 @commands.command()
 def deliver(file: MonitorFile) -> None:
     """Send the alerts that are still pending."""
-    _deliver(load_monitor(file))
+    if not _deliver(load_monitor(file)):
+        console.print("No alert is pending.")
 
 
 def deliver_after_job(monitor: Monitor, shown: Alert | None = None) -> None:
@@ -59,7 +60,8 @@ def deliver_after_job(monitor: Monitor, shown: Alert | None = None) -> None:
         errors.print(f"Warning: {error}")
 
 
-def _deliver(monitor: Monitor, shown: Alert | None = None) -> None:
+def _deliver(monitor: Monitor, shown: Alert | None = None) -> bool:
+    """Says whether there were any."""
     from reliax.alerts.deliver import deliver
 
     delivered = deliver(monitor)
@@ -68,6 +70,7 @@ def _deliver(monitor: Monitor, shown: Alert | None = None) -> None:
             console.print(f"\n{text}")
     if delivered.sent:
         console.print(f"Alerts sent: {delivered.sent}")
+    return bool(delivered.sent or delivered.printed)
 
 
 def _list(monitor: Monitor, last: int, as_json: bool) -> None:

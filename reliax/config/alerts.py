@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 from reliax.config.section import Section
 
 Severity = Literal["info", "warning", "critical"]
-# Each names a module of `reliax.alerts.channels`.
+# The list of channels. Each names a module of `reliax.alerts.channels`, which is imported only to send.
 ChannelType = Literal["slack", "email", "teams", "pagerduty", "webhook"]
 EmailAddress = Annotated[str, Field(pattern=r"^[A-Za-z0-9._%+'=-]+@[A-Za-z0-9.-]+$")]
 

@@ -51,14 +51,11 @@ def _tried(attempt: Callable[[], Diagnosis]) -> Diagnosis:
 
 
 def _settings(monitor: Monitor) -> Diagnosis:
-    ranker, mode = monitor.decisions.ranker, monitor.policy.mode
-    model = f"the ranker {ranker}" if ranker else f"{len(monitor.features.names):,} fields"
+    model, mode = source_of(monitor).title, monitor.policy.mode
     return Diagnosis("ok", f"{monitor.name}: {model}, {mode} mode, days in {monitor.timezone}")
 
 
 def _decisions(monitor: Monitor) -> Diagnosis:
-    if monitor.decisions.ranker and stored_schema() != HEAD:
-        return Diagnosis("failed", "no ranker can be read from the warehouse yet; see `reliax ranker train`")
     return _feed(source_of(monitor).pinned().monitor, monitor.decisions, _checked_decisions)
 
 

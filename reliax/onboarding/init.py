@@ -14,7 +14,7 @@ import yaml
 
 from reliax.config import Policy
 from reliax.config.feeds import MAX_FIELDS
-from reliax.config.ranker import names_a_protected_attribute
+from reliax.config.names import names_a_protected_attribute
 from reliax.errors import ConfigError, FeedError
 from reliax.feeds.answers import APPROVED, BOOKED, WENT_BAD
 from reliax.feeds.sources import file_source

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reliax.config.ranker import words
+from reliax.config.names import words
 from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.errors import FeedError
 from reliax.feeds import files

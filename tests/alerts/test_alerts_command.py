@@ -24,6 +24,25 @@ def test_listing_and_previewing_send_nothing(fake_slack, lender, box, tmp_path):
     assert (fake_slack.requests, box.column("status")) == ([], ["pending"])
 
 
+def test_delivering_with_nothing_pending_says_so(fake_slack, lender, box):
+    box.problem("feed")
+    said = [invoke("deliver", lender.file).output for _ in range(2)]
+    assert said == ["Alerts sent: 1\n", "No alert is pending.\n"]
+
+
+def test_decisions_that_change_in_gate_mode_raise_one_alert_however_many_they_are(lender):
+    lender.configure(decisions={"decision": "decision"}, policy={"mode": "gate"})
+    lender.calibrate(300)
+    rows = lender.live(day(0), 40)
+    lender.send([row | {"age": 99} for row in rows[:20]], "changed")
+    lender.score(day(0))
+    lender.live(day(1), 40)
+    assert (scalar("SELECT count(*) FROM quarantine"), query("SELECT topic FROM alerts")) == (
+        20,
+        [("changed:2",)],
+    )
+
+
 def test_a_test_message_goes_to_each_channel(fake_slack, lender):
     lender.configure(alerts={"channels": {"critical": "#on-call"}})
     assert invoke("alerts", lender.file, "--test").exit_code == 0

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import pkgutil
 import ssl
 import subprocess
 import threading
@@ -9,6 +10,7 @@ import time
 import traceback
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import get_args
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -16,9 +18,11 @@ from aiosmtpd.smtp import AuthResult
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reliax.alerts import channels
 from reliax.alerts.channels.teams import as_card
 from reliax.alerts.content import Alert, Message, Option
 from reliax.alerts.deliver import check_channels, deliver, send_test
+from reliax.config.alerts import ChannelType
 from reliax.errors import ConfigError, DeliveryError
 from tests.alerts.test_rendering import MONITOR, texts
 from tests.lender import query
@@ -117,8 +121,8 @@ def mail_server(monkeypatch):
         controller.stop()
 
 
-def send_to(lender, *channels):
-    lender.configure(alerts={"send_to": [{"type": c} if isinstance(c, str) else c for c in channels]})
+def send_to(lender, *places):
+    lender.configure(alerts={"send_to": [{"type": c} if isinstance(c, str) else c for c in places]})
 
 
 def test_severity_picks_the_channels_and_recovery_closes_the_incident(
@@ -162,7 +166,7 @@ def test_a_channel_that_is_down_delays_and_repeats_no_other(
         paged.append(len(services.got["pagerduty"]))
         return 502
 
-    monkeypatch.setattr("reliax.alerts.channels.TIMEOUT_SECONDS", 120)
+    monkeypatch.setattr(channels, "TIMEOUT_SECONDS", 120)
     paged, services.faults["teams"] = [], stall
     send_to(lender, "teams", "pagerduty")
     box.problem("a")
@@ -318,3 +322,7 @@ def test_channels_that_make_no_sense_are_refused(lender, alerts, message):
     with pytest.raises(ConfigError, match=message):
         lender.configure(alerts=alerts)
         lender.monitor  # noqa: B018
+
+
+def test_a_channel_is_one_module_and_its_name_in_the_list():
+    assert {module.name for module in pkgutil.iter_modules(channels.__path__)} == set(get_args(ChannelType))

@@ -5,29 +5,18 @@ A failure is put in our own words, since a library's may quote a secret.
 """
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any
 
 from reliax.alerts.content import Message, Receipt
 from reliax.config import Monitor
-from reliax.config.alerts import Channel
+from reliax.config.alerts import Channel, Severity
 from reliax.errors import ConfigError, DeliveryError
 
 TIMEOUT_SECONDS = 10
-
-
-class Sender(Protocol):
-    @property
-    def source(self) -> str:
-        """The setting that its secret came from, for messages."""
-
-    def send(self, message: Message) -> Receipt:
-        """One try. Raises `SendFailure` unless the service took the message."""
-
-    def check(self) -> str:
-        """Tries what can be tried with no message, and says what it found. May raise `SendFailure`."""
 
 
 class SendFailure(DeliveryError):
@@ -35,11 +24,6 @@ class SendFailure(DeliveryError):
         super().__init__(cause)
         self.particular = particular  # it concerns this message, so others may pass
         self.retry_after = retry_after  # seconds, where the service asked for the same request again
-
-
-def sender_for(monitor: Monitor, channel: Channel) -> Sender:
-    """Raises `ConfigError` if this process lacks the channel's settings."""
-    return import_module(f"{__name__}.{channel.type}").connect(monitor, channel)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,10 +38,33 @@ class Credentials:
     schema: str = ""
     extra: Mapping[str, Any] = field(default_factory=dict)
 
-    def url(self) -> str:
+    def of_url(self) -> "Credentials":
+        """For a service whose secret is its address."""
         if not self.password.startswith(("https://", "http://")):
             raise ConfigError(f"{self.source} must hold a URL that starts with https://")
-        return self.password
+        return self
+
+
+@dataclass(frozen=True, repr=False)
+class Sender(ABC):
+    credentials: Credentials
+
+    @abstractmethod
+    def send(self, message: Message) -> Receipt:
+        """One try. Raises `SendFailure` unless the service took the message."""
+
+    def check(self) -> str:
+        """Tries what can be tried with no message, and says what it found. May raise `SendFailure`."""
+        return f"set up from {self.credentials.source}; only `reliax alerts --test` can try it"
+
+    def room(self, severity: Severity) -> str | None:
+        """Where such alerts go, if the service has more than one place."""
+        return None
+
+
+def sender_for(monitor: Monitor, channel: Channel) -> Sender:
+    """Raises `ConfigError` if this process lacks the channel's settings."""
+    return import_module(f"{__name__}.{channel.type}").connect(monitor, channel)
 
 
 def _no_connections(name: str) -> Credentials:
@@ -90,15 +97,16 @@ def retry_after(status: int, asked: str) -> float | None:
     return (int(asked) if asked.isdecimal() else 1) if status in (429, 500, 503) else None
 
 
-def post_json(service: str, url: str, body: dict[str, Any], extra: Mapping[str, Any]) -> int:
-    """Returns the status, which is 2xx. `extra` is a connection's, and may hold `proxy` and `headers`."""
+def post_json(service: str, to: Credentials, body: dict[str, Any], url: str | None = None) -> int:
+    """Posts to `url`, or else to the password. Returns the status, which is 2xx."""
     import requests
 
+    extra = to.extra
     proxies = dict.fromkeys(("http", "https"), extra["proxy"]) if extra.get("proxy") else None
     try:
         # A redirect would turn the POST into a GET, which a login page answers with 200.
         with requests.post(
-            url,
+            url or to.password,
             json=body,
             headers=extra.get("headers"),
             proxies=proxies,
@@ -116,7 +124,3 @@ def post_json(service: str, url: str, body: dict[str, Any], extra: Mapping[str, 
             retry_after=retry_after(status, asked),
         )
     return status
-
-
-def only_a_post_can_try(source: str) -> str:
-    return f"set up from {source}; only `reliax alerts --test` can try it"

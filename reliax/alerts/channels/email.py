@@ -10,7 +10,7 @@ from email.utils import formatdate, make_msgid
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from reliax.alerts import channels
-from reliax.alerts.channels import Credentials, SendFailure, credentials
+from reliax.alerts.channels import Credentials, Sender, SendFailure, credentials
 from reliax.alerts.content import Message, Receipt
 from reliax.config import Monitor
 from reliax.config.alerts import Channel
@@ -20,9 +20,7 @@ _SUBJECT = 200
 
 
 @dataclass(frozen=True, repr=False)
-class Email:
-    source: str
-    server: Credentials
+class Email(Sender):
     sender: str
     recipients: tuple[str, ...]
 
@@ -48,11 +46,12 @@ class Email:
 
     def check(self) -> str:
         with self._session():
-            return f"the mail server in {self.source} answers; alerts go to {', '.join(self.recipients)}"
+            recipients = ", ".join(self.recipients)
+            return f"the mail server in {self.credentials.source} answers; alerts go to {recipients}"
 
     @contextmanager
     def _session(self) -> Iterator[smtplib.SMTP]:
-        server, tls, timeout = self.server, ssl.create_default_context(), channels.TIMEOUT_SECONDS
+        server, tls, timeout = self.credentials, ssl.create_default_context(), channels.TIMEOUT_SECONDS
         plain, never_upgrade = _is_set(server, "disable_ssl"), _is_set(server, "disable_tls")
         try:
             with closing(
@@ -80,7 +79,7 @@ class Email:
             raise SendFailure(f"The mail server did not take the mail ({type(error).__name__})") from None
 
 
-def connect(monitor: Monitor, channel: Channel) -> Email:
+def connect(monitor: Monitor, channel: Channel) -> Sender:
     """A connection is read as Airflow's SMTP provider reads it."""
     server = credentials(channel, "RELIAX_SMTP_URL")
     if not channel.connection:
@@ -90,7 +89,7 @@ def connect(monitor: Monitor, channel: Channel) -> Email:
     sender = channel.sender or server.extra.get("from_email") or server.login
     if "@" not in sender:
         raise ConfigError(f"the channel {channel.key} needs `sender`, the address to write from")
-    return Email(server.source, server, sender, channel.recipients)
+    return Email(server, sender, channel.recipients)
 
 
 def _from_url(source: str, text: str) -> Credentials:

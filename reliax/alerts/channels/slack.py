@@ -13,7 +13,7 @@ from slack_sdk import WebClient, WebhookClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 
 from reliax.alerts import channels
-from reliax.alerts.channels import Credentials, SendFailure, credentials, only_a_post_can_try, variable
+from reliax.alerts.channels import Sender, SendFailure, credentials, variable
 from reliax.alerts.content import Message, Receipt
 from reliax.config import Monitor
 from reliax.config.alerts import Channel, Severity
@@ -38,7 +38,7 @@ _ADVICE = {
 _UNHEARD = logging.Logger("slack_sdk", logging.CRITICAL + 1)
 
 
-def connect(monitor: Monitor, channel: Channel) -> "SlackBot | SlackWebhook":
+def connect(monitor: Monitor, channel: Channel) -> Sender:
     """A connection is read as Airflow's Slack provider reads it: its password is the token, URL or path."""
     if not (channel.connection or channel.secret_env):
         channel = channel.model_copy(update={"connection": monitor.alerts.connection})
@@ -58,29 +58,26 @@ def connect(monitor: Monitor, channel: Channel) -> "SlackBot | SlackWebhook":
             endpoint = (found.host or _WEBHOOK_ENDPOINT) + (f":{found.port}" if found.port else "")
             scheme = "" if "://" in endpoint else f"{found.schema or 'https'}://"
             found = replace(found, password=f"{scheme}{endpoint.rstrip('/')}/{found.password.lstrip('/')}")
-        return SlackWebhook(found.source, found.url(), found.extra.get("proxy"), monitor)
+        return SlackWebhook(found.of_url(), bool(monitor.alerts.channels))
     severities = filter(channel.takes, get_args(Severity))
     rooms = {severity: monitor.alerts.channels.get(severity) or default_room for severity in severities}
     if lacking := ", ".join(severity for severity, room in rooms.items() if not room):
         raise ConfigError(
             f"{found.source} has no channel for {lacking} alerts; set SLACK_CHANNEL or `alerts.channels`"
         )
-    return SlackBot(found.source, found, rooms)
+    return SlackBot(found, rooms)
 
 
 @dataclass(frozen=True, repr=False)
-class SlackBot:
-    source: str
-    found: Credentials
+class SlackBot(Sender):
     rooms: Mapping[Severity, str]
 
     def send(self, message: Message) -> Receipt:
         earlier, body = message.follows or Receipt(), as_slack(message)
         # Without the outbox, only a critical alert can have come before a recovery.
         unrecorded = message.kind == "recovered" and message.alert_id is None
-        room = self.rooms.get("critical" if unrecorded else message.alert.severity) or next(
-            iter(self.rooms.values())
-        )
+        severity = "critical" if unrecorded else message.alert.severity
+        room = self.room(severity) or next(iter(self.rooms.values()))
         # Recovery is told where the trouble was, unless that channel has since been dropped.
         if message.kind == "recovered" and earlier.room and earlier.room in self.rooms.values():
             room = earlier.room
@@ -107,6 +104,9 @@ class SlackBot:
                 return Receipt(room, thread, f"Sent without its chart. {failure}")
         return Receipt(room, thread)
 
+    def room(self, severity: Severity) -> str | None:
+        return self.rooms.get(severity)
+
     def check(self) -> str:
         listed = _header(self._call("auth_test").headers, "x-oauth-scopes")
         scopes = {scope.strip() for scope in listed.split(",")}
@@ -114,35 +114,36 @@ class SlackBot:
             raise SendFailure("the token lacks the scope chat:write")
         charts = "; charts need the scope files:write" if listed and "files:write" not in scopes else ""
         rooms = ", ".join(dict.fromkeys(self.rooms.values()))
-        return f"Slack accepts the token in {self.source}; alerts go to {rooms}{charts}"
+        return f"Slack accepts the token in {self.credentials.source}; alerts go to {rooms}{charts}"
 
     def _call(self, method: str, **arguments: Any) -> Any:
         # The client's own retries could post twice, or sleep for as long as the server says.
         client = WebClient(
-            self.found.password,
-            base_url=self.found.extra.get("base_url") or variable("SLACK_API_URL") or WebClient.BASE_URL,
+            self.credentials.password,
+            base_url=self.credentials.extra.get("base_url")
+            or variable("SLACK_API_URL")
+            or WebClient.BASE_URL,
             timeout=channels.TIMEOUT_SECONDS,
             logger=_UNHEARD,
             retry_handlers=[],
         )
         # With None, urllib reads the proxy variables itself. Unlike the client, it honours NO_PROXY.
-        client.proxy = self.found.extra.get("proxy")
+        client.proxy = self.credentials.extra.get("proxy")
         with _in_our_words():
             return getattr(client, method)(**arguments)
 
 
 @dataclass(frozen=True, repr=False)
-class SlackWebhook:
-    source: str
-    url: str
-    proxy: str | None
-    monitor: Monitor
+class SlackWebhook(Sender):
+    rooms_are_named: bool
 
     def send(self, message: Message) -> Receipt:
         if message.repeats:
             return Receipt()
-        client = WebhookClient(self.url, timeout=channels.TIMEOUT_SECONDS, logger=_UNHEARD, retry_handlers=[])
-        client.proxy = self.proxy
+        client = WebhookClient(
+            self.credentials.password, timeout=channels.TIMEOUT_SECONDS, logger=_UNHEARD, retry_handlers=[]
+        )
+        client.proxy = self.credentials.extra.get("proxy")
         with _in_our_words():
             answer = client.send_dict(as_slack(message))
         # A proxy's page, or a redirect from a mistyped address, also comes with 200.
@@ -151,8 +152,8 @@ class SlackWebhook:
         return Receipt()
 
     def check(self) -> str:
-        unused = "; `alerts.channels` needs a bot token" if self.monitor.alerts.channels else ""
-        return only_a_post_can_try(self.source) + unused
+        unused = "; `alerts.channels` needs a bot token" if self.rooms_are_named else ""
+        return super().check() + unused
 
 
 @contextmanager

@@ -1,10 +1,9 @@
 """An Adaptive Card, posted to the webhook of a Teams workflow."""
 
 import json
-from dataclasses import dataclass
 from typing import Any
 
-from reliax.alerts.channels import Credentials, credentials, only_a_post_can_try, post_json
+from reliax.alerts.channels import Sender, credentials, post_json
 from reliax.alerts.content import Message, Receipt
 from reliax.config import Monitor
 from reliax.config.alerts import Channel
@@ -13,25 +12,16 @@ from reliax.config.alerts import Channel
 _CARD_BYTES = 26_000
 
 
-@dataclass(frozen=True, repr=False)
-class Teams:
-    source: str
-    url: str
-    found: Credentials
-
+class Teams(Sender):
     def send(self, message: Message) -> Receipt:
         if not message.repeats:
             card = {"contentType": "application/vnd.microsoft.card.adaptive", "content": as_card(message)}
-            post_json("Teams", self.url, {"type": "message", "attachments": [card]}, self.found.extra)
+            post_json("Teams", self.credentials, {"type": "message", "attachments": [card]})
         return Receipt()
 
-    def check(self) -> str:
-        return only_a_post_can_try(self.source)
 
-
-def connect(monitor: Monitor, channel: Channel) -> Teams:
-    found = credentials(channel, "TEAMS_WEBHOOK_URL")
-    return Teams(found.source, found.url(), found)
+def connect(monitor: Monitor, channel: Channel) -> Sender:
+    return Teams(credentials(channel, "TEAMS_WEBHOOK_URL").of_url())
 
 
 def as_card(message: Message, longest: int = 3_000) -> dict[str, Any]:

@@ -1,19 +1,14 @@
 """A JSON document for each alert, posted to the team's own address."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
-from reliax.alerts.channels import Credentials, credentials, only_a_post_can_try, post_json
+from reliax.alerts.channels import Sender, credentials, post_json
 from reliax.alerts.content import Message, Receipt
 from reliax.config import Monitor
 from reliax.config.alerts import Channel
 
 
-@dataclass(frozen=True, repr=False)
-class Webhook:
-    source: str
-    url: str
-    found: Credentials
-
+class Webhook(Sender):
     def send(self, message: Message) -> Receipt:
         body = {
             "alert_id": message.alert_id,
@@ -25,13 +20,9 @@ class Webhook:
             "text": message.text,
         }
         del body["chart"]
-        post_json("The webhook", self.url, body, self.found.extra)
+        post_json("The webhook", self.credentials, body)
         return Receipt()
 
-    def check(self) -> str:
-        return only_a_post_can_try(self.source)
 
-
-def connect(monitor: Monitor, channel: Channel) -> Webhook:
-    found = credentials(channel, "RELIAX_WEBHOOK_URL")
-    return Webhook(found.source, found.url(), found)
+def connect(monitor: Monitor, channel: Channel) -> Sender:
+    return Webhook(credentials(channel, "RELIAX_WEBHOOK_URL").of_url())
