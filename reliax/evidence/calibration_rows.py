@@ -40,25 +40,26 @@ def load(connection: sa.Connection, monitor: str, bundle_id: str) -> pa.Table | 
 def erase(
     connection: sa.Connection, monitor: str, ids: Collection[str], accounts: bool = False
 ) -> dict[str, list[tuple[str, int]]]:
-    """Blanks the rows of these decisions, or of a ranker's `accounts`. Gives each id's bundles and places."""
+    """Blanks the rows of these decisions, or of these `accounts`. Gives each id's bundles and places."""
     found = defaultdict(list)
-    for bundle_id in connection.scalars(
-        sa.select(calibration_rows.c.bundle_id).filter_by(monitor=monitor)
-    ).all():
-        key = {"monitor": monitor, "bundle_id": bundle_id}
-        rows = unpack_inputs(
-            connection.execute(sa.select(calibration_rows.c.content).filter_by(**key)).scalar_one()
-        )
+    bundles = sa.select(calibration_rows.c.bundle_id).filter_by(monitor=monitor)
+    for bundle_id in connection.scalars(bundles).all():
+        rows = _stored(connection, monitor, bundle_id)
         gone = np.zeros(len(rows), bool)
         for names in [rows["decision_id"], accounts_of(rows["decision_id"])][: 1 + accounts]:
             for place in np.flatnonzero(_among(names, ids) & ~gone).tolist():
                 found[names[place].as_py()].append((bundle_id, place))
                 gone[place] = True
         if gone.any():
-            connection.execute(
-                calibration_rows.update().filter_by(**key), {"content": pack_inputs(blanked(rows, gone))}
-            )
+            _replace(connection, monitor, bundle_id, blanked(rows, gone))
     return dict(found)
+
+
+def expire(connection: sa.Connection, monitor: str, bundle_id: str) -> int:
+    """Blanks all of a bundle's rows. Returns how many still had values."""
+    rows = _stored(connection, monitor, bundle_id)
+    _replace(connection, monitor, bundle_id, blanked(rows, np.ones(len(rows), bool)))
+    return len(rows) - rows["salt"].null_count
 
 
 def check(connection: sa.Connection, monitor: str, bundle_id: str) -> tuple[str | None, list[int], list[int]]:
@@ -73,6 +74,16 @@ def check(connection: sa.Connection, monitor: str, bundle_id: str) -> tuple[str 
     differs = hashing.digest_rows(hashing.commitments(rows)) != hashing.digest_rows(stored.commitments)
     altered = differs.any(axis=1) & ~blank
     return digest(stored.commitments), np.flatnonzero(altered).tolist(), np.flatnonzero(blank).tolist()
+
+
+def _stored(connection: sa.Connection, monitor: str, bundle_id: str) -> pa.Table:
+    query = sa.select(calibration_rows.c.content).filter_by(monitor=monitor, bundle_id=bundle_id)
+    return unpack_inputs(connection.execute(query).scalar_one())
+
+
+def _replace(connection: sa.Connection, monitor: str, bundle_id: str, rows: pa.Table) -> None:
+    stored = calibration_rows.update().filter_by(monitor=monitor, bundle_id=bundle_id)
+    connection.execute(stored, {"content": pack_inputs(rows)})
 
 
 def _among(names: pa.Array | pa.ChunkedArray, wanted: Collection[str]) -> np.ndarray:
