@@ -141,6 +141,16 @@ class Bundle:
     def id(self) -> str:
         return content_id(self.content)
 
+    @property
+    def by_account(self) -> bool:
+        """The same accounts are scored day after day, and a record's id is `ACCOUNT@DATE`."""
+        return self.ranker_id is not None
+
+    @property
+    def recorded_version(self) -> str | None:
+        """The `model_version` of its records."""
+        return self.ranker_id or self.model_version
+
     @classmethod
     def from_content(cls, content: bytes, rows: pa.Table | None = None) -> "Bundle":
         bundle = archive.load(cls, content)

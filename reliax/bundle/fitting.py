@@ -1,14 +1,13 @@
 """From a table of calibration decisions to a bundle."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reliax.bundle.bins import fit_bins
-from reliax.bundle.content import Bundle, Grouping, Labelled, Provisional
+from reliax.bundle.content import Bundle, Grouping, Labelled
 from reliax.bundle.fields import commonest_first, fit_fields, places_in
 from reliax.columns import audited, feature
 from reliax.config import Monitor
@@ -61,41 +60,12 @@ def fit_bundle(
         drift_segments=segments,
         bins=fit_bins(monitor.decisions.score or "probability", fields, inputs, scores, scale, scorecard),
         labelled=labelled,
-        ranker_id=monitor.decisions.ranker,
         scale=scale,
         score_levels=levels,
         streams=streams,
         rows=rows.select(
             ["decision_id", *map(feature, fields.names), *map(audited, sorted({*monitor.audit}))]
         ),
-    )
-
-
-def fit_provisional(
-    monitor: Monitor,
-    recent: pa.Table,
-    base: Bundle,
-    kept: np.ndarray,
-    assumption: str,
-    scorecard: Sequence[Characteristic] = (),
-) -> Bundle:
-    """The `recent` applicants are its reference, and the base's labelled rows at `kept` its labelled set."""
-    assert base.labelled and not base.provisional
-    recent = recent.select([name for name in recent.column_names if name != "label"])
-    recent = recent.append_column("label", pa.nulls(len(recent), pa.int8()))
-    bundle, old = fit_bundle(monitor, recent, base.model_version, base.scale, scorecard), base.labelled
-    # By score and outcome, since a base of format 1 is in order of id.
-    kept = kept[np.lexsort((old.labels[kept], old.scores[kept]))]
-    labelled = replace(old.take(kept), rows=len(recent) + np.arange(len(kept)))
-    people = base.people.take(old.rows[kept])
-    people = people.drop_columns([name for name in people.column_names if name == "segment"])
-    order = np.lexsort((old.labels, old.scores))
-    return replace(
-        bundle,
-        labelled=labelled,
-        rows=pa.concat_tables([bundle.people, people], promote_options="default"),
-        provisional=Provisional(assumption, base.id, old.scores[order], old.labels[order]),
-        ranker_id=base.ranker_id,
     )
 
 

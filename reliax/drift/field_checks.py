@@ -116,7 +116,7 @@ def _compare(
         points = bins.points_moved(counts)
         yield FieldCheck(
             bundle_id=bundle.id,
-            model_version=bundle.ranker_id or bundle.model_version,
+            model_version=bundle.recorded_version,
             is_score=place == 0,
             field=bins.name,
             first_date=first_date,

@@ -53,7 +53,7 @@ def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | No
     answer = f" ({record['answer']})" if record["answer"] else ""
     words = {
         "Route": f"{record['route']}{answer}, because {REASONS[record['reason']]}. "
-        f"{_ROUTES[record['route']]}",
+        f"{_ROUTES[record['route']]}{' In observe mode, nothing acts on it.' * (policy.mode == 'observe')}",
         "Score": _score(record),
     }
     if record["prediction_set"]:
@@ -73,7 +73,7 @@ def in_words(record: Mapping[str, Any], policy: Policy, assessor: "Assessor | No
         f"{record['drift']}, with its batch counted." if record["drift"] else "It was not tested."
     )
     if record["counted"] is not None:
-        words["Ranker"] = f"{record['model_version']}. " + (
+        words["Account"] = f"Scored by {record['model_version']}. " + (
             "It is this account's turn to count in the drift and outcome tests."
             if record["counted"]
             else "This record feeds neither the drift nor the outcome test: an account counts once a horizon."

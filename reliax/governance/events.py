@@ -197,3 +197,4 @@ class Retention(Event):
     through: dt.date
     records: int
     quarantined: int
+    bundles: tuple[str, ...] = ()  # those whose calibration rows went

@@ -21,6 +21,8 @@ from reliax.governance.events import (
 )
 
 DRIFT_ALARM, OUTCOME_BREACH, MODEL_FAILURE = "drift_alarm", "outcome_breach", "model_failure"
+# The mildest cause: it ends the guarantee, routes nothing to BLOCK, and lifts by itself.
+COVERAGE_LOSS = "coverage_loss"
 STATE_CHANGES = (Propose, Promote, Reject, Lapse, Rollback, Suspend, Clear, Waive, Void)
 
 

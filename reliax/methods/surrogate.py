@@ -10,7 +10,7 @@ from reliax.methods.psi import bin_edges
 _STATES, _CATEGORIES = 4, 40
 _LEAST_GAIN = 0.0005
 # A field is minor where it gives under this share of the score's variance, and all of them under the next.
-_MINOR, _ALL_MINOR = 0.015, 0.08
+MINOR_SHARE, _ALL_MINOR = 0.015, 0.08
 # Where more is unexplained, the score may use a field in a way that this model cannot see.
 _MOST_UNEXPLAINED = 0.5
 
@@ -97,7 +97,7 @@ def fit_surrogate(inputs: Inputs, scores: np.ndarray) -> Surrogate:
     order = np.argsort(shares, kind="stable")
     # An unused field can stand in for some of what is unexplained, through the fields that it goes with.
     slack = 1 + 3 * unexplained
-    minor = (most < _MINOR * slack) & (np.cumsum(shares[order])[np.argsort(order)] < _ALL_MINOR * slack)
+    minor = (most < MINOR_SHARE * slack) & (np.cumsum(shares[order])[np.argsort(order)] < _ALL_MINOR * slack)
     trusted = unexplained <= _MOST_UNEXPLAINED and freedom > 0.5 and not minor.all()
     terms = tuple(Term(fit.grid, fit.levels, fit.slope, fit.ends) for fit in fits)
     return Surrogate(terms, shares, ~(minor & trusted))

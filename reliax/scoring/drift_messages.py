@@ -72,7 +72,7 @@ def tell(
     shown = fresh or [step for step in since if (day - step.run_date).days < 7] or since[-1:]
     counts = np.sum([step.counts for step in shown], axis=0)
     change = bundle.drift.locate_change(counts[None], monitor.policy.drift_tolerance)
-    seen = f"the {counts[0, -1]:,} {'accounts counted' if bundle.ranker_id else 'decisions'} since "
+    seen = f"the {counts[0, -1]:,} {'accounts counted' if bundle.by_account else 'decisions'} since "
     seen += str(min(step.run_date for step in shown))
     saw = _what_the_test_saw(bundle, change, seen)
     if not change.material and day != alarm.date:
@@ -119,9 +119,9 @@ def _warn_of_broken_fields(
 ) -> None:
     days = drift_steps.bin_counts_of_batches(connection, monitor.name, bundle.id, [batch])
     broken = []
-    # A ranker's batch of several days repeats its accounts.
+    # A batch of several days repeats its accounts.
     for bins, counts in zip(
-        bundle.bins[1:], sum_counts(days[-1:] if bundle.ranker_id else days)[1:], strict=False
+        bundle.bins[1:], sum_counts(days[-1:] if bundle.by_account else days)[1:], strict=False
     ):
         if bins.looks_broken(counts):
             found = judge_stability(np.array(bins.reference), counts, _LOOKS_A_YEAR * len(bundle.bins))

@@ -191,8 +191,8 @@ class _Inquiry:
         query = query.where(
             batches.c.monitor == self.monitor.name,
             batches.c.batch.in_({part.batch for part in parts}),
-            # A ranker's accounts take turns, so those that are counted are already a sample.
-            (records.c.position + batches.c.batch) % (1 if bundle.ranker_id else step) == 0,
+            # Accounts take turns, so those that are counted are already a sample.
+            (records.c.position + batches.c.batch) % (1 if bundle.by_account else step) == 0,
             verdicts.c.bundle_id == bundle.id,
             verdicts.c.decision_date.between(first, parts[-1].day),
             FRESH_EVIDENCE,

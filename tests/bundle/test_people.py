@@ -7,11 +7,12 @@ import pytest
 
 from reliax.bundle.claims import fit_bundle_claims
 from reliax.bundle.content import Bundle
-from reliax.bundle.fitting import fit_bundle, fit_provisional
+from reliax.bundle.fitting import fit_bundle
 from reliax.evidence import calibration_rows
 from reliax.feeds.decisions import read_calibration
 from reliax.feeds.sources import file_source
 from reliax.methods import input_check
+from reliax.recalibration.provisional import with_old_outcomes
 from reliax.warehouse.database import writing
 from tests.lender import CALIBRATION_DAY, Lender, day, write_csv
 
@@ -70,7 +71,7 @@ def test_a_bundle_of_format_1_gives_the_same_rows(lender):
 def test_a_provisional_bundle_keeps_its_outcomes_erasable_and_its_sets_no_narrower(lender):
     base = fit_bundle(lender.monitor, table_of(lender, lender.applicants(600, CALIBRATION_DAY)))
     recent, safest = table_of(lender, lender.applicants(300, day(0), shift=-1)), np.arange(300)
-    fitted = fit_provisional(lender.monitor, recent, base, safest, "repayment is as it was")
+    fitted = with_old_outcomes(fit_bundle(lender.monitor, recent), base, safest, "repayment is as it was")
     assert base.labelled.decision_ids[0].encode() not in fitted.content
     bundle = Bundle.from_content(fitted.content, fitted.rows)
     assert bundle.labelled.decision_ids == base.labelled.decision_ids[:300]
