@@ -23,6 +23,7 @@ from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Erase, Fit, Retention, Score
+from reliax.outcomes.rejected import blank_rejected
 from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
 from reliax.scores import blank_extras, source_of
 from reliax.scoring import shards
@@ -86,7 +87,7 @@ def apply_retention(monitor: Monitor, day: date) -> Removed:
             audit_log.append(connection, monitor.name, event, str(through), reason=reason)
         old_loads = sa.select(outcome_loads.c.load_id).filter_by(monitor=monitor.name)
         old_loads = old_loads.where(outcome_loads.c.run_date <= through)
-        _blank_rejected_outcomes(connection, monitor.name, rejected_outcomes.c.load_id.in_(old_loads))
+        blank_rejected(connection, monitor.name, rejected_outcomes.c.load_id.in_(old_loads))
     return Removed(records, quarantined)
 
 
@@ -154,9 +155,7 @@ def _erase(
         for batch, position in places.quarantined:
             which = (quarantine.c.batch == batch) & (quarantine.c.position == position)
             quarantined += _blank_quarantined(connection, monitor, which)
-    _blank_rejected_outcomes(
-        connection, monitor, one_of(connection, rejected_outcomes.c.decision_id, every_name)
-    )
+    blank_rejected(connection, monitor, one_of(connection, rejected_outcomes.c.decision_id, every_name))
     counts = (_blank_inputs(connection, monitor, batch, np.array(at)) for batch, at in positions.items())
     return Removed(sum(counts), quarantined, sum(map(len, fitted.values())), tuple(older))
 
@@ -236,13 +235,6 @@ def _blank_inputs(connection: sa.Connection, monitor: str, batch: int, positions
 def _blank_quarantined(connection: sa.Connection, monitor: str, which: sa.ColumnElement[bool]) -> int:
     held = quarantine.update().filter_by(monitor=monitor).where(which, quarantine.c.raw_values.is_not(None))
     return connection.execute(held.values(raw_values=None, salt=None)).rowcount
-
-
-def _blank_rejected_outcomes(connection: sa.Connection, monitor: str, which: sa.ColumnElement[bool]) -> None:
-    rejected = rejected_outcomes.update().filter_by(monitor=monitor)
-    connection.execute(
-        rejected.where(which, rejected_outcomes.c.raw_values.is_not(None)).values(raw_values=None)
-    )
 
 
 def _batch_id(connection: sa.Connection, monitor: str, batch: int) -> int:

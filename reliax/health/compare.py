@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,9 @@ import sqlalchemy as sa
 from reliax import formatting
 from reliax.config import Monitor, load_monitor
 from reliax.errors import ReliaxError
+from reliax.evidence.records import current_records
 from reliax.governance import audit_log
+from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Score
 from reliax.governance.state import load_state
@@ -28,7 +30,7 @@ from reliax.methods.metrics import ENOUGH_DEFAULTS, Z_95, Measurement
 from reliax.outcomes.events import OutcomesLoaded
 from reliax.outcomes.loans import counted_horizons, outcomes_feed, with_histories, with_late_bookings
 from reliax.scores import source_of
-from reliax.warehouse.bulk import fetch_table
+from reliax.warehouse.bulk import fetch_table, index_lookups, one_of
 
 # Where neither the lender's decisions nor its cut-off are known.
 _ASSUMED_APPROVAL_RATE = 0.8
@@ -38,10 +40,15 @@ _DECISION = pa.schema(
     [
         *(("decision_id", pa.string()), ("score", pa.float64()), ("decision_date", pa.date32())),
         *(("exposure", pa.float64()), ("lender_decision", pa.string()), ("booked", pa.bool_())),
+        *(("batch", pa.int64()), ("retrospective", pa.bool_()), ("counted", pa.bool_())),
     ]
 )
 
 Verdict = Literal["challenger_better", "champion_better", "alike", "too_early"]
+
+
+class NothingShared(ReliaxError):
+    """The two monitors have scored no decision of the period in common."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +90,7 @@ class ModelComparison:
     first: date
     last: date
     horizon_days: int
+    one_in: int  # above 1, every other figure is of a sample
     decisions: int  # that both scored
     loans: int  # those with an outcome
     defaults: int
@@ -109,25 +117,30 @@ def compare(
     as_of: date | None = None,
     approval_rate: float | None = None,
     known_to: Mapping[str, int] | None = None,
+    most: int = sys.maxsize,
 ) -> ModelComparison:
     """Outcomes, amounts and the lender's decisions are those of the champion's feeds.
 
     `known_to` gives, by monitor, the last entry of its audit log that counts. Unset, all do.
+    Of more than `most` decisions, an evenly spaced sample is compared.
     """
     if champion.name == challenger.name:
         raise ReliaxError(f"both monitors are named {champion.name}; give the challenger a name of its own")
     as_of, horizon = as_of or champion.today(), outcomes_feed(champion).label_horizon
     period = first or date.min, min(last or as_of, as_of)
     ends = dict.fromkeys((champion.name, challenger.name), sys.maxsize) | dict(known_to or {})
-    own, other = (_decisions(connection, each, *period, ends[each.name]) for each in (champion, challenger))
-    place = pc.index_in(own["decision_id"], other["decision_id"].combine_chunks())
-    shared = (
-        own.append_column("rival", other["score"].take(place)).filter(place.is_valid()).sort_by("decision_id")
-    )
-    if not len(shared):
-        raise ReliaxError(
+    own, other = (_Scored(connection, each.name, *period, ends[each.name]) for each in (champion, challenger))
+    # Only the side with fewer is read through. The other's records are found by id.
+    fewer, more = sorted((own, other), key=lambda side: side.decisions)
+    one_in = max(1, -(-fewer.decisions // most))
+    read = fewer.every(one_in)
+    found = more.of(read["decision_id"])
+    ours, theirs = (read, found) if fewer is own else (found, read)
+    shared = ours.append_column("rival", theirs["score"]).filter(own.counts(ours) & other.counts(theirs))
+    if not len(shared := shared.sort_by("decision_id")):
+        raise NothingShared(
             f"{champion.name} and {challenger.name} share no decision: in that period they have "
-            f"{len(own):,} and {len(other):,}. Score the same ids with both, into one warehouse"
+            f"{own.decisions:,} and {other.decisions:,}. Score the same ids with both, into one warehouse"
         )
     days = pc.min_max(shared["decision_date"]).as_py()
     labels, lent = _outcomes(connection, champion, shared, as_of, ends[champion.name])
@@ -166,11 +179,12 @@ def compare(
             "Outcomes come only from the loans that were made, which flatters a challenger's Gini."
         )
     return ModelComparison(
-        champion=_contender(champion, len(own), scores[0], labels, horizon),
-        challenger=_contender(challenger, len(other), scores[1], labels, horizon),
+        champion=_contender(champion, own.decisions, scores[0], labels, horizon),
+        challenger=_contender(challenger, other.decisions, scores[1], labels, horizon),
         first=days["min"],
         last=days["max"],
         horizon_days=horizon,
+        one_in=one_in,
         decisions=len(shared),
         loans=int(known.sum()),
         defaults=defaults,
@@ -185,20 +199,53 @@ def compare(
     )
 
 
-def _decisions(
-    connection: sa.Connection, monitor: Monitor, first: date, last: date, known_to: int
-) -> pa.Table:
-    """Less those of the calibration period, which would flatter the model that was fitted on them."""
-    columns: list[Any] = [
-        sa.column(name, sa.Date if name == "decision_date" else None) for name in _DECISION.names
-    ]
-    query: sa.Select[Any] = sa.select(*columns).select_from(sa.table("evidence_history"))
-    query = query.where(sa.column("monitor") == monitor.name, columns[2].between(first, last))
-    scored = [e for e in audit_log.entries(connection, monitor.name, Score) if e.sequence <= known_to]
-    voided = load_state(connection, monitor.name, before=known_to + 1).voided
-    query = query.where(sa.column("batch").in_({int(entry.subject) for entry in scored} - voided.keys()))
-    fresh = ~sa.column("retrospective", sa.Boolean), sa.column("counted", sa.Boolean).is_not(False)
-    return fetch_table(connection, query.where(*fresh), _DECISION)
+class _Scored:
+    """A monitor's decisions of a period, as they stood at an entry of its audit log."""
+
+    def __init__(
+        self, connection: sa.Connection, monitor: str, first: date, last: date, known_to: int
+    ) -> None:
+        self._connection, self._monitor, self._first, self._last = connection, monitor, first, last
+        voided = load_state(connection, monitor, before=known_to + 1).voided
+        scores = {int(entry.subject): entry for entry in audit_log.entries(connection, monitor, Score)}
+        self._batches = {
+            batch: score
+            for batch, score in scores.items()
+            if score.sequence <= known_to and batch not in voided and self._in_period(score)
+        }
+        self._left_out = scores.keys() - self._batches.keys()
+        self.decisions = sum(map(self._in_period, self._batches.values()))
+
+    def every(self, step: int) -> pa.Table:
+        """One record in `step` of the batches that hold the period."""
+        view = sa.table("evidence_history", *map(sa.column, ("monitor", *_DECISION.names)))
+        pieces, passed = [_DECISION.empty_table()], 0
+        for batch, score in self._batches.items():
+            wanted = list(range(-passed % step, score.event.stored, step))
+            query = sa.select(*view.c[tuple(_DECISION.names)]).filter_by(monitor=self._monitor, batch=batch)
+            query = query.where(one_of(self._connection, sa.column("position", sa.Integer), wanted))
+            with index_lookups(self._connection):
+                pieces.append(fetch_table(self._connection, query, _DECISION))
+            passed += score.event.stored
+        return pa.concat_tables(pieces).combine_chunks()
+
+    def of(self, ids: pa.ChunkedArray) -> pa.Table:
+        """A row for each, all null where there is none."""
+        return current_records(self._connection, self._monitor, ids, self._left_out, _DECISION)
+
+    def counts(self, rows: pa.Table) -> np.ndarray:
+        """Not those of the calibration period, which would flatter the model that was fitted on them."""
+        days = rows["decision_date"].to_numpy()
+        within = (days >= np.datetime64(self._first)) & (days <= np.datetime64(self._last))
+        retrospective, counted = (
+            rows[name].fill_null(True).to_numpy() for name in ("retrospective", "counted")
+        )
+        return within & counted & ~retrospective
+
+    def _in_period(self, score: Entry[Score]) -> int:
+        return sum(
+            rows for day, rows in score.event.decision_dates.items() if self._first <= day <= self._last
+        )
 
 
 def _outcomes(

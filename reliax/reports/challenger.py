@@ -1,31 +1,44 @@
-"""The champion beside its challenger. This reads the decisions themselves, so only the pack has it."""
+"""The champion beside its challenger. This reads decisions, up to a limit, so only the pack has it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
 
 from reliax import formatting
 from reliax.errors import ReliaxError
-from reliax.health.compare import IntervalEstimate, ModelComparison, challenger_of, compare
+from reliax.health.compare import IntervalEstimate, ModelComparison, NothingShared, challenger_of, compare
 from reliax.reports.document import Block, Cell, ReportSection, Table
 from reliax.reports.queries import Facts
 from reliax.reports.timeline import cutoff_on
 
+# At 3% that is 1,500 defaults, which fix a difference in Gini to within about 0.02.
+MOST_COMPARED = 50_000
+
 
 def challenger_section(facts: Facts) -> ReportSection:
-    """On the period's decisions. Until those can tell, on all so far as well."""
+    """On the period's decisions. Until those can tell, on all that are old enough for an outcome as well."""
     blocks: list[Block] = []
     try:
         rival = challenger_of(facts.monitor)
         assert rival
         names = (facts.name, rival.name) if facts.as_of else ()
         known_to = {name: cutoff_on(facts.connection, name, facts.day).sequence for name in names}
-        for first in (facts.first, None):
-            found = compare(
-                facts.connection, facts.monitor, rival, first, facts.last, facts.day, None, known_to
-            )
-            if first or found.first < facts.first:
-                blocks += _blocks(found, facts.smallest_group)
-            if found.verdict != "too_early":
-                break
+        between = partial(
+            compare,
+            facts.connection,
+            facts.monitor,
+            rival,
+            as_of=facts.day,
+            known_to=known_to,
+            most=MOST_COMPARED,
+        )
+        found = between(facts.first, facts.last)
+        blocks += _blocks(found, facts.smallest_group)
+        if found.verdict == "too_early":
+            with suppress(NothingShared):
+                found = between(None, min(facts.last, facts.day - timedelta(found.horizon_days)))
+                blocks += _blocks(found, facts.smallest_group) if found.first < facts.first else ()
     except ReliaxError as error:
         blocks.append(f"The two could not be compared: {error}")
     return ReportSection("challenger", "Champion and challenger", blocks)
@@ -33,7 +46,13 @@ def challenger_section(facts: Facts) -> ReportSection:
 
 def _blocks(found: ModelComparison, smallest: int) -> Iterator[Block]:
     span = formatting.span(found.first, found.last)
-    yield f"Both scored {formatting.counted(found.decisions, 'decision')} from {span}. {found.conclusion}"
+    which = f"Both scored {formatting.counted(found.decisions, 'decision')} from {span}."
+    if found.one_in > 1:
+        which = (
+            f"Every count and amount here is of a sample: {found.decisions:,} decisions from {span}, "
+            f"one in {found.one_in:,} of those that both scored. reliax compare takes them all."
+        )
+    yield f"{which} {found.conclusion}"
     if found.loans >= max(smallest, 1):
         yield Table(
             f"On {found.loans:,} loans with {found.defaults:,} defaults at {found.horizon_days} days",
