@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from reliax.config.ranker import RECIPES
-from reliax.ranker import jobs as job
 from reliax.ranker.accounts import read_book, recipe_for_file
 from reliax.ranker.queue import build_queue
+from reliax.ranker.training import train
 
 MEASURES = (
     "auc",
@@ -47,7 +47,7 @@ def report_accuracy(runs):
 
 def large_book(config, data, count):
     random = np.random.default_rng(0)
-    accounts = read_book(config, data).accounts
+    accounts, _ = read_book(config, data)
     drawn = accounts.take(random.integers(len(accounts), size=count))
     columns = {name: drawn[name].to_numpy() for name in config.inputs}
     for name in config.card_statements.bills + config.card_statements.payments:
@@ -94,7 +94,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         os.environ["RELIAX_WAREHOUSE_URL"] = f"sqlite:///{folder}/warehouse.db"
         config = recipe_for_file(RECIPES["card-statements"], arguments.data)
-        runs = [job.train(config, arguments.data, seed) for seed in range(5)]
+        runs = [train(config, arguments.data, seed) for seed in range(5)]
         report_accuracy(runs)
         book = large_book(config, arguments.data, arguments.accounts)
         report_speed(runs[-1], book, arguments.capacity, arguments.repeats, Path(folder))

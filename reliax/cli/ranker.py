@@ -11,7 +11,7 @@ from reliax.cli.terminal import console, print_json, print_table
 from reliax.errors import ReliaxError
 
 if TYPE_CHECKING:
-    from reliax.ranker.performance import Performance
+    from reliax.ranker.evaluation import Performance
     from reliax.ranker.queue import Queue
 
 commands = typer.Typer()
@@ -55,11 +55,11 @@ def train(
     if recipe is not None and recipe not in RECIPES:
         raise ReliaxError(f"--recipe is {recipe!r}, and must be one of: {', '.join(RECIPES)}")
 
-    from reliax.ranker import jobs as job
     from reliax.ranker.accounts import recipe_for_file
+    from reliax.ranker.training import train
 
     settings = load_settings(config, RankerConfig) if config else recipe_for_file(RECIPES[str(recipe)], data)
-    stored = job.train(settings, data, seed)
+    stored = train(settings, data, seed)
     evaluation = stored.evaluation
     champion, challenger = _measures(evaluation.champion), _measures(evaluation.challenger)
     rows = {part: getattr(evaluation, part).rows for part in ("training", "calibration", "holdout")}
@@ -93,11 +93,11 @@ def queue(
     as_json: AsJson = False,
 ) -> None:
     """List the riskiest accounts with their reasons, and the expected value at each capacity."""
-    from reliax.ranker import jobs as job
+    from reliax.ranker.queue import queue_file
     from reliax.ranker.store import load_ranker
 
     stored = load_ranker(which)
-    queued = job.queue(stored.ranker, data, capacity, out)
+    queued = queue_file(stored.ranker, data, capacity, out)
     ranked, size = len(queued.expected_values) - 1, len(queued.accounts)
     best = int(queued.expected_values.argmax())
     if as_json:
@@ -132,12 +132,12 @@ def card(
     which: Which = None,
 ) -> None:
     """Write the model card of a trained ranker."""
-    from reliax.ranker import jobs as job
+    from reliax.ranker.model_card import write_card
     from reliax.ranker.store import load_ranker
 
     stored = load_ranker(which)
     files = out or [Path(f"model-card-{stored.id}.{suffix}") for suffix in ("html", "md")]
-    job.write_card(stored, files)
+    write_card(stored, files)
     console.print(f"Wrote {' and '.join(map(str, files))}.")
 
 

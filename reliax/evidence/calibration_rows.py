@@ -15,6 +15,8 @@ from reliax.evidence import hashing
 from reliax.evidence.inputs import blanked, pack_inputs, unpack_inputs
 from reliax.feeds.record_ids import accounts_of
 
+_ROWS_AT_ONCE = 20_000
+
 
 def store(connection: sa.Connection, monitor: str, bundle: Bundle, erased: Collection[str]) -> str | None:
     """Gives the digest for the audit log. A calibration file must not bring `erased` people back."""
@@ -25,7 +27,10 @@ def store(connection: sa.Connection, monitor: str, bundle: Bundle, erased: Colle
     gone = ids.is_null().to_numpy() | _among(ids, erased)
     if bundle.ranker_id:
         gone |= _among(accounts_of(ids), erased)
-    stored = {"content": pack_inputs(blanked(rows, gone)), "commitments": hashing.commitments(rows)}
+    stored = {
+        "content": pack_inputs(blanked(rows, gone) if gone.any() else rows),
+        "commitments": _commitments(rows),
+    }
     connection.execute(calibration_rows.insert(), stored | {"monitor": monitor, "bundle_id": bundle.id})
     return digest(stored["commitments"])
 
@@ -71,9 +76,16 @@ def check(connection: sa.Connection, monitor: str, bundle_id: str) -> tuple[str 
         return None, [], []
     rows = unpack_inputs(stored.content)
     blank = np.all([column.is_null().to_numpy() for column in rows.columns], axis=0)
-    differs = hashing.digest_rows(hashing.commitments(rows)) != hashing.digest_rows(stored.commitments)
+    differs = hashing.digest_rows(_commitments(rows)) != hashing.digest_rows(stored.commitments)
     altered = differs.any(axis=1) & ~blank
     return digest(stored.commitments), np.flatnonzero(altered).tolist(), np.flatnonzero(blank).tolist()
+
+
+def _commitments(rows: pa.Table) -> bytes:
+    """A slice at a time, since hashing makes several copies of what it is given."""
+    return b"".join(
+        hashing.commitments(rows[at : at + _ROWS_AT_ONCE]) for at in range(0, len(rows), _ROWS_AT_ONCE)
+    )
 
 
 def _stored(connection: sa.Connection, monitor: str, bundle_id: str) -> pa.Table:

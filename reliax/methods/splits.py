@@ -16,6 +16,10 @@ class Split:
     calibration: np.ndarray
     holdout: np.ndarray
 
+    @property
+    def fitted(self) -> np.ndarray:
+        return np.r_[self.training, self.calibration]
+
 
 def stratified_split(labels: np.ndarray, accounts: np.ndarray, seed: int) -> Split:
     """A random split with the same default rate in each part.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -19,14 +20,6 @@ from reliax.ranker.features import numbers
 
 MAX_GROUPS = 50
 _WENT_BAD = replace(WENT_BAD, settings=("bad_value", "good_value"))
-
-
-@dataclass(frozen=True)
-class Accounts:
-    """Accounts to queue, one row each."""
-
-    accounts: pa.Table
-    ids: pa.ChunkedArray
 
 
 @dataclass(frozen=True)
@@ -48,6 +41,11 @@ class TrainingData:
     protected: dict[str, Groups]
     unlabelled_rows: int
 
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """Each row's account, numbered from 0 in order of id."""
+        return pc.rank(self.ids, tiebreaker="dense").to_numpy().astype(int) - 1
+
 
 def recipe_for_file(recipe: RankerConfig, path: Path) -> RankerConfig:
     """Takes the file's punctuation of the label, and does without an id or attribute that it lacks."""
@@ -62,12 +60,13 @@ def recipe_for_file(recipe: RankerConfig, path: Path) -> RankerConfig:
     )
 
 
-def read_book(config: RankerConfig, path: Path) -> Accounts:
+def read_book(config: RankerConfig, path: Path) -> tuple[pa.Table, pa.ChunkedArray]:
+    """Accounts to queue, one row each, and their ids."""
     table = _read(config, path)
     ids = _ids(config, table, path)
     if repeats := len(ids) - pc.count_distinct(ids).as_py():
         raise FeedError(f"{path}: {repeats:,} rows repeat an id in {config.id!r}; a queue needs one row each")
-    return Accounts(table.select(config.inputs), ids)
+    return table.select(config.inputs), ids
 
 
 def read_history(config: RankerConfig, path: Path) -> TrainingData:

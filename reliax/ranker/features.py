@@ -1,5 +1,6 @@
 """From a lender's columns to the matrix that both models read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -10,11 +11,15 @@ import pyarrow.compute as pc
 from reliax.config.ranker import Feature, RankerConfig, Rewording
 from reliax.errors import ConfigError
 from reliax.methods.card_statements import statement_features
+from reliax.progress import progress
+from reliax.ranker.models import Logistic, Trees
 
 MAX_CATEGORIES = 30
 MIN_CATEGORY_ROWS = 10
 # Far beyond any amount, and small enough that the challenger's variances cannot overflow.
 _LARGEST = 1e30
+# Accounts are encoded a slice at a time, so that memory stays flat however many there are.
+_CELLS_AT_ONCE = 2_000_000
 
 _STATEMENT_REASONS: dict[str, dict[str, Literal["rises", "falls"] | None]] = {
     "Latest payment overdue": {"status, latest month": "rises", "status, month before": "rises"},
@@ -137,16 +142,37 @@ class Design:
         signs = {"rises": 1, "falls": -1, None: 0}
         return [signs[each.feature.risk] for each in self.encodings for _ in range(each.width)]
 
+    def columns(self, accounts: pa.Table) -> list[np.ndarray]:
+        """Each column of the matrix. A category's is of booleans, at an eighth of the memory."""
+        values = feature_values(self.config, accounts)
+        return [column for each in self.encodings for column in each.encode(values[each.name])]
+
     def matrix(self, accounts: pa.Table) -> np.ndarray:
         """(accounts, columns), stored column by column."""
-        values = feature_values(self.config, accounts)
-        return np.concatenate([each.encode(values[each.name]) for each in self.encodings], dtype=float).T
+        return np.array(self.columns(accounts), float).T
 
-    def by_feature(self, shap: np.ndarray) -> np.ndarray:
-        """Sums (accounts, columns) to (accounts, features)."""
+    def raw_scores(self, model: Trees | Logistic, accounts: pa.Table) -> np.ndarray:
+        raw = np.empty(len(accounts))
+        for rows, matrix in self._slices(accounts, "Scoring"):
+            raw[rows] = model.raw_scores(matrix)
+        return raw
+
+    def shap(self, model: Trees | Logistic, accounts: pa.Table) -> np.ndarray:
+        """(accounts, features), in log-odds. A row's sum and the model's `intercept` make its raw score."""
         starts = np.cumsum([0, *(each.width for each in self.encodings[:-1])])
-        return np.add.reduceat(shap, starts, axis=1)
+        values = np.empty((len(accounts), len(starts)))
+        for rows, matrix in self._slices(accounts, "Explaining"):
+            values[rows] = np.add.reduceat(model.shap(matrix), starts, axis=1)
+        return values
 
     def members(self) -> np.ndarray:
         """(features, reasons): which features make up each reason."""
         return np.array([[each.feature.reason == name for name in self.reasons] for each in self.encodings])
+
+    def _slices(self, accounts: pa.Table, doing: str) -> Iterator[tuple[slice, np.ndarray]]:
+        step = max(_CELLS_AT_ONCE // len(self.constraints), 2_000)
+        with progress(doing, len(accounts)) as advance:
+            for start in range(0, len(accounts), step):
+                matrix = self.matrix(accounts[start : start + step])
+                yield slice(start, start + step), matrix
+                advance(len(matrix))

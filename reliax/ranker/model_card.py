@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64encode
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markdown_it import MarkdownIt
 
 from reliax.charts import to_svg
+from reliax.errors import ReliaxError, writing_to
 from reliax.methods.fairness import MIN_SLICE, PRIORITY_SHARE
 from reliax.ranker import model_card_charts as charts
 from reliax.ranker.features import MAX_CATEGORIES, MIN_CATEGORY_ROWS
@@ -54,7 +56,16 @@ _markdown_templates = _templates.overlay(finalize=_as_text)
 _html_templates = _templates.overlay(autoescape=True)
 
 
-def write_markdown(stored: StoredRanker, path: Path) -> None:
+def write_card(stored: StoredRanker, files: Sequence[Path]) -> None:
+    writers = {".html": _write_html, ".md": _write_markdown}
+    if unknown := [file for file in files if file.suffix.lower() not in writers]:
+        raise ReliaxError(f"--out must end in .html or .md, unlike {unknown[0]}")
+    for file in files:
+        with writing_to(file):
+            writers[file.suffix.lower()](stored, file)
+
+
+def _write_markdown(stored: StoredRanker, path: Path) -> None:
     """Writes the card, and its charts into a folder beside it."""
     folder = path.with_name(f"{path.stem}-charts")
     folder.mkdir(exist_ok=True)
@@ -63,7 +74,7 @@ def write_markdown(stored: StoredRanker, path: Path) -> None:
     path.write_text(_markdown(stored, f"{quote(folder.name)}/"), encoding="utf-8")
 
 
-def write_html(stored: StoredRanker, path: Path) -> None:
+def _write_html(stored: StoredRanker, path: Path) -> None:
     """Writes one file that needs no network."""
     parser = MarkdownIt("commonmark", {"html": False}).enable("table")
     tokens, pictures, sections = parser.parse(_markdown(stored, "")), _charts(stored), {}

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from reliax.config.ranker import Challenger, Champion
 from reliax.progress import progress
@@ -17,16 +18,9 @@ if TYPE_CHECKING:
 _CELLS_WORTH_THREADS = 2_000_000
 # LightGBM reads a value this small as 0, and splits negative values from 0 at minus this.
 _ALMOST_ZERO = float(np.float32(1e-35))
+_SOLVER = {"maxiter": 2_000, "maxls": 50, "gtol": 1e-4, "ftol": 64 * np.finfo(float).eps}
 
 Node = dict[str, Any]  # a split or a leaf, as LightGBM dumps it
-
-
-@dataclass(frozen=True)
-class Shap:
-    """Exact SHAP values in log-odds: `base` plus a row of `values` is that account's raw score."""
-
-    base: float
-    values: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -37,7 +31,12 @@ class Trees:
 
     @classmethod
     def fit(
-        cls, matrix: np.ndarray, labels: np.ndarray, constraints: Sequence[int], settings: Champion, seed: int
+        cls,
+        columns: Sequence[np.ndarray],
+        labels: np.ndarray,
+        constraints: Sequence[int],
+        settings: Champion,
+        seed: int,
     ) -> Self:
         import lightgbm
 
@@ -55,11 +54,11 @@ class Trees:
             "deterministic": True,
             "force_col_wise": True,
             "feature_pre_filter": False,
-            "num_threads": 1 if matrix.size < _CELLS_WORTH_THREADS else 0,
+            "num_threads": 1 if len(columns) * len(labels) < _CELLS_WORTH_THREADS else 0,
             "verbose": -1,
         }
         with progress("Training", settings.trees) as advance:
-            rows = lightgbm.Dataset(matrix, labels)
+            rows = lightgbm.Dataset(pa.table({f"Column_{n}": each for n, each in enumerate(columns)}), labels)
             booster = lightgbm.train(parameters, rows, settings.trees, callbacks=[lambda _: advance(1)])
         return cls(booster.model_to_string())
 
@@ -69,6 +68,12 @@ class Trees:
 
         return lightgbm.Booster(model_str=self.text)
 
+    @property
+    def intercept(self) -> float:
+        """The mean raw score in training, from which SHAP values are measured."""
+        anyone = np.zeros((1, self.booster.num_feature()))
+        return float(np.asarray(self.booster.predict(anyone, pred_contrib=True, num_threads=1))[0, -1])
+
     def raw_scores(self, matrix: np.ndarray) -> np.ndarray:
         """LightGBM's own prediction, to the last bit. Splitting whole columns is several times faster."""
         columns, total = np.ascontiguousarray(matrix.T), np.zeros(len(matrix))
@@ -76,14 +81,14 @@ class Trees:
             total += values.take(_leaf_reached(root, columns))
         return total
 
-    def shap(self, matrix: np.ndarray) -> Shap:
+    def shap(self, matrix: np.ndarray) -> np.ndarray:
         """LightGBM's own TreeSHAP, at a fraction of its cost.
 
         A tree's SHAP values depend only on which way an account goes at each of its splits. Thousands of
         accounts show a few hundred such patterns, so each tree explains one account of each pattern.
         """
         columns = np.ascontiguousarray(matrix.T)
-        total = np.zeros((len(matrix), matrix.shape[1] + 1))
+        total = np.zeros(columns.shape)
         for number, root in enumerate(self._roots):
             # A tree has at most 64 leaves, so one bit for each split fits.
             patterns = np.zeros(len(matrix), np.uint64)
@@ -96,8 +101,9 @@ class Trees:
             explained = self.booster.predict(
                 matrix[examples], start_iteration=number, num_iteration=1, pred_contrib=True, num_threads=1
             )
-            total += np.take(explained, places, axis=0)
-        return Shap(float(total[0, -1]), total[:, :-1])
+            for column in {split["split_feature"] for split in _splits(root)}:
+                total[column] += np.asarray(explained)[:, column].take(places)
+        return total.T
 
     @cached_property
     def _roots(self) -> list[Node]:
@@ -145,25 +151,40 @@ class Logistic:
     intercept: float
 
     @classmethod
-    def fit(cls, matrix: np.ndarray, labels: np.ndarray, settings: Challenger) -> Self:
-        from sklearn.linear_model import LogisticRegression
+    def fit(cls, columns: Sequence[np.ndarray], labels: np.ndarray, settings: Challenger) -> Self:
+        """scikit-learn's fit, step for step. That needs the whole standardised matrix, and two copies."""
+        from scipy.optimize import minimize
+        from scipy.special import expit
         from sklearn.preprocessing import StandardScaler
 
-        scaler = StandardScaler().fit(matrix)
-        standardised = np.nan_to_num(scaler.transform(matrix))
-        fitted = LogisticRegression(C=settings.c, max_iter=2_000).fit(standardised, labels)
-        return cls(
-            means=tuple(scaler.mean_.tolist()),
-            scales=tuple(scaler.scale_.tolist()),
-            coefficients=tuple(fitted.coef_[0].tolist()),
-            intercept=float(fitted.intercept_[0]),
-        )
+        scalers = [StandardScaler().fit(column[:, None]) for column in columns]
+        means, scales = np.array([(each.mean_[0], each.scale_[0]) for each in scalers]).T
+        # A category's column stays as booleans, and its mean is taken off with the intercept.
+        offsets = means * [column.dtype == bool for column in columns]
+        columns = [
+            column if column.dtype == bool else np.nan_to_num(column - mean)
+            for column, mean in zip(columns, means, strict=True)
+        ]
+        penalty = 1 / (settings.c * len(labels))
+
+        def loss(guess: np.ndarray) -> tuple[float, np.ndarray]:
+            coefficients, weights = guess[:-1], guess[:-1] / scales
+            raw = guess[-1] - weights @ offsets + sum(map(np.multiply, weights, columns))
+            errors = (expit(raw) - labels) / len(labels)
+            slopes = ([column @ errors for column in columns] - offsets * errors.sum()) / scales
+            value = np.mean(np.logaddexp(0, raw) - labels * raw) + penalty * (coefficients @ coefficients) / 2
+            return value, np.r_[slopes + penalty * coefficients, errors.sum()]
+
+        *coefficients, intercept = minimize(
+            loss, np.zeros(len(columns) + 1), method="L-BFGS-B", jac=True, options=_SOLVER
+        ).x.tolist()
+        return cls(tuple(means.tolist()), tuple(scales.tolist()), tuple(coefficients), intercept)
 
     def raw_scores(self, matrix: np.ndarray) -> np.ndarray:
         return self.intercept + self._standardised(matrix) @ self.coefficients
 
-    def shap(self, matrix: np.ndarray) -> Shap:
-        return Shap(self.intercept, self._standardised(matrix) * self.coefficients)
+    def shap(self, matrix: np.ndarray) -> np.ndarray:
+        return self._standardised(matrix) * self.coefficients
 
     def _standardised(self, matrix: np.ndarray) -> np.ndarray:
         return np.nan_to_num((matrix - self.means) / self.scales)

@@ -1,15 +1,19 @@
 """The accounts to work first, and why each is there."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet
 
-from reliax.errors import FeedError
+from reliax.errors import FeedError, ReliaxError, writing_to
 from reliax.methods.ranking import highest, queue_values
+from reliax.ranker.accounts import read_book
 from reliax.ranker.features import Design, feature_values, is_missing
 from reliax.ranker.scoring import Ranker, Scores
+from reliax.spreadsheet import write_csv
 
 MAX_REASONS = 4
 ROWS_THAT_PROVE_A_LOSS = 20
@@ -26,6 +30,25 @@ class Queue:
     """Entry k is the expected value of working the k riskiest accounts, for k from 0 to all of them."""
 
 
+def queue_file(ranker: Ranker, data: Path, capacity: int | None, out: Path | None = None) -> Queue:
+    """With no capacity, it takes the share of accounts that was chosen on the calibration rows."""
+    if out and out.suffix.lower() not in (".csv", ".parquet"):
+        raise ReliaxError(f"--out must end in .csv or .parquet, unlike {out}")
+    if out and out.exists() and data.exists() and out.samefile(data):
+        raise ReliaxError(f"--out would overwrite the accounts in {data}; choose another file")
+    accounts, ids = read_book(ranker.config, data)
+    refuse_lost_features(ranker, accounts)
+    scores = ranker.score(accounts)
+    if capacity is None:
+        capacity = round(ranker.capacity_share * len(accounts))
+    queued = build_queue(ranker, accounts, ids, scores, capacity)
+    if out:
+        with writing_to(out):
+            write = write_csv if out.suffix.lower() == ".csv" else pyarrow.parquet.write_table
+            write(queued.accounts, out)
+    return queued
+
+
 def refuse_lost_features(ranker: Ranker, accounts: pa.Table) -> None:
     """A column that an export left empty would reorder the whole queue, and nothing would show it."""
     empty = [name for name in ranker.config.inputs if accounts[name].null_count == len(accounts)]
@@ -40,17 +63,19 @@ def refuse_lost_features(ranker: Ranker, accounts: pa.Table) -> None:
             )
 
 
+def riskiest(raw: np.ndarray, ids: pa.Array | pa.ChunkedArray, capacity: int) -> np.ndarray:
+    """Their places, in the queue's order. Equal scores go in the order of their ids."""
+    contenders = np.flatnonzero(highest(raw, min(capacity, len(raw))))
+    keys = pa.table({"score": raw[contenders], "id": ids.take(contenders)})
+    order = pc.sort_indices(keys, [("score", "descending"), ("id", "ascending")])
+    return contenders[order.to_numpy()[:capacity]]
+
+
 def build_queue(
     ranker: Ranker, accounts: pa.Table, ids: pa.Array | pa.ChunkedArray, scores: Scores, capacity: int
 ) -> Queue:
-    """Only queued accounts are explained. Equal scores go in the order of their ids."""
-    contenders = np.flatnonzero(highest(scores.raw, min(capacity, len(accounts))))
-    order = pc.sort_indices(
-        pa.table({"score": scores.raw[contenders], "id": ids.take(contenders)}),
-        [("score", "descending"), ("id", "ascending")],
-    )
-    rows = contenders[order.to_numpy()[:capacity]]
-
+    """Only queued accounts are explained."""
+    rows = riskiest(scores.raw, ids, capacity)
     economics = ranker.config.economics
     expected_defaults = np.r_[0, np.cumsum(np.sort(scores.probability)[::-1])]
     expected_values = queue_values(expected_defaults, economics.saving, economics.cost)
@@ -63,12 +88,12 @@ def build_queue(
         "raw_score": scores.raw[rows],
         "queue_value": expected_values[1 : len(rows) + 1],
     }
-    return Queue(pa.table(columns | _reasons(ranker, accounts.take(rows))), rows, expected_values)
+    return Queue(pa.table(columns | reasons(ranker, accounts.take(rows))), rows, expected_values)
 
 
-def _reasons(ranker: Ranker, accounts: pa.Table) -> dict[str, pa.Array]:
-    """The groups whose SHAP values sum to more than 0, largest first; then nulls."""
-    shap = ranker.shap(accounts)
+def reasons(ranker: Ranker, accounts: pa.Table) -> dict[str, pa.Array]:
+    """The reason columns: the groups whose SHAP values sum to more than 0, largest first; then nulls."""
+    shap = ranker.design.shap(ranker.champion, accounts)
     totals = shap @ ranker.design.members()
     texts, wording = _wordings(ranker.design, accounts, shap)
 

@@ -20,23 +20,17 @@ DAYS_WITHOUT_OUTCOMES = 90
 
 
 @dataclass(frozen=True)
-class Turns:
-    counted: np.ndarray  # for each record
-    taken: pa.Table  # to store
-
-
-@dataclass(frozen=True)
 class AccountSample:
     monitor: str
     gap: int  # the least days between two of an account's turns
     voided: Collection[int]
     opening: bool  # no batch has been counted yet
 
-    def take_turns(self, connection: sa.Connection, records: pa.Table) -> Turns:
-        """`records` has the columns of `TURNS`, and holds all that the batch has of its accounts."""
+    def take_turns(self, connection: sa.Connection, records: pa.Table) -> tuple[np.ndarray, pa.Table]:
+        """Which records count, and the turns to store. They are all that the batch has of their accounts."""
         counted, taken = np.zeros(len(records), bool), TURNS.empty_table()
         if not len(records):
-            return Turns(counted, taken)
+            return counted, taken
         stored, days = self._stored_near(connection, records), _numbers(records)
         for day in np.unique(days):
             turns, of_day = pa.concat_tables([stored, taken]), np.flatnonzero(days == day)
@@ -45,12 +39,10 @@ class AccountSample:
             accounts = records["account_id"].take(due)
             # If a whole book counted on its first day, the tests would hear nothing for a horizon.
             # So its accounts start part of the way through their rest, and some come due every day.
-            rested = (id_digests(accounts) % self.gap if self.opening else np.zeros(len(due))).astype(
-                np.int32
-            )
+            rested = (id_digests(accounts) % (self.gap if self.opening else 1)).astype(np.int32)
             counted[due] = rested == 0
             taken = pa.concat_tables([taken, pa.table([accounts, pa.array(day - rested)], schema=TURNS)])
-        return Turns(counted, taken.combine_chunks())
+        return counted, taken.combine_chunks()
 
     def clashes(self, connection: sa.Connection, taken: pa.Table, staggered: bool) -> bool:
         """Whether turns that another run has since stored would have changed these."""

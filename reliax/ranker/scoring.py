@@ -7,14 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from reliax.config.ranker import RankerConfig
-from reliax.errors import FeedError
 from reliax.methods.psi import bin_counts, bin_edges
-from reliax.progress import progress
 from reliax.ranker.features import Design
 from reliax.ranker.models import Isotonic, Logistic, Trees
-
-# Accounts are encoded a slice at a time, so that memory stays flat however many there are.
-_CELLS_AT_ONCE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -24,10 +19,6 @@ class Scores:
     raw: np.ndarray
     """The champion's log-odds. The queue sorts on these, since calibrated probabilities tie."""
     probability: np.ndarray
-
-
-def decile_edges(raw: np.ndarray) -> tuple[float, ...]:
-    return tuple(np.quantile(raw, np.arange(1, 10) / 10).tolist())
 
 
 @dataclass(frozen=True)
@@ -67,29 +58,9 @@ class Ranker:
         return self.design.config
 
     def score(self, accounts: pa.Table) -> Scores:
-        if absent := [name for name in self.config.inputs if name not in accounts.column_names]:
-            raise FeedError(f"the ranker {self.config.name!r} needs the column {absent[0]!r}")
-        raw = np.empty(len(accounts))
-        with progress("Scoring", len(accounts)) as advance:
-            for rows in self._slices(len(accounts)):
-                raw[rows] = self.champion.raw_scores(self.design.matrix(accounts[rows]))
-                advance(rows.stop - rows.start)
+        raw = self.design.raw_scores(self.champion, accounts)
         return Scores(raw, self.champion_calibration(raw))
-
-    def shap(self, accounts: pa.Table) -> np.ndarray:
-        """The champion's SHAP values, as (accounts, features)."""
-        values = np.empty((len(accounts), len(self.design.encodings)))
-        with progress("Explaining", len(accounts)) as advance:
-            for rows in self._slices(len(accounts)):
-                matrix = self.design.matrix(accounts[rows])
-                values[rows] = self.design.by_feature(self.champion.shap(matrix).values)
-                advance(rows.stop - rows.start)
-        return values
 
     def deciles(self, raw: np.ndarray) -> np.ndarray:
         """1 for a score among the riskiest tenth of the holdout, down to 10 for the safest."""
         return 10 - np.searchsorted(self.decile_edges, raw, side="right")
-
-    def _slices(self, count: int) -> list[slice]:
-        step = max(_CELLS_AT_ONCE // len(self.design.constraints), 2_000)
-        return [slice(start, min(start + step, count)) for start in range(0, count, step)]

@@ -1,8 +1,10 @@
 """Rankers in the warehouse: JSON and plain arrays under their content hash, never pickle."""
 
 import hashlib
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -22,26 +24,6 @@ LOCK = ":rankers"
 
 
 @dataclass(frozen=True)
-class RankerContent:
-    model: str
-    evaluation: str
-    input_digests: bytes
-    id_digests: bytes
-
-
-@dataclass(frozen=True)
-class TrainingRun:
-    ranker_id: str
-    name: str
-    trained_at: datetime
-    source: str
-    seed: int
-    auc: float
-    top_decile_lift: float
-    ece: float
-
-
-@dataclass(frozen=True)
 class StoredRanker:
     id: str
     trained_at: datetime
@@ -54,34 +36,36 @@ class StoredRanker:
 
 def save_ranker(ranker: Ranker, evaluation: Evaluation, fitted_rows: FittedRows, source: str) -> StoredRanker:
     """Stores the ranker and makes it the latest of its name. Doing so twice changes nothing."""
-    content = RankerContent(
-        model=_RANKER.dump_json(ranker).decode(),
-        evaluation=_EVALUATION.dump_json(evaluation).decode(),
-        input_digests=fitted_rows.inputs.astype(_DIGEST).tobytes(),
-        id_digests=fitted_rows.ids.astype(_DIGEST).tobytes(),
-    )
-    run = TrainingRun(
-        ranker_id=_content_hash(content),
-        name=ranker.config.name,
+    content = {
+        "model": _RANKER.dump_json(ranker).decode(),
+        "evaluation": _EVALUATION.dump_json(evaluation).decode(),
+        "input_digests": fitted_rows.inputs.astype(_DIGEST).tobytes(),
+        "id_digests": fitted_rows.ids.astype(_DIGEST).tobytes(),
+    }
+    ranker_id, name, champion = _content_hash(content), ranker.config.name, evaluation.champion
+    run = ranker_runs.insert().values(
+        ranker_id=ranker_id,
+        name=name,
         trained_at=datetime.now(UTC),
         source=source,
         seed=ranker.seed,
-        auc=evaluation.champion.auc,
-        top_decile_lift=evaluation.champion.top_decile_lift,
-        ece=evaluation.champion.ece,
+        auc=champion.auc,
+        top_decile_lift=champion.top_decile_lift,
+        ece=champion.ece,
     )
     with writing(LOCK) as connection:
-        _add(connection, run, content)
-    return load_ranker(run.ranker_id)
+        if _last_run(connection, ranker_id=ranker_id) is None:
+            connection.execute(rankers.insert(), {"ranker_id": ranker_id} | content)
+        if (latest := _last_run(connection, name=name)) is None or latest.ranker_id != ranker_id:
+            connection.execute(run)
+    return load_ranker(ranker_id)
 
 
 def load_ranker(name_or_id: str | None = None) -> StoredRanker:
     """The ranker with that id, or the latest of that name. None will do where there is only one name."""
-    try:
-        with reading() as connection:
-            names = _names(connection)
-    except NoWarehouse:
-        names = []
+    names: list[str] = []
+    with suppress(NoWarehouse), reading() as connection:
+        names = sorted(connection.scalars(sa.select(ranker_runs.c.name).distinct()))
     if not names:
         raise ReliaxError(f"there is no ranker in {warehouse_name()}; train one with `reliax ranker train`")
     with reading() as connection:
@@ -94,48 +78,32 @@ def load_ranker(name_or_id: str | None = None) -> StoredRanker:
     if _content_hash(content) != run.ranker_id:
         raise ReliaxError(f"the ranker {run.ranker_id} was altered in the warehouse: its hash does not match")
 
-    ranker = _RANKER.validate_json(content.model)
-    digests = (np.frombuffer(each, _DIGEST) for each in (content.input_digests, content.id_digests))
+    ranker = _RANKER.validate_json(content["model"])
+    digests = (np.frombuffer(content[name], _DIGEST) for name in ("input_digests", "id_digests"))
     return StoredRanker(
         id=run.ranker_id,
         trained_at=run.trained_at,
         source=run.source,
         ranker=ranker,
-        evaluation=_EVALUATION.validate_json(content.evaluation),
+        evaluation=_EVALUATION.validate_json(content["evaluation"]),
         fitted_rows=FittedRows(ranker.config, *digests),
     )
 
 
-def _content_hash(content: RankerContent) -> str:
-    parts = (content.model.encode(), content.evaluation.encode(), content.input_digests, content.id_digests)
+def latest_run(connection: sa.Connection, name_or_id: str) -> sa.Row[Any] | None:
+    """A row of `ranker_runs`. An id comes first, so that no name can take its place."""
+    return _last_run(connection, ranker_id=name_or_id) or _last_run(connection, name=name_or_id)
+
+
+def _last_run(connection: sa.Connection, **wanted: str) -> sa.Row[Any] | None:
+    query = ranker_runs.select().filter_by(**wanted).order_by(ranker_runs.c.run_id.desc())
+    return connection.execute(query.limit(1)).first()
+
+
+def _content(connection: sa.Connection, ranker_id: str) -> dict[str, Any]:
+    return connection.execute(rankers.select().filter_by(ranker_id=ranker_id)).one()._asdict()
+
+
+def _content_hash(row: dict[str, Any]) -> str:
+    parts = (row["model"].encode(), row["evaluation"].encode(), row["input_digests"], row["id_digests"])
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
-
-
-def _add(connection: sa.Connection, run: TrainingRun, stored: RankerContent) -> None:
-    """A run that only repeats the last one of its name adds nothing."""
-    if _last_run(connection, ranker_runs.c.ranker_id == run.ranker_id) is None:
-        connection.execute(rankers.insert(), {"ranker_id": run.ranker_id} | vars(stored))
-    latest = _last_run(connection, ranker_runs.c.name == run.name)
-    if latest is None or latest.ranker_id != run.ranker_id:
-        connection.execute(ranker_runs.insert(), vars(run))
-
-
-def _names(connection: sa.Connection) -> list[str]:
-    return sorted(connection.scalars(sa.select(ranker_runs.c.name).distinct()))
-
-
-def latest_run(connection: sa.Connection, name_or_id: str) -> TrainingRun | None:
-    """An id comes first, so that no name can take its place."""
-    by_id = _last_run(connection, ranker_runs.c.ranker_id == name_or_id)
-    return by_id or _last_run(connection, ranker_runs.c.name == name_or_id)
-
-
-def _content(connection: sa.Connection, ranker_id: str) -> RankerContent:
-    query = sa.select(*(rankers.c[field.name] for field in fields(RankerContent)))
-    return RankerContent(*connection.execute(query.where(rankers.c.ranker_id == ranker_id)).one())
-
-
-def _last_run(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> TrainingRun | None:
-    query = sa.select(*(ranker_runs.c[field.name] for field in fields(TrainingRun))).where(condition)
-    row = connection.execute(query.order_by(ranker_runs.c.run_id.desc()).limit(1)).first()
-    return None if row is None else TrainingRun(*row)

@@ -120,6 +120,8 @@ def _fit(scores: ScoreSource, data: Source, until: date | None) -> Iterator[Bund
                     f"{reversal} `decisions.score` must rise with the risk, or as `decisions.scale` says, "
                     "and `outcomes.bad_value` must name the bad outcome"
                 )
+            # Arrow keeps what the reader has freed, and NumPy cannot use it.
+            pa.default_memory_pool().release_unused()
             yield scores.fit(rows, version, scale)
         except FeedError as error:
             which = f", model version {version}" if version else ""

@@ -19,19 +19,16 @@ from reliax.columns import feature
 from reliax.errors import FeedError
 from reliax.evidence.routing import Verdict
 from reliax.feeds.record_ids import accounts_of
-from reliax.methods.ranking import highest
 from reliax.methods.scales import Scale
 from reliax.ranker import work_queue
 from reliax.ranker.fitted_rows import id_digests
-from reliax.ranker.queue import ROWS_THAT_PROVE_A_LOSS, build_queue, refuse_lost_features
+from reliax.ranker.queue import ROWS_THAT_PROVE_A_LOSS, reasons, refuse_lost_features, riskiest
 from reliax.ranker.repeats import DAYS_WITHOUT_OUTCOMES, AccountSample
-from reliax.ranker.scoring import Ranker, Scores
+from reliax.ranker.scoring import Ranker
 from reliax.ranker.store import StoredRanker, latest_run, load_ranker
-from reliax.ranker.tables import REASON_COLUMNS
+from reliax.ranker.tables import REASON_COLUMNS, queued_accounts
 from reliax.scores.source import ScoreSource, SourceWriter
 from reliax.warehouse.database import reading
-
-_ORDER = [("raw_score", "descending"), ("account_id", "ascending")]
 
 
 @dataclass(frozen=True)
@@ -131,8 +128,8 @@ class RankerSource(ScoreSource):
         row = work_queue.queued(connection, self.monitor.name, record.decision_date, record.decision_id)
         if row is None:
             return {"Queue": "It is not in that day's queue."}
-        reasons = "; ".join(reason for name in REASON_COLUMNS if isinstance(reason := row[name], str))
-        return {"Queue": f"Rank {row['rank']:,}." + f" {reasons}." * bool(reasons)}
+        said = "; ".join(reason for name in REASON_COLUMNS if isinstance(reason := row[name], str))
+        return {"Queue": f"Rank {row['rank']:,}." + f" {said}." * bool(said)}
 
     def serve(self, bundles: Mapping[str | None, Bundle], voided: Collection[int]) -> None:
         """The active bundle's ranker scores, whatever the monitor file's name for it now stands for."""
@@ -157,10 +154,9 @@ class RankerSource(ScoreSource):
         scores, accounts = self.ranker.score(inputs_of(self.ranker, rows)), accounts_of(rows["decision_id"])
         live = pc.greater(rows["decided_at"], self.bundle.period_end).to_numpy()
         records = pa.table({"account_id": accounts, "day": rows["day"]})
-        with reading() as connection:
-            turns = self.sample.take_turns(connection, records.filter(live))
         counted = np.zeros(len(rows), bool)
-        counted[live] = turns.counted
+        with reading() as connection:
+            counted[live], turns = self.sample.take_turns(connection, records.filter(live))
 
         names = ["decision_id", "day", "reason_codes", *map(feature, self.ranker.config.inputs)]
         contenders = pa.table(
@@ -174,7 +170,7 @@ class RankerSource(ScoreSource):
             if live[of_day].any()
         }
         rows = rows.append_column("score", pa.array(scores.probability))
-        ranked = RankedChunk(self.top(contenders), turns.taken, self.sample.opening, counts)
+        ranked = RankedChunk(self.top(contenders), turns, self.sample.opening, counts)
         return rows.append_column("counted", pa.array(counted)), archive.dump(ranked)
 
     def clashes(self, connection: sa.Connection, extra: bytes) -> bool:
@@ -186,9 +182,8 @@ class RankerSource(ScoreSource):
         tops = []
         for _, of_day in _days(contenders):
             places = np.flatnonzero(of_day)
-            raw = contenders["raw_score"].to_numpy()[places]
-            near = contenders.take(places[highest(raw, min(self.capacity, len(raw)))])
-            tops.append(near.sort_by(_ORDER)[: self.capacity])
+            raw, ids = contenders["raw_score"].to_numpy()[places], contenders["account_id"].take(places)
+            tops.append(contenders.take(places[riskiest(raw, ids, self.capacity)]))
         return pa.concat_tables(tops)
 
     def unusable_days(self, chunks: Iterable[pa.Table], days: Collection[date]) -> dict[date, str]:
@@ -247,15 +242,12 @@ class QueueWriter(SourceWriter):
 
     def _explained(self, top: pa.Table) -> pa.Table:
         ranker, economics = self._source.ranker, self._source.ranker.config.economics
-        scores = Scores(top["raw_score"].to_numpy(), top["probability"].to_numpy())
-        queue = build_queue(ranker, inputs_of(ranker, top), top["account_id"], scores, len(top))
-        top = top.take(queue.rows).rename_columns({"day": "queue_date"})
-        kept = ("position", "queue_date", "decision_id", "route", "guarantee", "reason_codes")
-        columns = {name: top[name] for name in kept if name in top.column_names}
+        columns = {name: top[name] for name in top.column_names if name in queued_accounts.c}
+        columns["queue_date"] = top["day"]
         columns["ranker_id"] = pa.repeat(self._source.bundle.ranker_id, len(top))
-        columns["expected_value"] = scores.probability[queue.rows] * economics.saving - economics.cost
-        explained = queue.accounts.drop_columns(["rank", "queue_value"])
-        return pa.table(columns | dict(zip(explained.column_names, explained.columns, strict=True)))
+        columns["decile"] = ranker.deciles(top["raw_score"].to_numpy())
+        columns["expected_value"] = top["probability"].to_numpy() * economics.saving - economics.cost
+        return pa.table(columns | reasons(ranker, inputs_of(ranker, top)))
 
 
 def _days(rows: pa.Table) -> Iterator[tuple[date, np.ndarray]]:

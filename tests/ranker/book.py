@@ -5,7 +5,8 @@ from datetime import timedelta
 import numpy as np
 
 from reliax.config.ranker import RankerConfig
-from reliax.ranker import jobs as ranker
+from reliax.ranker import training
+from reliax.ranker.queue import queue_file
 from tests.lender import CALIBRATION_DAY, Lender, query, write_csv
 
 CAPACITY = 20
@@ -51,7 +52,7 @@ class Book(Lender):
         small = {"trees": 20, "learning_rate": 0.2, "leaves": 6}
         config = {"name": "collections", "id": "id", "label": "bad", "features": FEATURES, "champion": small}
         data = write_csv(self.folder / "training.csv", self.training)
-        self.ranker = ranker.train(RankerConfig(**config | settings), data, seed)
+        self.ranker = training.train(RankerConfig(**config | settings), data, seed)
         return self.ranker
 
     def go_live(self):
@@ -79,4 +80,4 @@ class Book(Lender):
     def queued_by_command(self, accounts, stored=None):
         """What `reliax ranker queue` makes of the same accounts, in one file."""
         data = write_csv(self.folder / "today.csv", accounts)
-        return ranker.queue((stored or self.ranker).ranker, data, CAPACITY).accounts
+        return queue_file((stored or self.ranker).ranker, data, CAPACITY).accounts

@@ -38,7 +38,7 @@ def test_an_altered_ranker_is_not_used(train, monkeypatch):
 
     def altered(*arguments):
         content = stored(*arguments)
-        return store.RankerContent(**vars(content) | {"model": content.model.replace("In arrears", "Other")})
+        return content | {"model": content["model"].replace("In arrears", "Other")}
 
     monkeypatch.setattr(store, "_content", altered)
     with pytest.raises(ReliaxError, match="was altered"):

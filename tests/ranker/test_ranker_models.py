@@ -15,7 +15,7 @@ def test_scores_and_shap_values_equal_lightgbms_own(leaves):
     matrix[random.random(3000) < 0.2, 0] = np.nan
     labels = np.isnan(matrix[:, 0]) ^ (matrix[:, 1] * matrix[:, 2] + random.normal(size=3000) > 0)
     trees = Trees.fit(
-        matrix, labels, [0, 0, 0, 1, -1], Champion(trees=20, leaves=leaves, leaf_rows=5), seed=0
+        matrix.T, labels, [0, 0, 0, 1, -1], Champion(trees=20, leaves=leaves, leaf_rows=5), seed=0
     )
     # Gaps appear in columns that had none in training, too.
     later = np.where(random.random((800, 5)) < 0.1, np.nan, matrix[:800])
@@ -25,19 +25,21 @@ def test_scores_and_shap_values_equal_lightgbms_own(leaves):
         later[2 * row : 2 * row + 2, int(name[-1])] = threshold, np.nextafter(threshold, np.inf)
     assert np.array_equal(trees.raw_scores(later), trees.booster.predict(later, raw_score=True))
     expected = trees.booster.predict(later, pred_contrib=True, num_threads=1)
-    shap = trees.shap(later)
-    assert np.abs(shap.values - expected[:, :-1]).max() < 1e-12
-    assert shap.base == pytest.approx(expected[0, -1])
+    assert np.abs(trees.shap(later) - expected[:, :-1]).max() < 1e-12
+    assert trees.intercept == pytest.approx(expected[0, -1])
 
 
 def test_the_challengers_shap_adds_up_to_scikit_learns_log_odds():
     random = np.random.default_rng(0)
     matrix = random.normal([0, 50, 7], [1, 1000, 0], size=(500, 3))
-    labels = matrix[:, 0] + random.normal(size=500) > 0
+    columns = [*matrix.T, *(random.choice(3, 500, p=[0.8, 0.18, 0.02]) == np.arange(4)[:, None])]
+    matrix = np.column_stack(columns)
+    labels = matrix[:, 0] + matrix[:, 4] + random.normal(size=500) > 0
     pipeline = make_pipeline(StandardScaler(), LogisticRegression(C=0.5)).fit(matrix, labels)
-    shap = Logistic.fit(matrix, labels, Challenger()).shap(matrix)
-    assert shap.base + shap.values.sum(axis=1) == pytest.approx(pipeline.decision_function(matrix))
-    assert shap.values.mean(axis=0) == pytest.approx(0, abs=1e-9)
+    fitted = Logistic.fit(columns, labels, Challenger())
+    shap = fitted.shap(matrix)
+    assert fitted.intercept + shap.sum(axis=1) == pytest.approx(pipeline.decision_function(matrix))
+    assert shap.mean(axis=0) == pytest.approx(0, abs=1e-9)
 
 
 def test_calibration_calls_no_account_certain():

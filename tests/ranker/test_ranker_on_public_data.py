@@ -8,9 +8,9 @@ import pytest
 from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 
 from reliax.config.ranker import RECIPES
-from reliax.ranker import jobs as job
 from reliax.ranker.accounts import read_history, recipe_for_file
 from reliax.ranker.queue import build_queue
+from reliax.ranker.training import train
 
 RECIPE = RECIPES["card-statements"]
 GERMAN_CONFIG = Path(__file__).parents[2] / "include/rankers/german-credit.yaml"
@@ -20,7 +20,7 @@ GERMAN_CONFIG = Path(__file__).parents[2] / "include/rankers/german-credit.yaml"
 def runs(data_dir, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RELIAX_WAREHOUSE_URL", f"sqlite:///{tmp_path_factory.mktemp('ranker')}/warehouse.db")
-        return [job.train(RECIPE, data_dir / "taiwan.csv", seed) for seed in range(5)]
+        return [train(RECIPE, data_dir / "taiwan.csv", seed) for seed in range(5)]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_shap_values_add_up_to_the_raw_score_in_both_models(runs, history):
         (rival, log_odds),
     ):
         shap = model.shap(matrix)
-        assert np.abs(shap.base + shap.values.sum(axis=1) - raw).max() < 1e-9
+        assert np.abs(model.intercept + shap.sum(axis=1) - raw).max() < 1e-9
 
 
 def test_the_monotone_constraints_hold_on_perturbed_rows(runs, history):
