@@ -94,6 +94,12 @@ def wait_for_answer(operator: Any, context: Any, timeout: timedelta, **kept: Any
     raise TaskDeferred(trigger=trigger, method_name="execute_complete", kwargs=kept)
 
 
+def fail_run(run: Any, note: str) -> None:
+    """In the scheduler, as it starts the run. No task runs, so no failure callback does."""
+    run.set_state("failed")
+    run.note = note
+
+
 def stats() -> Any:
     """It has `gauge` and `incr`."""
     if _RELEASE >= (3, 3):

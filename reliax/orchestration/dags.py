@@ -25,6 +25,10 @@ _TASK_DEFAULTS: dict[str, Any] = {
     "retry_exponential_backoff": compat.DOUBLING,
     "execution_timeout": timedelta(hours=3),
 }
+_ALONE: dict[str, Any] = {"max_active_tis_per_dag": 1}
+_REGARDLESS: dict[str, Any] = {"trigger_rule": "all_done"}
+# A delivery's alert could only wait behind those that it failed to send, and `report` raises its own.
+_NO_FAILURE_ALERT = ("deliver", "deliver_decision", "report", "no_task_failed")
 
 
 def build_airflow_dags(*places: str | Path, tags: Sequence[str] = (), **task_settings: Any) -> list[DAG]:
@@ -55,20 +59,6 @@ class DagBuilder:
     task_settings: Mapping[str, Any] = field(default_factory=dict)
     broken: str | None = None  # why the file cannot be loaded, where `monitor` only stands in for it
 
-    @property
-    def evidence(self) -> Asset:
-        return Asset(name=f"{self.monitor.name}_evidence", uri=f"reliax://{self.monitor.name}/evidence")
-
-    @property
-    def outcomes_landed(self) -> Asset:
-        return Asset(
-            name=f"{self.monitor.name}_outcomes_landed", uri=f"reliax://{self.monitor.name}/outcomes"
-        )
-
-    @property
-    def suspended(self) -> Asset:
-        return Asset(name=f"{self.monitor.name}_suspended", uri=f"reliax://{self.monitor.name}/suspended")
-
     def score(self) -> DAG:
         monitor, schedule = self.monitor, self._timetable("*")
         if upstream := monitor.schedule.after_asset:
@@ -77,52 +67,41 @@ class DagBuilder:
             schedule = AssetOrTimeSchedule(timetable=schedule, assets=asset)
         with self._dag("score", schedule, _days("score")) as dag:
             # One day at a time, so that a backfill reaches the drift test in order.
-            first = last = self._task(
-                "score",
-                partial(tasks.score, evidence=self.evidence),
-                max_active_tis_per_dag=1,
-                trigger_rule="all_done",
-                outlets=[self.evidence],
-            )
-            ask = partial(tasks.ask_for_bundle, suspended=self.suspended)
-            last >> self._task("ask_for_bundle", ask, outlets=[self.suspended])
+            first = last = self._task(tasks.score, outlets=[self._asset("evidence")], **_ALONE, **_REGARDLESS)
+            last >> self._task(tasks.ask_for_bundle, outlets=[self._asset("suspended")])
             if monitor.schedule.shards > 1:
-                first = self._task("split", tasks.split, max_active_tis_per_dag=1)
+                first = self._task(tasks.split, **_ALONE)
                 # The day waits for it, and another worker can take it at once.
-                settings = self._settings("measure") | {"retry_delay": timedelta(seconds=5)}
+                settings = self._settings("measure", retry_delay=timedelta(seconds=5))
                 measure = MonitorTask.partial(python_callable=partial(tasks.measure, monitor), **settings)
                 measure.expand(op_kwargs=first.output) >> last
             if monitor.schedule.wait_for_file:
                 self._sensor("wait_for_file", tasks.file_has_arrived, monitor.schedule.wait_hours) >> first
             if monitor.retention_days:
-                last = last >> self._task("apply_retention", tasks.apply_retention, trigger_rule="all_done")
+                last = last >> self._task(tasks.apply_retention, **_REGARDLESS)
             self._end(dag, last)
         return dag
 
     def drift(self) -> DAG:
         with self._dag("drift", self._timetable("MON"), _days("check")) as dag:
             scored = self._sensor("wait_for_scoring", tasks.week_is_scored, hours=24)
-            self._end(dag, scored >> self._task("check_week", tasks.check_weeks, inlets=[self.evidence]))
+            self._end(dag, scored >> self._task(tasks.check_week, inlets=[self._asset("evidence")]))
         return dag
 
     def outcomes(self) -> DAG:
-        landed, packs = self.outcomes_landed, self.monitor.report.every
+        packs = self.monitor.report.every
         schedule = self._timetable("*") if self.monitor.outcomes or packs else None
         with self._dag("outcomes", schedule, _days("check")) as dag:
-            check = self._task(
-                "check_outcomes", tasks.check_outcomes, max_active_tis_per_dag=1, inlets=[self.evidence]
-            )
-            announce = partial(tasks.announce_outcomes, landed=landed)
-            check >> self._task("announce", announce, outlets=[landed], trigger_rule="all_done")
-            last = check
+            last = self._task(tasks.check_outcomes, inlets=[self._asset("evidence")], **_ALONE)
+            last >> self._task(tasks.announce, outlets=[self._asset("outcomes")], **_REGARDLESS)
             if packs:
-                last = last >> self._task("issue_pack", tasks.issue_pack, trigger_rule="none_failed")
+                last = last >> self._task(tasks.issue_pack, trigger_rule="none_failed")
             self._end(dag, last)
         return dag
 
     def recalibrate(self) -> DAG:
         # While one run waits for its answer, the events that arrive are kept for a single next run.
-        schedule = compat.one_run_for_all_events(self.outcomes_landed | self.suspended)
+        schedule = compat.one_run_for_all_events(self._asset("outcomes") | self._asset("suspended"))
         params = {
             "last_day": _day("Fit as of this day. Unset, it is yesterday."),
             "data": Param(
@@ -132,8 +111,8 @@ class DagBuilder:
             ),
         }
         with self._dag("recalibrate", schedule, params, max_active_runs=1) as dag:
-            fit = self._task("fit_candidate", partial(tasks.fit_candidate, broken=self.broken))
-            fit >> self._delivery("deliver")
+            fit = self._task(tasks.fit_candidate, self.broken)
+            fit >> self._task(tasks.deliver, **_REGARDLESS)
             approval = CandidateApproval(
                 monitor=self.monitor, broken=self.broken, **self._settings("approval")
             )
@@ -152,7 +131,7 @@ class DagBuilder:
             is_paused_upon_creation=False,
             tags={"reliax", "broken monitor", *self.tags},
         ) as dag:
-            self._task("report", partial(tasks.report_broken, message=str(self.broken)), alerting=False)
+            self._task(tasks.report, self.broken)
         return dag
 
     def _dag(self, kind: str, schedule: Any, params: dict[str, Param], **settings: Any) -> DAG:
@@ -172,25 +151,24 @@ class DagBuilder:
         cron = f"0 {self.monitor.schedule.hour} * * {weekdays}"
         return CronDataIntervalTimetable(cron, self.monitor.timezone.key)
 
-    def _settings(self, task_id: str, alerting: bool = True) -> dict[str, Any]:
-        settings = _TASK_DEFAULTS | {
-            **self.task_settings,
-            "task_id": task_id,
-            "doc_md": onscreen.TASKS[task_id],
-        }
-        theirs = settings.get("on_failure_callback") or []
-        ours = [partial(alert_on_failure, self.monitor)] if alerting else []
-        return settings | {"on_failure_callback": [*ours, *([theirs] if callable(theirs) else theirs)]}
+    def _asset(self, kind: str) -> Asset:
+        name = "outcomes_landed" if kind == "outcomes" else kind
+        return Asset(name=f"{self.monitor.name}_{name}", uri=f"reliax://{self.monitor.name}/{kind}")
 
-    def _task(
-        self, task_id: str, work: Callable[..., Any], alerting: bool = True, **own: Any
-    ) -> BaseOperator:
-        settings = self._settings(task_id, alerting) | own
+    def _settings(self, task_id: str, **own: Any) -> dict[str, Any]:
+        settings = _TASK_DEFAULTS | {**self.task_settings, **own, "task_id": task_id}
+        theirs = settings.get("on_failure_callback") or []
+        ours = [] if task_id in _NO_FAILURE_ALERT else [partial(alert_on_failure, self.monitor)]
+        callbacks = [*ours, *([theirs] if callable(theirs) else theirs)]
+        return settings | {"doc_md": onscreen.TASKS[task_id], "on_failure_callback": callbacks}
+
+    def _task(self, work: Callable[..., Any], *arguments: object, **own: Any) -> BaseOperator:
+        """It has its function's name, unless it is given a `task_id`."""
         return MonitorTask(
             monitor=self.monitor,
-            python_callable=partial(work, self.monitor),
+            python_callable=partial(work, self.monitor, *arguments),
             show_return_value_in_logs=False,
-            **settings,
+            **self._settings(**{"task_id": work.__name__, **own}),
         )
 
     def _sensor(self, task_id: str, is_ready: Callable[[Monitor], bool], hours: int) -> BaseOperator:
@@ -204,18 +182,12 @@ class DagBuilder:
             **self._settings(task_id),
         )
 
-    def _delivery(self, task_id: str) -> BaseOperator:
-        """It has no failure alert, which could only wait behind the alerts that it failed to send."""
-        return self._task(task_id, tasks.deliver, alerting=False, trigger_rule="all_done")
-
     def _end(self, dag: DAG, last: BaseOperator, delivery: str = "deliver") -> None:
-        last >> self._delivery(delivery)
+        last >> self._task(tasks.deliver, task_id=delivery, **_REGARDLESS)
         if self.monitor.publish:
-            last >> self._task("publish", tasks.publish, trigger_rule="all_done", max_active_tis_per_dag=1)
+            last >> self._task(tasks.publish, **_ALONE, **_REGARDLESS)
         # Airflow colours a run by its last tasks, so a delivery that worked would hide a failure before it.
-        others, settings = list(dag.tasks), self._settings("no_task_failed", alerting=False)
-        settings["trigger_rule"] = "none_failed"
-        others >> EmptyOperator(**settings)
+        list(dag.tasks) >> EmptyOperator(**self._settings("no_task_failed", trigger_rule="none_failed"))
 
 
 def _days(verb: str) -> dict[str, Param]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from reliax.orchestration.trigger_form import TriggerCheck
+from reliax.orchestration import trigger_form
 
 
 async def _pages(*request: Any) -> None:
@@ -31,10 +31,11 @@ class _AddSlash:
 
 class ReliaxPlugin(AirflowPlugin):
     name = "reliax"
+    listeners = [trigger_form]  # noqa: RUF012
     fastapi_apps = [{"name": "Reliax", "url_prefix": "/reliax", "app": _pages}]  # noqa: RUF012
     fastapi_root_middlewares = [  # noqa: RUF012
         {"name": "Reliax", "middleware": _AddSlash},
-        {"name": "Reliax trigger check", "middleware": TriggerCheck},
+        {"name": "Reliax trigger check", "middleware": trigger_form.TriggerCheck},
     ]
     # The address is relative, so it holds where Airflow is served under a path.
     external_views = [  # noqa: RUF012

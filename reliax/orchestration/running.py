@@ -80,11 +80,10 @@ def guarded() -> Iterator[None]:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         place = [frame for frame in frames if Path(frame.filename).is_relative_to(_PACKAGE)][-1]
-        said = (
+        raise UnexpectedError(
             f"An unexpected {type(error).__name__} in {place.name} of {Path(place.filename).name}. Its text "
-        )
-        said += "is left out, since it could quote data; the same step on the command line shows it."
-        raise UnexpectedError(said).with_traceback(error.__traceback__) from None
+            "is left out, since it could quote data; the same step on the command line shows it."
+        ).with_traceback(error.__traceback__) from None
     finally:
         logging.root.setLevel(levels[0])
         log.setLevel(levels[1])
@@ -95,11 +94,12 @@ def monitored(monitor: Monitor) -> Iterator[None]:
     """For a task that has `alert_on_failure`. Its success ends the alert."""
     with guarded():
         from reliax.alerts.failures import record_success
-        from reliax.warehouse.database import upgrade
+        from reliax.warehouse.database import kept_connections, upgrade
 
-        upgrade()
-        yield
-        record_success(monitor, _task_name(get_current_context()))
+        with kept_connections():
+            upgrade()
+            yield
+            record_success(monitor, _task_name(get_current_context()))
 
 
 def alert_on_failure(monitor: Monitor, context: Any) -> None:

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from datetime import date, timedelta
 from typing import Any
 
-from airflow.sdk import Asset, get_current_context
+from airflow.sdk import get_current_context
 
 from reliax.config import Monitor
 from reliax.orchestration import compat
@@ -31,24 +31,22 @@ _MOST_SHARDS = 1_000
 
 def file_has_arrived(monitor: Monitor) -> bool:
     with guarded():
-        days = this_runs_days(monitor)
-    if _awaits_file(monitor, days):
-        return False
+        if _awaits_file(monitor, this_runs_days(monitor)):
+            return False
     with monitored(monitor):
         return True
 
 
 def _awaits_file(monitor: Monitor, days: RunDays) -> bool:
     """Only a run that started by itself waits."""
-    import fsspec
-
     pattern, context = monitor.schedule.wait_for_file, get_current_context()
     if not pattern or context["dag_run"].run_type in ("manual", "backfill") or _before_start(monitor, days):
         return False
+    import fsspec
+
     name = days.last.strftime(pattern)
-    with guarded():
-        store, path = fsspec.url_to_fs(name if "://" in name else str(monitor.file.parent / name))
-        found = store.exists(path)
+    store, path = fsspec.url_to_fs(name if "://" in name else str(monitor.file.parent / name))
+    found = store.exists(path)
     log.info("%s %s.", path, "is there" if found else "has not arrived")
     return not found
 
@@ -84,7 +82,7 @@ def _before_start(monitor: Monitor, days: RunDays) -> bool:
     return days.catches_up and days.last < (monitor.schedule.start or date.min)
 
 
-def score(monitor: Monitor, evidence: Asset) -> dict[str, int]:
+def score(monitor: Monitor) -> dict[str, int]:
     from reliax.feeds.sources import StillWriting
     from reliax.scoring.daily import score_days, score_up_to
 
@@ -94,15 +92,12 @@ def score(monitor: Monitor, evidence: Asset) -> dict[str, int]:
         days = this_runs_days(monitor)
         if _awaits_file(monitor, days):
             raise QuietFailure("The day's file has not arrived, so nothing was scored. See `wait_for_file`.")
-        if not days.catches_up:
-            results = score_days(monitor, days.first, days.last)
-        elif _before_start(monitor, days):
-            log.info(
-                "Nothing is scored unasked before `schedule.start`, which is %s.", monitor.schedule.start
-            )
+        if _before_start(monitor, days):
+            log.info("Nothing is scored unasked before `schedule.start`, %s.", monitor.schedule.start)
             return {}
-        else:
-            results = score_up_to(monitor, days.last)
+        results = (
+            score_up_to(monitor, days.last) if days.catches_up else score_days(monitor, days.first, days.last)
+        )
         for result in results:
             sealed = result.sealed
             counts = {"stored": sealed.stored, "quarantined": sealed.quarantined, **sealed.routes}
@@ -122,18 +117,16 @@ def score(monitor: Monitor, evidence: Asset) -> dict[str, int]:
             raise StillWriting("; ".join(waiting))
     if refused:
         raise QuietFailure(f"Nothing was stored for {', '.join(refused)}. The lines above say why.")
-    context: Any = get_current_context()
-    context["outlet_events"][evidence].extra = {"day": str(days.last), **totals}
+    _emit({"day": str(days.last), **totals})
     return dict(totals)
 
 
-def ask_for_bundle(monitor: Monitor, suspended: Asset) -> None:
+def ask_for_bundle(monitor: Monitor) -> None:
     """A provisional bundle needs no outcomes, so a suspension need not wait for them."""
     from reliax.governance.state import load_state
     from reliax.warehouse.database import reading
 
-    context: Any = get_current_context()
-    if context["dag_run"].run_type == "backfill":
+    if get_current_context()["dag_run"].run_type == "backfill":
         raise AirflowSkipException("A backfill asks for no bundle.")
     with monitored(monitor):
         days = this_runs_days(monitor)
@@ -141,7 +134,13 @@ def ask_for_bundle(monitor: Monitor, suspended: Asset) -> None:
             state = load_state(connection, monitor.name)
     if not any(state.suspensions[bundle] for bundle in state.active.values()):
         raise AirflowSkipException("No bundle is suspended.")
-    context["outlet_events"][suspended].extra = {"day": str(days.last)}
+    _emit({"day": str(days.last)})
+
+
+def _emit(extra: dict[str, Any]) -> None:
+    """For the event of the task's one asset, which Airflow emits if the task succeeds."""
+    context: Any = get_current_context()
+    context["outlet_events"][context["outlets"][0]].extra = extra
 
 
 def apply_retention(monitor: Monitor) -> dict[str, int]:
@@ -178,7 +177,7 @@ def week_is_scored(monitor: Monitor) -> bool:
     return any(day >= days.last for day in asked) and not unscored
 
 
-def check_weeks(monitor: Monitor) -> dict[str, int]:
+def check_week(monitor: Monitor) -> dict[str, int]:
     from reliax.reports.digest import headline, send_week
 
     with monitored(monitor):
@@ -229,14 +228,13 @@ def issue_pack(monitor: Monitor) -> dict[str, int]:
     return {"files": len(files)}
 
 
-def announce_outcomes(monitor: Monitor, landed: Asset) -> None:
+def announce(monitor: Monitor) -> None:
     """A task of its own, since any task that succeeds emits its assets."""
-    context: Any = get_current_context()
-    checked = context["ti"].xcom_pull(task_ids="check_outcomes", key="landed")
+    checked = get_current_context()["ti"].xcom_pull(task_ids="check_outcomes", key="landed")
     if checked is None:
         raise AirflowSkipException("No new outcomes have landed.")
     with monitored(monitor):
-        context["outlet_events"][landed].extra = checked
+        _emit(checked)
 
 
 def fit_candidate(monitor: Monitor, broken: str | None) -> dict[str, Any]:
@@ -244,8 +242,7 @@ def fit_candidate(monitor: Monitor, broken: str | None) -> dict[str, Any]:
 
     if broken:
         raise QuietFailure(broken)
-    context: Any = get_current_context()
-    data = context["params"]["data"]
+    data = get_current_context()["params"]["data"]
     with monitored(monitor), refusing_quietly() if data else nullcontext():
         result = recalibrate(
             monitor, this_runs_days(monitor).last, monitor.file.parent / data if data else None
@@ -312,7 +309,7 @@ def _send_state_to_metrics(monitor: Monitor) -> None:
         compat.stats().gauge(f"reliax.{monitor.name}.{name}", int(value))
 
 
-def report_broken(stand_in: Monitor, message: str) -> None:
+def report(stand_in: Monitor, message: str) -> None:
     from reliax.alerts.content import FILE_TOPIC
     from reliax.alerts.failures import broken_file_alert
 

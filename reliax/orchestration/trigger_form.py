@@ -1,20 +1,22 @@
 """Refuses a trigger for days that make no sense, so that the form says why and no run is made.
 
-Airflow would accept it, and never start a run whose logical date is in the future.
+Airflow would accept it, and leave a run whose logical date is in the future running, idle, until that date.
 """
 
 import asyncio
 import json
 import re
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
+
+from airflow.listeners import hookimpl
 
 from reliax.errors import ReliaxError
 
 _TRIGGER = re.compile(r"/api/v2/dags/([\w-]+)_(?:score|drift|outcomes|recalibrate)/dagRuns$")
 # The browser's clock may be ahead of the server's.
 _LEEWAY = timedelta(minutes=10)
+_TOO_EARLY = "The logical date is in the future, and those days have no decisions yet."
 
 
 class TriggerCheck:
@@ -57,16 +59,29 @@ def why_refused(name: str, body: bytes) -> str | None:
     from reliax.orchestration.discovery import configured_places, find_monitors
     from reliax.orchestration.run_days import named_days
 
-    now = datetime.now(UTC)
-    for monitor in find_monitors(configured_places()).monitors:
-        if monitor.name != name:
-            continue
-        with suppress(ValueError, TypeError, AttributeError):
+    if monitor := next(
+        (each for each in find_monitors(configured_places()).monitors if each.name == name), None
+    ):
+        try:
             request = json.loads(body)
-            try:
-                named_days(request.get("conf") or {}, monitor.today())
-            except ReliaxError as error:
-                return f"{error}."
-            if (logical := request.get("logical_date")) and datetime.fromisoformat(logical) > now + _LEEWAY:
-                return "The logical date is in the future, and those days have no decisions yet."
+            named_days(request.get("conf") or {}, monitor.today())
+            if _is_future(datetime.fromisoformat(request["logical_date"])):
+                return _TOO_EARLY
+        except ReliaxError as error:
+            return f"{error}."
+        except (ValueError, TypeError, AttributeError, KeyError):
+            return None  # there is no date, or Airflow will refuse the request itself
     return None
+
+
+@hookimpl
+def on_dag_run_running(dag_run: Any) -> None:
+    """The scheduler calls this. Airflow's command line goes past the form, so its run ends here instead."""
+    if dag_run.logical_date and _is_future(dag_run.logical_date) and "reliax" in dag_run.dag.tags:
+        from reliax.orchestration.compat import fail_run
+
+        fail_run(dag_run, f"Nothing was done. {_TOO_EARLY}")
+
+
+def _is_future(moment: datetime) -> bool:
+    return moment > datetime.now(UTC) + _LEEWAY

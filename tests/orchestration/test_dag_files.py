@@ -206,7 +206,7 @@ def test_every_task_gets_the_teams_settings_and_keeps_its_own_alert(tmp_path):
 
 
 def test_only_one_file_knows_airflows_internals():
-    public = r"airflow(\.sdk|\.plugins_manager|\.providers\.[\w.]+)"
+    public = r"airflow(\.sdk|\.listeners|\.plugins_manager|\.providers\.[\w.]+)"
     for file in (ROOT / "reliax").rglob("*.py"):
         imported = re.findall(r"^\s*(?:from|import) (airflow[\w.]*)", file.read_text(), re.MULTILINE)
         if file.name != "compat.py":

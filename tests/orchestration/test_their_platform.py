@@ -64,18 +64,19 @@ def test_a_scheduled_run_scores_nothing_until_the_days_file_is_there(lender, mon
         "ti": SimpleNamespace(dag_id="cards_score", task_id="score"),
         "dag_run": SimpleNamespace(run_type="scheduled", run_after=end, data_interval_end=end),
         "params": {},
+        "outlets": ["evidence"],
         "outlet_events": {"evidence": SimpleNamespace()},
     }
     for module in (running, tasks):
         monkeypatch.setattr(module, "get_current_context", lambda: context)
     assert not tasks.file_has_arrived(lender.monitor)
     with pytest.raises(running.QuietFailure, match="has not arrived"):
-        tasks.score(lender.monitor, "evidence")
+        tasks.score(lender.monitor)
 
     (lender.folder / "done").mkdir()
     (lender.folder / "done" / str(day(0))).touch()
     assert tasks.file_has_arrived(lender.monitor)
-    assert tasks.score(lender.monitor, "evidence")["stored"] == 30
+    assert tasks.score(lender.monitor)["stored"] == 30
     assert context["outlet_events"]["evidence"].extra["day"] == str(day(0))
 
 

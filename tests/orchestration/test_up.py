@@ -18,6 +18,7 @@ import httpx
 import psutil
 import pytest
 
+from reliax.orchestration.home import PYTHON
 from tests.fake_slack import CHANNEL, TOKEN
 from tests.lender import Lender, query, run_cli, write_csv
 from tests.orchestration.cohorts import alike_days
@@ -141,6 +142,12 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
         assert (refused.status_code, refusal in refused.json()["detail"]) == (400, True)
         stranger = httpx.post(str(refused.url), json=request, trust_env=False, timeout=120)
         assert stranger.status_code == 401
+
+    # Airflow's command line goes past the form. The run must not sit there until its date.
+    command = [*PYTHON, "airflow", "dags", "trigger", "cards_drift", "-l", str(lender.today + timedelta(3))]
+    subprocess.run(command, env=os.environ | {"AIRFLOW_HOME": str(up.home)}, check=True, capture_output=True)
+    assert up.finished(admin, "cards_drift", "manual") == ["failed"]
+    assert "in the future" in up.runs(admin, "cards_drift", "manual")[0]["note"]
 
     # A backfill of two days before the first that was scored.
     earlier = [lender.today - timedelta(back) for back in (127, 126)]
