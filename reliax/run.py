@@ -33,8 +33,9 @@ _SUNDAY = 7
 class DayRun:
     scored: DayResult
     live: bool  # its alerts are to be sent
-    arrived: int  # the outcomes in view by this day, over all horizons
-    new_outcomes: int = 0
+    # Over all horizons, where outcomes were checked. They always are on the last day.
+    due: int = 0
+    arrived: int = 0
     refused_outcomes: tuple[str, ...] = ()
     health: ModelHealth | None = None
     candidate: str | None = None  # proposed on this day
@@ -59,16 +60,15 @@ def run_days(
         live = is_live(day)
         week_ends, in_full = day.isoweekday() == _SUNDAY, live or daily or day in (first, last)
         with nullcontext() if live else outbox.muted():
-            run = DayRun(next(scored), live, arrived)
+            run, landed = DayRun(next(scored), live), False
             if week_ends:
                 send_week(monitor, day, catch_up=live)
             if monitor.outcomes and (
                 in_full or ((week_ends or not weekly) and has_news(monitor, day, checked))
             ):
-                _check_outcomes(monitor, run)
-                checked = day
-            # A replay loads all of its files on the first day, and their rows come into view later.
-            landed, arrived = run.new_outcomes or run.arrived != arrived, run.arrived
+                # A replay loads all of its files on the first day, and their rows come into view later.
+                landed = _check_outcomes(monitor, run) > 0 or run.arrived != arrived
+                checked, arrived = day, run.arrived
             # A provisional bundle needs no new outcome.
             if landed or _is_suspended(monitor):
                 result = recalibrate(monitor, day)
@@ -94,11 +94,14 @@ def alerts_since(monitor: Monitor, count: int) -> list[outbox.StoredAlert]:
         return outbox.latest(connection, monitor.name, new)
 
 
-def _check_outcomes(monitor: Monitor, run: DayRun) -> None:
+def _check_outcomes(monitor: Monitor, run: DayRun) -> int:
+    """Returns how many were loaded."""
     checked = check_outcomes_and_health(monitor, run.scored.day)
     outcomes, run.health = checked.outcomes, checked.health
-    run.new_outcomes, run.refused_outcomes = outcomes.new_outcomes, outcomes.refused
+    run.refused_outcomes = outcomes.refused
+    run.due = sum(horizon.due for horizon in outcomes.horizons)
     run.arrived = sum(horizon.arrived for horizon in outcomes.horizons)
+    return outcomes.new_outcomes
 
 
 def _tidy_up(monitor: Monitor, day: date) -> None:

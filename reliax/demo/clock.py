@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from reliax.alerts import outbox
 from reliax.alerts.outbox import StoredAlert
 from reliax.config import Monitor
 from reliax.demo.cards import CardLender
@@ -18,9 +17,8 @@ from reliax.orchestration.runner import FinishedRun, Runner
 from reliax.outcomes.cohorts import due_cohorts
 from reliax.reports.queries import latest_refusal
 from reliax.reports.status import Status, read_status
+from reliax.run import alerts_since
 from reliax.warehouse.database import reading
-
-_MORE_ALERTS_THAN_THE_STORY_HAS = 1_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class DemoClock:
     days: int = 0  # those that are over
     runs: int = 0
     scored: list[tuple[range, Counter[str]]] = field(default_factory=list)
-    _last_alert: int = 0
+    _alerts_told: int = 0
 
     @property
     def today(self) -> date:
@@ -86,10 +84,8 @@ class DemoClock:
         return PeriodOutcomes(arrived, bad / arrived, covered / arrived)
 
     def new_alerts(self) -> list[StoredAlert]:
-        with reading() as connection:
-            alerts = outbox.latest(connection, self.monitor.name, _MORE_ALERTS_THAN_THE_STORY_HAS)
-        new = [stored for stored in alerts if stored.alert_id > self._last_alert]
-        self._last_alert = new[-1].alert_id if new else self._last_alert
+        new = alerts_since(self.monitor, self._alerts_told)
+        self._alerts_told += len(new)
         return new
 
     def _run(self, kind: str, **params: Any) -> FinishedRun:

@@ -25,6 +25,7 @@ from reliax.recalibration.calibrate import calibrate
 from reliax.recalibration.promotion import approve
 from reliax.reports.build import build_report, save_report
 from reliax.run import alerts_since, run_days
+from reliax.warehouse.database import kept_connections
 
 _QUIET_WEEKS, _WEEKS = 6, 39
 _SHIFT_DAY = 7 * _QUIET_WEEKS
@@ -48,7 +49,8 @@ def run_demo(folder: Path, write: Callable[..., None]) -> None:
         with dag_runner(folder / AIRFLOW, [cards.file], folder / LOG) as airflow:
             story = Story(DemoClock(cards, lender, airflow), write)
             story.tell()
-        story.loan_book(loans, LoanBook(folder / "loans", story.clock.today))
+        with kept_connections():
+            story.loan_book(loans, LoanBook(folder / "loans", story.clock.today))
         save_report(build_report([cards, loans]), str(folder / DASHBOARD))
     story.what_next(folder, hidden)
 
@@ -59,13 +61,25 @@ class Story:
 
     def tell(self) -> None:
         self.calibration()
-        self.quiet_period()
-        self.shift()
-        self.early_outcomes()
+        self._heading("2. A quiet period")
+        self._live(_QUIET_WEEKS)
+        self._heading("3. A shift")
+        self._say(
+            "A campaign brings stretched applicants who overstate their incomes, and the model believes them."
+        )
+        self._live(1)
+        self._heading(f"4. Outcomes at {HORIZONS[0]} days")
+        self._live_until_outcomes(HORIZONS[0])
+        self._health(self.clock.health())
         provisional = self.next_bundle("5. A way back, before outcomes mature")
-        self.mature_outcomes()
+        self._heading(f"6. Outcomes at {_LABEL_HORIZON} days")
+        # Two weeks of them are enough for a bundle.
+        self._live_until_outcomes(_LABEL_HORIZON, further_weeks=2)
         renewed = self.next_bundle("7. A bundle from mature outcomes")
-        self.recovery(renewed)
+        self._heading("8. The new bundle meets its own outcomes")
+        weeks = _WEEKS - renewed // 7
+        for part in (weeks // 2, weeks - weeks // 2):
+            self._live(part)
         self.account(provisional, renewed)
 
     def calibration(self) -> None:
@@ -76,27 +90,6 @@ class Story:
             f"Bundle {bundle.id} is fitted on {len(bundle.scores):,} past decisions. The guarantee: over "
             f"many decisions, {self.clock.monitor.policy.coverage:.0%} of its sets hold the true outcome."
         )
-
-    def quiet_period(self) -> None:
-        self._heading("2. A quiet period")
-        self._live(_QUIET_WEEKS)
-
-    def shift(self) -> None:
-        self._heading("3. A shift")
-        self._say(
-            "A campaign brings stretched applicants who overstate their incomes, and the model believes them."
-        )
-        self._live(1)
-
-    def early_outcomes(self) -> None:
-        self._heading(f"4. Outcomes at {HORIZONS[0]} days")
-        self._live_until_outcomes(HORIZONS[0])
-        self._health(self.clock.health())
-
-    def mature_outcomes(self) -> None:
-        self._heading(f"6. Outcomes at {_LABEL_HORIZON} days")
-        # Two weeks of them are enough for a bundle.
-        self._live_until_outcomes(_LABEL_HORIZON, further_weeks=2)
 
     def next_bundle(self, heading: str) -> int:
         """Returns the first day that it serves."""
@@ -111,12 +104,6 @@ class Story:
         self._alerts(clock.new_alerts())
         self._say(approve(clock.monitor, candidate, _APPROVER, "a simulated approval, made by the demo"))
         return clock.days
-
-    def recovery(self, renewed: int) -> None:
-        self._heading("8. The new bundle meets its own outcomes")
-        weeks = _WEEKS - renewed // 7
-        for part in (weeks // 2, weeks - weeks // 2):
-            self._live(part)
 
     def account(self, provisional: int, renewed: int) -> None:
         clock, status = self.clock, self.clock.status()
@@ -151,14 +138,10 @@ class Story:
             f"From {book.first_day(LAPSE_MONTH):%B %Y}, brokers stop checking their applicants. The "
             "applications look as they always did. This is `reliax run` over the same days:"
         )
-        health = ModelHealth()
+        health, month_starts = ModelHealth(), [book.first_day(month + 1) for month in range(LIVE_MONTHS)]
         for run in run_days(monitor, book.first_day(0), book.last_day, notify=False):
             health, day = run.health or health, run.scored.day
-            if (
-                (day + timedelta(1)).day == 1
-                and (found := health.forecast)
-                and day < book.first_day(LIVE_MONTHS)
-            ):
+            if day + timedelta(1) in month_starts and (found := health.forecast):
                 self._say(
                     f"{day}: model {health.colour}. That month's loans are forecast to end at "
                     f"{percent(found.value)} bad ({percent(found.low)} to {percent(found.high)}); "
@@ -172,7 +155,9 @@ class Story:
         )
 
     def what_next(self, folder: Path, hidden: list[str]) -> None:
-        reliax = shlex.join([*_without(hidden), *_own_command()])
+        # The user's own warehouse and channels must stay out of the next steps too.
+        unset = [word for name in hidden for word in ("-u", name)]
+        reliax = shlex.join([*(["env", *unset] if unset else []), *_own_command()])
         self._heading("What to look at next")
         self.write(f"  Open the dashboard in a browser: {(folder / DASHBOARD).as_uri()}")
         self._say("Then ask how it stands, explain a decision, check the evidence, or browse it in Airflow:")
@@ -222,11 +207,6 @@ class Story:
             text, _WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False
         )
         self.write(lines, style=style)
-
-
-def _without(variables: list[str]) -> list[str]:
-    """The user's own warehouse and channels must stay out of the next steps too."""
-    return ["env", *(word for name in variables for word in ("-u", name))] if variables else []
 
 
 def _own_command() -> list[str]:

@@ -1,10 +1,8 @@
 """A first monitor file and suite, drafted from a sample of the lender's decisions and its loan tape."""
 
-import json
-import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,17 +13,18 @@ import yaml
 from reliax.config import Policy
 from reliax.config.feeds import MAX_FIELDS
 from reliax.config.names import names_a_protected_attribute
-from reliax.errors import ConfigError, FeedError
+from reliax.errors import ConfigError, FeedError, writing_to
 from reliax.feeds.answers import APPROVED, BOOKED, WENT_BAD
 from reliax.feeds.sources import file_source
 from reliax.formatting import named
 from reliax.methods.calibration import auc
 from reliax.methods.scales import MIN_DEFAULTS, fit_scale
 from reliax.onboarding.profile import Sample, SampleColumn, profile
+from reliax.onboarding.suite import draft_suite
 from reliax.onboarding.tape import BAD_FROM, Tape, first_year_labels, read_tape, shared, status_meaning
 from reliax.recalibration.calibrate import low_default_note
 
-_MAX_CATEGORIES, _MAX_GRADES, _SUITE_FIELDS = 200, 30, 20
+_MAX_CATEGORIES, _MAX_GRADES = 200, 30
 _ID = r"\b(id|uuid)\b|\b(key|ref|reference)$|^(application|app|decision|loan|account|acct) (no|num|number)$"
 _TIME = r"\b(decided|decision|scored|applied|application|app|created|issued?)\b|^(date|time|timestamp|day)$"
 _LABEL = r"\b(bad|default|defaulted|label|target|outcome|class)\b|^(y|(credit )?risk|(loan )?status)$"
@@ -38,6 +37,7 @@ _OF_REPAYING = r"\b(0|good|repay|repaid|approve|non|no|not)\b"
 _RATIO = r"util|ratio|rate|share|pct|percent|ltv|dti"
 _EXPOSURE = r"^((loan|credit|funded|approved|original) )?(amount|amnt|amt|limit|limit bal|principal)$"
 _EXPOSURE += r"|\b(exposure|ead)\b"
+_SCORE_HORIZON = "Set the days that the score speaks of. No file shows that."
 _STATED_SCALE = "scale: {points: 600, odds: 10, double_every: 40}"
 
 
@@ -83,12 +83,12 @@ def draft_monitor(
     drafter.low_defaults()
     text = "\n".join(drafter.lines) + "\n"
     if out and suite:
-        for path in (out, suite):
-            if path.exists():
-                raise ConfigError(f"{path} already exists; choose another --out")
-        _write_new(out, text)
-        expectations = list(_expectations(fields[:_SUITE_FIELDS]))
-        _write_new(suite, json.dumps({"name": name, "expectations": expectations}, indent=2) + "\n")
+        drafts = {out: text, suite: draft_suite(name, fields)}
+        if taken := next(filter(Path.exists, drafts), None):
+            raise ConfigError(f"{taken} already exists; choose another --out")
+        for path, draft in drafts.items():
+            with writing_to(path), path.open("x", encoding="utf-8") as file:
+                file.write(draft)
     return Draft(text, tuple(drafter.doubts), suite)
 
 
@@ -102,14 +102,12 @@ class _Drafter:
         ]
         self.doubts: list[str] = []
         self.label_columns = self.take(_LABEL, _could_be_labels)
-        self.times = self.take(
-            _TIME, lambda c: c.kind == "time" and not c.is_named("birth|dob"), any_name=True
-        )
+        self.times = self.take(_TIME, _could_date_decisions) or self.take("", _could_date_decisions)
         self.ids = self._take_ids(tape)
         self.tape = read_tape(tape, next(iter(self.ids), None)) if tape else None
         self.labels = self._labels()
         self.outputs: list[SampleColumn] = []
-        self.probabilities: np.ndarray | None = None
+        self.probabilities = np.full(sample.rows, np.nan)
 
     def put(
         self, setting: str, value: str | Sequence[str] | Mapping[str, Any], doubt: str | None = None
@@ -121,10 +119,7 @@ class _Drafter:
         if isinstance(value, str):
             self.lines.append(f"{key} {_scalar(value)}")
         elif isinstance(value, Mapping):
-            self.lines += [
-                key,
-                *(f"{indent}  {_scalar(name)}: {each}".rstrip() for name, each in value.items()),
-            ]
+            self.lines += [key, *(f"{indent}  {_scalar(k)}: {v}".rstrip() for k, v in value.items())]
         else:
             self.lines += [key, *(f"{indent}  - {_scalar(item)}" for item in value)]
 
@@ -132,14 +127,9 @@ class _Drafter:
         self.doubts.append(f"{setting}: {doubt}")
         self.lines.append(f"{'  ' * setting.count('.')}# CHECK: {doubt}")
 
-    def take(
-        self, pattern: str, fits: Callable[[SampleColumn], object], any_name: bool = False
-    ) -> list[SampleColumn]:
-        """The columns that could have a role, those whose name says so if any does. The first gets it."""
-        fitting = [column for column in self.unused if column.kind != "empty" and fits(column)]
-        candidates = [column for column in fitting if column.is_named(pattern)] or (
-            fitting if any_name else []
-        )
+    def take(self, pattern: str, fits: Callable[[SampleColumn], object]) -> list[SampleColumn]:
+        """The columns that could have a role, by their name and their values. The first gets it."""
+        candidates = [c for c in self.unused if c.kind != "empty" and c.is_named(pattern) and fits(c)]
         if candidates:
             self.unused.remove(candidates[0])
         return candidates
@@ -165,7 +155,7 @@ class _Drafter:
         personal = [column for column in self.unused if names_a_protected_attribute(column.name)]
         audit = [column.name for column in personal if column.kind != "time" and 0 < len(column.words) <= 12]
         rest = [column for column in self.unused if column not in personal + self.outputs]
-        numeric = [column for column in rest if column.kind == "number" and not self._is_an_id(column)]
+        numeric = [column for column in rest if column.kind == "number" and not _is_an_id(column)]
         few = min(_MAX_CATEGORIES, max(self.sample.rows // 2, 10))
         categorical = [column for column in rest if column.kind == "text" and column.distinct <= few]
         fields = numeric + categorical
@@ -219,9 +209,7 @@ class _Drafter:
         self._spelling("outcomes", tape.sample, [tape.as_of], filter(None, (tape.as_of, tape.days_past_due)))
         self.doubt("outcomes.bad_from", "This defines default as 90 days late within a year. Set your own.")
         self.lines += [f"  horizons: {list(BAD_FROM)}", f"  bad_from: {BAD_FROM}"]
-        self.put(
-            "outcomes.score_horizon", "365", "Set the days that the score speaks of. No file shows that."
-        )
+        self.put("outcomes.score_horizon", "365", _SCORE_HORIZON)
 
     def labelled_outcomes(self) -> None:
         self.lines += ["", "# One row for each decision and horizon."]
@@ -252,42 +240,33 @@ class _Drafter:
             self.doubt("outcomes.bad_value", f"Set which of {_listed(sorted(label.words))} means bad.")
             self.lines.append("  # bad_value:")
         elif not label.words <= WENT_BAD.plain.keys():
-            texts = sorted(label.cells.drop_null().unique().to_pylist())
             self.doubt("outcomes.bad_value", "These were guessed from their words.")
             for setting, meaning in (("bad_value", True), ("good_value", False), ("missing", None)):
-                if listed := [text for text in texts if meanings.get(text.casefold()) is meaning]:
+                if listed := [text for text in label.texts if meanings.get(text.casefold()) is meaning]:
                     self.put(f"outcomes.{setting}", listed)
-        self.put(
-            "outcomes.score_horizon", "365", "Set the days that the score speaks of. No file shows that."
-        )
+        self.put("outcomes.score_horizon", "365", _SCORE_HORIZON)
         self.doubt("outcomes.horizons", "The last must be the days that the label speaks of.")
         self.lines.append("  horizons: [30, 60, 90]")
 
     def low_defaults(self) -> None:
-        if self.probabilities is not None:
-            known = ~np.isnan(self.labels + self.probabilities)
-            if known.any() and (
-                note := low_default_note(
-                    self.probabilities[known], self.labels[known].astype(np.int8), Policy()
-                )
-            ):
-                self.lines.append("")
-                self.doubt("policy", f"This is a low-default book. {note}")
+        scores, labels = self._labelled(self.probabilities)
+        if len(labels) and (note := low_default_note(scores, labels.astype(np.int8), Policy())):
+            self.lines.append("")
+            self.doubt("policy", f"This is a low-default book. {note}")
 
-    def _is_an_id(self, column: SampleColumn) -> bool:
-        """`DAYS_ID_PUBLISH` has the word, and is no id."""
-        unique = column.distinct >= 0.99 * self.sample.rows
-        return column.is_named(_ID) and (unique or not column.is_named(r"\bid\b."))
+    def _labelled(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and labels of the rows that have both."""
+        known = ~np.isnan(self.labels + values)
+        return values[known], self.labels[known]
 
     def _take_ids(self, tape: Sample | None) -> list[SampleColumn]:
         def joins(column: SampleColumn) -> bool:
             ids = (other for other in (tape.columns if tape else ()) if other.is_named(_ID))
             return any(shared(other, column) for other in ids)
 
-        unique = [column for column in self.unused if column.distinct >= 0.99 * self.sample.rows]
         return (
-            self.take(_ID, lambda column: column in unique and joins(column))
-            or self.take(_ID, lambda column: column in unique)
+            self.take(_ID, lambda column: _is_unique(column) and joins(column))
+            or self.take(_ID, _is_unique)
             or self.take("", lambda column: column.kind == "text" and column.distinct == self.sample.rows)
         )
 
@@ -297,16 +276,12 @@ class _Drafter:
             return first_year_labels(self.tape, self.ids[0], self.times[0].days(self.times[0].cells))
         if not self.label_columns:
             return np.full(self.sample.rows, np.nan)
-        meanings, texts = _label_meanings(self.label_columns[0]), self.label_columns[0].cells.to_pylist()
-        return np.array([meanings.get((text or "").casefold(), np.nan) for text in texts], float)
+        meanings = _label_meanings(self.label_columns[0])
+        return np.array([meanings.get(word, np.nan) for word in self.label_columns[0].lowered], float)
 
     def _falls_with_risk(self, column: SampleColumn) -> bool:
-        known = ~np.isnan(self.labels + column.numbers)
-        ranking = (
-            auc(column.numbers[known], self.labels[known])
-            if self.labels[known].sum() >= MIN_DEFAULTS
-            else None
-        )
+        scores, labels = self._labelled(column.numbers)
+        ranking = auc(scores, labels) if labels.sum() >= MIN_DEFAULTS else None
         return column.is_named(_OF_REPAYING) if ranking is None else ranking < 0.5
 
     def _score(self) -> None:
@@ -339,10 +314,9 @@ class _Drafter:
         elif unit == "points":
             doubt = f"Calibration will fit a scale to these. If you know theirs, state it: `{_STATED_SCALE}`."
             self.put("decisions.scale", {"fitted": "true"}, doubt)
-            numbers = found[0].numbers
-            known = ~np.isnan(self.labels + numbers)
-            if MIN_DEFAULTS <= self.labels[known].sum() < known.sum() and np.ptp(numbers[known]):
-                self.probabilities = fit_scale(numbers[known], self.labels[known]).probability(numbers)
+            points, labels = self._labelled(found[0].numbers)
+            if MIN_DEFAULTS <= labels.sum() < len(labels) and np.ptp(points):
+                self.probabilities = fit_scale(points, labels).probability(found[0].numbers)
         elif found and self._falls_with_risk(found[0]):
             self.doubt(
                 "decisions.score", "Higher scores go bad less often here. Are scores or labels reversed?"
@@ -356,25 +330,22 @@ class _Drafter:
         ]
 
     def _grades(self, column: SampleColumn) -> None:
-        cells = np.array([(text or "").casefold() for text in column.cells.to_pylist()])
-        spelled = {text.casefold(): text for text in column.cells.drop_null().unique().to_pylist()}
-        known, rates = ~np.isnan(self.labels), {}
-        if self.labels[known].sum() < MIN_DEFAULTS:
-            doubt, listed = (
-                "Fill in each grade's probability of default.",
-                dict.fromkeys(sorted(spelled.values()), ""),
-            )
-        else:
-            overall, self.probabilities = self.labels[known].mean(), np.full(len(cells), np.nan)
-            for place, grade in enumerate(sorted(spelled)):
-                labels = self.labels[known & (cells == grade)]
-                # One more loan at the book's rate keeps a grade with no defaults above 0. No two may tie.
-                rates[spelled[grade]] = round((labels.sum() + overall) / (len(labels) + 1), 4) + place * 1e-6
-                self.probabilities[cells == grade] = rates[spelled[grade]]
+        grades, known = column.lowered, ~np.isnan(self.labels)
+        spelled = {text.casefold(): text for text in column.texts}
+        scale, doubt = (
+            dict.fromkeys(sorted(spelled.values()), ""),
+            "Fill in each grade's probability of default.",
+        )
+        if self.labels[known].sum() >= MIN_DEFAULTS:
             doubt = "These are the sample's own default rates. Put in your master scale."
-            listed = {grade: f"{rate:.6f}".rstrip("0").ljust(3, "0") for grade, rate in rates.items()}
+            for place, (grade, text) in enumerate(spelled.items()):
+                labels = self.labels[known & (grades == grade)]
+                # One more loan at the book's rate keeps a grade with no defaults above 0. No two may tie.
+                rate = round((labels.sum() + self.labels[known].mean()) / (len(labels) + 1), 4) + place * 1e-6
+                self.probabilities[grades == grade] = rate
+                scale[text] = f"{rate:.6f}".rstrip("0").ljust(3, "0")
         self.lines.append("  scale:")
-        self.put("decisions.scale.grades", listed, doubt)
+        self.put("decisions.scale.grades", scale, doubt)
 
     def _optional_roles(self) -> None:
         if found := self.take("", lambda column: column.words and column.words <= APPROVED.plain.keys()):
@@ -413,6 +384,19 @@ class _Drafter:
             self.put(f"{section}.sheet", sample.request.sheet)
 
 
+def _is_unique(column: SampleColumn) -> bool:
+    return column.distinct >= 0.99 * len(column.cells)
+
+
+def _is_an_id(column: SampleColumn) -> bool:
+    """`DAYS_ID_PUBLISH` has the word, and is no id."""
+    return column.is_named(_ID) and (_is_unique(column) or not column.is_named(r"\bid\b."))
+
+
+def _could_date_decisions(column: SampleColumn) -> bool:
+    return column.kind == "time" and not column.is_named("birth|dob")
+
+
 def _could_be_labels(column: SampleColumn) -> bool:
     return bool(_label_meanings(column)) or (column.distinct <= 2 and not column.is_named("status"))
 
@@ -438,27 +422,6 @@ def _special_codes(column: SampleColumn) -> list[str]:
         if nines or (common and gap > 3 * np.ptp(values[1:-1])):
             codes.append(text)
     return codes
-
-
-def _expectations(fields: Sequence[SampleColumn]) -> Iterator[dict[str, Any]]:
-    """Loose enough that only a broken feed fails them: drift has its own test."""
-
-    def expect(kind: str, column: SampleColumn, **kwargs: Any) -> dict[str, Any]:
-        settings = {"column": column.name, **kwargs, "mostly": 0.9}
-        return {"type": f"expect_column_values_to_{kind}", "kwargs": settings, "meta": {"on_failure": "warn"}}
-
-    def round_beyond(value: float) -> float:
-        """A round bound is no applicant's own value."""
-        return math.copysign(10 ** math.ceil(math.log10(2 * abs(value))), value) if value else 0
-
-    for column in fields:
-        if column.cells.null_count <= 0.01 * len(column.cells):
-            yield expect("not_be_null", column)
-        if column.kind == "number" and math.isfinite(column.high - column.low):
-            low, high = round_beyond(min(column.low, 0)), round_beyond(max(column.high, 0))
-            yield expect("be_between", column, min_value=low, max_value=high)
-        elif column.words:
-            yield expect("be_in_set", column, value_set=sorted(column.cells.drop_null().unique().to_pylist()))
 
 
 def _feed_path(sample_file: str, out: Path | None, is_past: bool = False) -> str:
@@ -488,11 +451,3 @@ def _inline(texts: Iterable[str]) -> str:
 
 def _listed(names: list[str]) -> str:
     return named([repr(name) for name in names])
-
-
-def _write_new(out: Path, text: str) -> None:
-    try:
-        with out.open("x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise ConfigError(f"{out}: {error.strerror}") from None

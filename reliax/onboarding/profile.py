@@ -15,7 +15,7 @@ from reliax.config.names import words
 from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.errors import FeedError
 from reliax.feeds import files
-from reliax.feeds.chunks import Request
+from reliax.feeds.chunks import Chunk, Request
 from reliax.feeds.numbers import NOT_AVAILABLE, count_marks, parse_numbers
 from reliax.feeds.sources import Source, file_source
 from reliax.feeds.times import business_days, count_orders, parse_times
@@ -49,6 +49,16 @@ class SampleColumn:
     date_format: str | None = None
     reads_two_ways: bool = False
 
+    @property
+    def texts(self) -> list[str]:
+        """Its distinct values as they are written, in order."""
+        return sorted(self.cells.drop_null().unique().to_pylist())
+
+    @property
+    def lowered(self) -> np.ndarray:
+        """For each row, its value as in `words`."""
+        return np.array([(text or "").casefold() for text in self.cells.to_pylist()], object)
+
     def is_named(self, pattern: str) -> bool:
         return bool(re.search(pattern, words(self.name)))
 
@@ -68,9 +78,8 @@ class Sample:
         """Those columns of the whole file, as text, chunk by chunk."""
         required = dict.fromkeys((column.name for column in columns), "")
         request = replace(self.request, required=required, landmarks=self.request.names)
-        for chunk in files.read_chunks(self.source, request):
-            sound = ~np.isin(np.arange(len(chunk)), list(chunk.broken))
-            yield [_text(chunk.cells[column.name].filter(sound), column.missing) for column in columns]
+        for chunk in _sound_chunks(self.source, request):
+            yield [_text(chunk.cells[column.name], column.missing) for column in columns]
 
 
 def profile(path: str, encoding: str = "utf-8", sheet: str | None = None) -> Sample:
@@ -85,8 +94,7 @@ def profile(path: str, encoding: str = "utf-8", sheet: str | None = None) -> Sam
         )
     request = replace(request, required=dict.fromkeys(names, ""))
     parts, rows = [], 0
-    for chunk in files.read_chunks(source, request) if names else ():
-        chunk = chunk.only(~np.isin(np.arange(len(chunk)), list(chunk.broken)))
+    for chunk in _sound_chunks(source, request) if names else ():
         parts.append({name: _text(cells[: SAMPLE_ROWS - rows]) for name, cells in chunk.cells.items()})
         if (rows := min(rows + len(chunk), SAMPLE_ROWS)) == SAMPLE_ROWS:
             break
@@ -94,6 +102,11 @@ def profile(path: str, encoding: str = "utf-8", sheet: str | None = None) -> Sam
         raise FeedError(f"{source.name} has no rows")
     columns = (_profile(name, pa.concat_arrays([part[name] for part in parts])) for name in names)
     return Sample(source, request, rows, tuple(columns))
+
+
+def _sound_chunks(source: Source, request: Request) -> Iterator[Chunk]:
+    for chunk in files.read_chunks(source, request):
+        yield chunk.only(~np.isin(np.arange(len(chunk)), list(chunk.broken)))
 
 
 def _text(cells: pa.Array, missing: tuple[str, ...] = ()) -> pa.Array:

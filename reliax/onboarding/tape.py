@@ -46,8 +46,8 @@ def status_meaning(status: str) -> int | str | None:
     if re.search(_CLOSED, text):
         return "closed"
     if late := re.search(r"\d+", text):
-        # A range counts from its start, and a small number alone is of months.
-        months = "month" in text or "cycle" in text or (text.isdigit() and int(text) < 30)
+        # A range counts from its start, and a small number alone, or of a bucket, is of months.
+        months = "month" in text or "cycle" in text or re.fullmatch(r"(bucket ?)?[012]?\d\+?", text)
         return min(int(late[0]) * (30 if months else 1), 36_500)
     return 0 if re.search(_CURRENT, text) else None
 
@@ -77,11 +77,9 @@ def read_tape(tape: Sample, ids: SampleColumn | None) -> Tape:
         found = {text.casefold(): text for text in cells.drop_null().unique().to_pylist()} | found
         if len(found) > 10 * FEW:
             raise FeedError(f"{tape.source.name} has over {10 * FEW} statuses, which cannot be listed")
-    meanings = {text: status_meaning(text) for text in found.values()}
-    order = sorted(
-        meanings, key=lambda text: (str(meanings[text]).zfill(6 * (type(meanings[text]) is int)), text)
-    )
-    return Tape(tape, loan, times[0], days, status, {text: meanings[text] for text in order})
+    meanings = [(text, status_meaning(text)) for text in sorted(found.values())]
+    meanings.sort(key=lambda pair: f"{pair[1]:06}" if isinstance(pair[1], int) else str(pair[1]))
+    return Tape(tape, loan, times[0], days, status, dict(meanings))
 
 
 def shared(column: SampleColumn, other: SampleColumn | None) -> int:
