@@ -27,6 +27,7 @@ class Removals:
     records: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     quarantined: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     calibration: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))  # by bundle
+    expired_bundles: set[str] = field(default_factory=set)  # those whose calibration rows are all gone
     # Each `retention` entry's number and last day.
     _retentions: list[tuple[int, date]] = field(default_factory=list)
 
@@ -39,6 +40,7 @@ class Removals:
             for bundle_id, position in event.calibration:
                 self.calibration[bundle_id].add(position)
         elif isinstance(event, Retention):
+            self.expired_bundles.update(event.bundles)
             # One that reaches no further than this one says nothing more.
             while self._retentions and self._retentions[-1][1] <= event.through:
                 self._retentions.pop()

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,13 @@ from reliax.errors import ReliaxError, WarehouseError
 from reliax.evidence import calibration_rows
 from reliax.evidence.inputs import blanked, pack_inputs, unpack_inputs
 from reliax.evidence.records import with_ids
-from reliax.evidence.tables import batches, inputs, quarantine, records, verdicts
+from reliax.evidence.tables import batches, drift_steps, inputs, quarantine, records, verdicts
 from reliax.feeds.record_ids import accounts_of
 from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Erase, Fit, Retention, Score
+from reliax.governance.state import load_state
 from reliax.outcomes.rejected import blank_rejected
 from reliax.outcomes.tables import outcome_loads, outcomes, rejected_outcomes
 from reliax.scores import blank_extras, source_of
@@ -70,7 +71,8 @@ def apply_retention(monitor: Monitor, day: date) -> Removed:
     """Removes what is `retention_days` old on `day`, or today if `day` is still to come."""
     if monitor.retention_days is None:
         return Removed()
-    through = date.fromordinal(max(1, min(day, monitor.today()).toordinal() - monitor.retention_days))
+    day = min(day, monitor.today())
+    through = date.fromordinal(max(1, day.toordinal() - monitor.retention_days))
     records = quarantined = 0
     with writing(monitor.name) as connection:
         removals = Removals()
@@ -81,14 +83,36 @@ def apply_retention(monitor: Monitor, day: date) -> Removed:
             if done < through:
                 removed = _expire(connection, score, done, through)
                 records, quarantined = records + removed.records, quarantined + removed.quarantined
-        if records or quarantined:
-            event = Retention(through=through, records=records, quarantined=quarantined)
+        bundles = tuple(
+            sorted(_retired_bundles(connection, monitor, day, through) - removals.expired_bundles)
+        )
+        fitted = sum(calibration_rows.expire(connection, monitor.name, name) for name in bundles)
+        if records or quarantined or bundles:
+            event = Retention(through=through, records=records, quarantined=quarantined, bundles=bundles)
             reason = f"retention_days is {monitor.retention_days}"
             audit_log.append(connection, monitor.name, event, str(through), reason=reason)
         old_loads = sa.select(outcome_loads.c.load_id).filter_by(monitor=monitor.name)
         old_loads = old_loads.where(outcome_loads.c.run_date <= through)
         blank_rejected(connection, monitor.name, rejected_outcomes.c.load_id.in_(old_loads))
-    return Removed(records, quarantined)
+    return Removed(records, quarantined, fitted)
+
+
+def _retired_bundles(connection: sa.Connection, monitor: Monitor, day: date, through: date) -> set[str]:
+    """Those whose calibration period ended by `through`, and whose rows no job needs any longer."""
+    state = load_state(connection, monitor.name)
+    needed = {*state.active.values(), *([state.pending.subject] if state.pending else [])}
+    # A model's health is measured against its first bundle, and a loan's outcome against its own.
+    needed.update(state.first_bundle_of_model[name] for name in state.active.values())
+    if monitor.outcomes:
+        awaited = drift_steps.c.run_date >= day - timedelta(monitor.outcomes.label_horizon)
+        scoring = sa.select(drift_steps.c.bundle_id).filter_by(monitor=monitor.name).where(awaited)
+        needed.update(connection.scalars(scoring.distinct()))
+    fits = audit_log.entries(connection, monitor.name, Fit)
+    return {
+        fit.subject
+        for fit in fits
+        if fit.event.rows_sha256 and monitor.day_of(fit.event.period_end) <= through
+    } - needed
 
 
 def _expire(connection: sa.Connection, score: Entry[Score], done: date, through: date) -> Removed:

@@ -106,10 +106,11 @@ class DriftReplay:
         self.report.checked["drift steps replayed"] += 1
         place = f"drift step {step.step_id}" + (f", of batch {step.batch}" if step.batch else "")
         with self.report.examining(place):
-            stored = archive.load(drift.DriftState, step.state)
             logged = step.watch_evidence, step.alarm_evidence, step.decisions
             due = evidence.watch, evidence.alarm, self._state.decisions[0]
-            close = self._state.close_to(stored) and np.allclose(logged, due, _TOLERANCE, _TOLERANCE)
+            # Most steps store no state, since it follows from the counts.
+            close = not step.state or self._state.close_to(archive.load(drift.DriftState, step.state))
+            close = close and np.allclose(logged, due, _TOLERANCE, _TOLERANCE)
             if not (close and same_tolerance and step.level == evidence.level):
                 self.report.add(place, "does not follow from the steps before it and its counts")
 

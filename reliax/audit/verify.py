@@ -1,7 +1,7 @@
 """Verifies all that the warehouse holds for a monitor, within one snapshot."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import sqlalchemy as sa
 
@@ -107,13 +107,17 @@ def checked_held_rows(
 
 def _check_calibration_rows(connection: sa.Connection, log: LogSummary, report: Verification) -> None:
     for fit in log.announced[Fit.action]:
-        with report.examining(place := f"the calibration rows of bundle {fit['bundle_id']}", connection):
-            sha256, altered, blank = calibration_rows.check(connection, report.monitor, fit["bundle_id"])
+        bundle_id, removals = fit["bundle_id"], log.removals
+        with report.examining(place := f"the calibration rows of bundle {bundle_id}", connection):
+            sha256, altered, blank = calibration_rows.check(connection, report.monitor, bundle_id)
+            removed: Iterable[int] = removals.calibration[bundle_id]
+            if bundle_id in removals.expired_bundles:
+                removed = range(len(calibration_rows.load(connection, report.monitor, bundle_id) or ()))
             if sha256 != fit["rows_sha256"]:
                 report.add(place, "are missing, or do not match the audit log")
             elif altered:
                 report.add(place, f"were edited, the first at position {altered[0]}")
-            elif not log.removals.calibration[fit["bundle_id"]].issubset(blank):
+            elif not set(blank).issuperset(removed):
                 report.add(place, "were erased, and have been put back")
 
 

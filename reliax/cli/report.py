@@ -9,6 +9,7 @@ from reliax.cli.options import AsJson, parse_day
 from reliax.cli.terminal import console, errors, print_json, print_pairs
 from reliax.config import load_monitor
 from reliax.errors import ConfigError, ReliaxError
+from reliax.formatting import named
 from reliax.orchestration.discovery import MonitorFiles, find_monitors
 
 if TYPE_CHECKING:
@@ -118,6 +119,8 @@ def _print_status(found: "Status", model: list[str]) -> None:
         "No bundle": found.without_bundle and f"{found.without_bundle:,} in the last batch were routed BLOCK",
         "Candidate": found.pending_bundle and f"{found.pending_bundle} waits for approval",
         "Alerts": found.pending_alerts and f"{found.pending_alerts} not yet delivered",
+        "Open alerts": named(found.open_alerts),
         "Next": found.next_step,
+        "": found.steps and found.steps[0].when,
     }
     print_pairs({name: text for name, text in general.items() if text})

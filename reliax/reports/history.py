@@ -10,7 +10,7 @@ from reliax.evidence.wording import REASONS
 from reliax.governance import events
 from reliax.governance.audit_log import Entry
 from reliax.governance.registry import describe_bundle
-from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
+from reliax.governance.state import COVERAGE_LOSS, DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
 from reliax.reports.document import Badge, Block, Detail, Download, Number, ReportSection, Table, Tile, Tone
 from reliax.reports.queries import Facts, Row, Rows
 from reliax.review.overrides import count_overrides
@@ -20,6 +20,10 @@ _MOST_DAILY_BARS, _EVENTS_UNFOLDED = 130, 10
 _SEVERITIES: dict[str, Tone] = {"critical": "bad", "warning": "caution", "info": "unknown"}
 _SUSPENSIONS = {
     DRIFT_ALARM: ("Drift ALARM", "The drift test suspended the guarantee of bundle {}."),
+    COVERAGE_LOSS: (
+        "Coverage lost",
+        "The scores cost coverage, so bundle {} stopped claiming the guarantee.",
+    ),
     OUTCOME_BREACH: ("Breach", "Outcomes proved a breach of the guarantee of bundle {}."),
     MODEL_FAILURE: ("Model failed", "The model lost half of its Gini, which suspended bundle {}."),
 }
@@ -170,11 +174,11 @@ def events_section(facts: Facts) -> ReportSection:
 
 
 def flags(facts: Facts) -> list[tuple[date, str, str]]:
-    """The events to mark on a chart."""
+    """The events to mark on a chart. A candidate that never took effect explains nothing there."""
     return [
         (day, name, "red" if isinstance(entry.event, events.Suspend) else "ink")
         for day, name, _, entry in _events(facts)
-        if day and day <= facts.last_drawn
+        if day and day <= facts.last_drawn and not isinstance(entry.event, events.Reject | events.Lapse)
     ]
 
 

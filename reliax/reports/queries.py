@@ -15,7 +15,7 @@ from reliax.evidence.tables import batches, drift_steps, route_totals
 from reliax.governance.audit_log import Entry
 from reliax.governance.registry import describe_bundle
 from reliax.recalibration.tables import recalibration_refusals
-from reliax.reports.status import read_status, state_at
+from reliax.reports.status import alert_conditions, read_status, state_at
 from reliax.reports.timeline import cutoff_on, dated_entries
 
 Row = sa.Row[*tuple[Any, ...]]
@@ -100,31 +100,16 @@ class Facts:
     def alerts(self) -> Rows:
         """The last word on every open topic, and the news, which digests and reminders would crowd out."""
         said = alerts.c
-        ours = [said.monitor == self.name]
-        if self.cutoff:
-            # What a person ends is dated by the clock, which in a backfill is years ahead.
-            by_clock = (said.kind == "recovered") & (said.alert_date >= sa.func.date(said.created_at))
-            ours.append((said.alert_date <= self.cutoff.day) | by_clock)
-            ours += [said.created_at < self.cutoff.time] if self.cutoff.time else []
-        last_words = sa.select(sa.func.max(said.alert_id)).where(*ours).group_by(said.topic).correlate(None)
-        is_open = said.alert_id.in_(last_words) & said.kind.in_(("raised", "reminder"))
+        ours, is_open = alert_conditions(self.name, self.cutoff)
         routine = (
             said.topic.startswith("digest:") | said.topic.startswith("pack:") | (said.kind == "reminder")
         )
-        news = sa.select(said.alert_id).where(*ours, ~routine).order_by(said.alert_id.desc()).correlate(None)
+        news = sa.select(said.alert_id).where(ours, ~routine).order_by(said.alert_id.desc()).correlate(None)
         news = news.where(said.alert_date >= self.first) if self.period else news.limit(_ALERTS_SHOWN)
         query = sa.select(
-            said.topic,
-            said.kind,
-            said.severity,
-            said.alert_date,
-            said.title,
-            said.body,
-            is_open.label("open"),
+            *said["topic", "kind", "severity", "alert_date", "title", "body"], is_open.label("open")
         )
-        found = self.read(
-            query.where(*ours, is_open | said.alert_id.in_(news)).order_by(said.alert_id.desc())
-        )
+        found = self.read(query.where(ours, is_open | said.alert_id.in_(news)).order_by(said.alert_id.desc()))
         # One promotion ends several topics in the same words.
         return list(
             {(row.alert_date, row.title, row.body["summary"], row.open): row for row in found}.values()

@@ -1,11 +1,14 @@
 """A monitor's state, and what to do about it. It loads no numerical library, so `status` starts fast."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 
 import sqlalchemy as sa
 
 from reliax.alerts import outbox
+from reliax.alerts.content import Option
+from reliax.alerts.tables import alerts
 from reliax.config import Monitor
 from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.evidence.routing import DRIFT_LEVELS
@@ -13,23 +16,21 @@ from reliax.evidence.tables import batches, drift_steps, route_totals
 from reliax.formatting import exact_percent, named
 from reliax.governance.conditions import conditions_at, staleness
 from reliax.governance.registry import describe_bundle, policy_id
-from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH, MonitorState, load_state
+from reliax.governance.state import (
+    COVERAGE_LOSS,
+    DRIFT_ALARM,
+    MODEL_FAILURE,
+    OUTCOME_BREACH,
+    MonitorState,
+    load_state,
+)
 from reliax.health.results import Colour, read_health
 from reliax.outcomes.tables import outcome_checks
 from reliax.scoring import latest
 from reliax.scoring.tables import scored_days
 
 _BEST_FIRST = ("active", "provisional", "none", "suspended")
-_URGENCY = {
-    "red": 0,
-    "suspended": 0,
-    "amber": 1,
-    "provisional": 1,
-    "none": 1,
-    "unknown": 2,
-    "green": 3,
-    "active": 3,
-}
+_URGENCY = (("red", "suspended"), ("amber", "provisional", "none"), ("unknown",), ("green", "active"))
 _CAUSES = {
     DRIFT_ALARM: "the drift test alarmed",
     OUTCOME_BREACH: "outcomes proved a breach",
@@ -37,6 +38,7 @@ _CAUSES = {
 }
 # The check is daily. One that has fallen further behind the scoring vouches for nothing.
 _STALE_DAYS = 7
+_SIGNED = "--by NAME --reason TEXT"
 
 
 @dataclass(frozen=True)
@@ -82,17 +84,35 @@ class Status:
     outcome_check_late: bool
     without_bundle: int  # the last batch's decisions whose model version had none
     pending_alerts: int
+    open_alerts: list[str]  # their titles, newest first
     next_step: str | None
+    steps: list[Option]  # each way to mend or keep the guarantee
     bundles: list[BundleStatus]
 
 
 def urgency(status: Status) -> tuple[list[int], str]:
     """Sorts the worst first."""
-    return sorted((_URGENCY[status.model], _URGENCY[status.guarantee])), status.monitor
+    states = status.model, status.guarantee
+    return [rank for rank, alike in enumerate(_URGENCY) for state in states if state in alike], status.monitor
 
 
 def state_at(connection: sa.Connection, monitor: str, cutoff: Cutoff | None) -> MonitorState:
     return load_state(connection, monitor, cutoff.sequence + 1 if cutoff else None)
+
+
+def alert_conditions(
+    monitor: str, cutoff: Cutoff | None
+) -> tuple[sa.ColumnElement[bool], sa.ColumnElement[bool]]:
+    """Which alerts had been written by then, and which of those were the last word on an open topic."""
+    said = alerts.c
+    written = said.monitor == monitor
+    if cutoff:
+        # What a person ends is dated by the clock, which in a backfill is years ahead.
+        by_clock = (said.kind == "recovered") & (said.alert_date >= sa.func.date(said.created_at))
+        written &= (said.alert_date <= cutoff.day) | by_clock
+        written &= said.created_at < cutoff.time if cutoff.time else sa.true()
+    last_words = sa.select(sa.func.max(said.alert_id)).where(written).group_by(said.topic).correlate(None)
+    return written, said.alert_id.in_(last_words) & said.kind.in_(("raised", "reminder"))
 
 
 def read_status(connection: sa.Connection, monitor: Monitor, cutoff: Cutoff | None = None) -> Status:
@@ -114,7 +134,10 @@ def read_status(connection: sa.Connection, monitor: Monitor, cutoff: Cutoff | No
     ]
     guarantee = max((bundle.guarantee for bundle in bundles), key=_BEST_FIRST.index, default="none")
     voided = _voided_days(connection, monitor.name, state, cutoff)
-    return Status(
+    raised = sa.select(alerts.c.title).where(
+        *alert_conditions(monitor.name, cutoff), alerts.c.severity != "info"
+    )
+    status = Status(
         monitor=monitor.name,
         model=read_health(connection, monitor.name, span[1]).colour,
         mode=monitor.policy.mode,
@@ -130,9 +153,15 @@ def read_status(connection: sa.Connection, monitor: Monitor, cutoff: Cutoff | No
         outcome_check_late=late,
         without_bundle=latest.last_batch_without_bundle(connection, monitor.name),
         pending_alerts=outbox.pending_count(connection, monitor.name),
-        next_step=_next_step(monitor, state, guarantee, last_day, voided, late),
+        open_alerts=list(dict.fromkeys(connection.scalars(raised.order_by(alerts.c.alert_id.desc())))),
+        next_step=None,
+        steps=[],
         bundles=bundles,
     )
+    steps = list(_steps(monitor, state, status, current=cutoff is None))
+    worrying = status.model in ("amber", "red") or status.open_alerts
+    look = monitor.command("report", "--out report.html") if worrying else None
+    return replace(status, steps=steps, next_step=steps[0].command if steps else look)
 
 
 def _of_bundle(
@@ -159,6 +188,9 @@ def _of_bundle(
         why += f", for {named(conditions.segments)} alone" if conditions.segments else ""
     elif conditions.suspension_on(day):
         why = f"the bundle expired after {conditions.last_valid_day}"
+    elif loss := state.suspensions[bundle_id].get(COVERAGE_LOSS):
+        why = f"the scores have cost coverage since {loss.event.began}"
+        why += f", for {named(loss.event.segments)} alone" if loss.event.segments else ""
     else:
         promise = f"over many decisions, {exact_percent(monitor.policy.coverage)} of sets hold the outcome"
         why = (
@@ -195,23 +227,47 @@ def _voided_days(
     return list(connection.scalars(days.where(void, day > (current or date.min)).order_by(day)))
 
 
-def _next_step(
-    monitor: Monitor,
-    state: MonitorState,
-    guarantee: str,
-    last_day: date | None,
-    voided: list[date],
-    late: bool,
-) -> str | None:
-    if not state.active:
-        return monitor.command("calibrate", "--data FILE")
-    stale = state.pending and staleness(monitor, state, state.pending)
-    if state.pending and not stale:
-        return monitor.command("approve", f"{state.pending.subject} --by NAME")
-    if last_day is None:
-        return monitor.command("score", "--date YYYY-MM-DD")
-    if stale or guarantee == "suspended":
-        return monitor.command("recalibrate", f"--date {last_day}")
-    if voided:
-        return monitor.command("score", f"--date {voided[0]} --until {voided[-1]}")
-    return monitor.command("outcomes", f"--date {last_day}") if late else None
+def _steps(monitor: Monitor, state: MonitorState, status: Status, current: bool) -> Iterator[Option]:
+    """The most pressing first. Only a `current` status may speak of today's policy and the latest batch."""
+    command, pending, day = monitor.command, state.pending, status.last_day or "YYYY-MM-DD"
+    if not status.bundles:
+        first = command("calibrate", "--data FILE")
+        yield Option("Fit a bundle on past decisions that the model did not train on.", first)
+        return
+    from_file = command("recalibrate", f"--date {day} --data FILE")
+    recalibrate = command("recalibrate", f"--date {day}") if monitor.outcomes else from_file
+    if pending and current and (stale := staleness(monitor, state, pending)):
+        yield Option(f"The waiting candidate is stale: {stale}. Fit another.", recalibrate)
+    elif pending:
+        approve = command("approve", f"{pending.subject} --by NAME")
+        yield Option("A candidate has passed the gates. Compare it in the report, then approve it.", approve)
+    if status.last_day is None:
+        yield Option("Score the first day.", command("score", f"--date {day}"))
+
+    causes = {cause for bundle in status.bundles for cause in state.suspensions[bundle.bundle]}
+    suspended = status.guarantee == "suspended"
+    if not pending and (causes or suspended):
+        when = "If the change is real, recalibrate" if causes else "Recalibrate"
+        when += " once enough outcomes have matured." if monitor.outcomes else " on recent decisions."
+        yield Option(when, recalibrate)
+        if DRIFT_ALARM in causes:
+            void = command("void", f"--date YYYY-MM-DD {_SIGNED}")
+            yield Option("If a feed was faulty, void that day's batch and score the resend.", void)
+        if causes and suspended:
+            waive = command("waive", f"--until YYYY-MM-DD {_SIGNED}")
+            yield Option("If you expected it, as with a campaign, waive the guarantee for a time.", waive)
+    if voided := status.voided_days:
+        yield Option("Score the resend.", command("score", f"--date {voided[0]} --until {voided[-1]}"))
+    if status.outcome_check_late:
+        yield Option(
+            "Run the outcome check, and find out why it stopped.", command("outcomes", f"--date {day}")
+        )
+
+    unclaimed = (
+        bundle for bundle in status.bundles if bundle.guarantee == "none" and not bundle.waived_until
+    )
+    if not pending and any(not state.suspensions[bundle.bundle] for bundle in unclaimed):
+        fit = "Fit" if monitor.outcomes else "Add `outcomes` to the monitor file, then fit"
+        yield Option(f"{fit} a bundle on enough decisions whose outcomes are known.", from_file)
+    if not pending and current and status.without_bundle:
+        yield Option("Fit a bundle for the new model version.", from_file)

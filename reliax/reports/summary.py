@@ -1,23 +1,22 @@
 """The first screen: a monitor's state in words, with what to do about it."""
 
-from collections.abc import Iterator
 from datetime import timedelta
 
 from reliax import formatting
 from reliax.alerts.content import Option
 from reliax.evidence.wording import REASONS
-from reliax.governance.conditions import staleness
-from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
+from reliax.governance.state import COVERAGE_LOSS, DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
 from reliax.health.messages import COLOUR_TOPIC
 from reliax.reports.document import Headline, Tile, Tone
 from reliax.reports.queries import Facts
 from reliax.reports.status import BundleStatus
 
 _UNGUARANTEED = ("retrospective", "thin_group", "score_unreached")
-_SIGNED = "--by NAME --reason TEXT"
 _NAMED, _WEEKEND = 3, 3
 _CAUSES = {
     DRIFT_ALARM: "The drift test alarmed on {day}: applicants have been different since {began}.",
+    COVERAGE_LOSS: "On {day}, the drift test found that the scores have cost over a point of coverage since "
+    "{began}. Routes are as usual.",
     OUTCOME_BREACH: "On {day}, outcomes proved that the promise was not kept for decisions since {began}.",
     MODEL_FAILURE: "On {day}, outcomes proved that the model has lost half of its Gini since {began}.",
 }
@@ -37,9 +36,8 @@ class Summary:
         status = self.status
         if not status.bundles:
             why = "No bundle has been fitted, so nothing is claimed and no decision can be scored."
-            step = Option("Fit one on past decisions that the model did not train on.", str(status.next_step))
             return Headline(
-                "guarantee", "unknown", "Not calibrated", "There is no guarantee yet", [why], [step]
+                "guarantee", "unknown", "Not calibrated", "There is no guarantee yet", [why], status.steps
             )
 
         tone, state, title = self._verdict()
@@ -53,14 +51,12 @@ class Summary:
         reasons += self._left_out("no_bundle"), self.silence(), self._late_check()
         if titles := [alert.title for alert in self.facts.open_alerts if alert.topic != COLOUR_TOPIC]:
             reasons.append(f"Open alerts: {formatting.named(titles, _NAMED)}.")
-        return Headline(
-            "guarantee",
-            tone,
-            state,
-            title,
-            list(filter(None, reasons)),
-            [] if self.facts.period else list(self._steps()),
-        )
+        steps = list(status.steps)
+        if self.silence() and not status.voided_days:
+            check = self.monitor.command("check")
+            steps.append(Option("Check the decisions feed, and that the daily scoring runs.", check))
+        why_so = list(filter(None, reasons))
+        return Headline("guarantee", tone, state, title, why_so, [] if self.facts.period else steps)
 
     def drift_tile(self, suspects: str = "") -> Tile:
         tested = sum(bundle.decisions_tested for bundle in self.status.bundles)
@@ -100,11 +96,8 @@ class Summary:
     def _verdict(self) -> tuple[Tone, str, str]:
         bundles = self.status.bundles
         if self.segments:
-            return (
-                "bad",
-                "Partly suspended",
-                f"The guarantee is suspended for {formatting.named(self.segments)}",
-            )
+            which = formatting.named(self.segments)
+            return "bad", "Partly suspended", f"The guarantee is suspended for {which}"
         if self.status.guarantee == "suspended":
             return "bad", "Suspended", "The guarantee is suspended"
         if self._left_out("no_bundle"):
@@ -124,12 +117,14 @@ class Summary:
         return "good", "In force", "The guarantee is in force"
 
     def _why(self, bundle: BundleStatus) -> str:
-        causes = [
-            _CAUSES[entry.event.cause].format(
-                day=formatting.day(entry.event.date), began=formatting.day(entry.event.began)
+        causes = []
+        for cause, entry in self.state.suspensions[bundle.bundle].items():
+            event = entry.event
+            causes.append(
+                _CAUSES[cause].format(day=formatting.day(event.date), began=formatting.day(event.began))
             )
-            for entry in self.state.suspensions[bundle.bundle].values()
-        ]
+            if cause == COVERAGE_LOSS and event.segments:
+                causes.append(f"That is for {formatting.named(event.segments)} alone.")
         if bundle.waived_until:
             effect = "Decisions are routed as usual, and their records carry no guarantee."
             lasting = ["When the waiver ends, the suspension returns."] if causes else []
@@ -184,43 +179,3 @@ class Summary:
             f"On {formatting.day(self.day)}, {left_out:,} of {sum(t.decisions for t in self.last_routes):,} "
             f"decisions had no guarantee, each because {REASONS[reason]}."
         )
-
-    def _steps(self) -> Iterator[Option]:
-        command, pending = self.monitor.command, self.state.pending
-        if pending is None:
-            yield from self._ways_to_a_guarantee()
-        elif not self.facts.as_of and (stale := staleness(self.monitor, self.state, pending)):
-            again = command("recalibrate", f"--date {self.day}")
-            yield Option(f"The waiting candidate is stale: {stale}. Fit another.", again)
-        else:
-            approve = command("approve", f"{pending.subject} --by NAME")
-            yield Option("A candidate has passed the gates. Compare it below, then approve it.", approve)
-        if self.status.last_day is None:
-            yield Option("Score the first day.", command("score", "--date YYYY-MM-DD"))
-        elif voided := self.status.voided_days:
-            yield Option("Score the resend.", command("score", f"--date {voided[0]} --until {voided[-1]}"))
-        elif self.silence():
-            yield Option("Check the decisions feed, and that the daily scoring runs.", command("check"))
-        if self.status.outcome_check_late:
-            check = command("outcomes", f"--date {self.day}")
-            yield Option("Run the outcome check, and find out why it stopped.", check)
-
-    def _ways_to_a_guarantee(self) -> Iterator[Option]:
-        command, bundles, outcomes = self.monitor.command, self.status.bundles, self.monitor.outcomes
-        causes = {cause for bundle in bundles for cause in self.state.suspensions[bundle.bundle]}
-        from_file = command("recalibrate", f"--date {self.day} --data FILE")
-        if causes or self.status.guarantee == "suspended":
-            when = "If the change is real, recalibrate" if causes else "Recalibrate"
-            when += " once enough outcomes have matured." if outcomes else " on recent decisions."
-            yield Option(when, command("recalibrate", f"--date {self.day}") if outcomes else from_file)
-        if DRIFT_ALARM in causes:
-            void = command("void", f"--date YYYY-MM-DD {_SIGNED}")
-            yield Option("If a feed was faulty, void that day's batch and score the resend.", void)
-        if causes and self.status.guarantee == "suspended":
-            waive = command("waive", f"--until YYYY-MM-DD {_SIGNED}")
-            yield Option("If you expected it, as with a campaign, waive the guarantee for a time.", waive)
-        if any(bundle.guarantee == "none" and not bundle.waived_until for bundle in bundles):
-            first = "Fit" if outcomes else "Add `outcomes` to the monitor file, then fit"
-            yield Option(f"{first} a bundle on enough decisions whose outcomes are known.", from_file)
-        if self._left_out("no_bundle"):
-            yield Option("Fit a bundle for the new model version.", from_file)

@@ -7,11 +7,14 @@ import pytest
 
 from reliax.audit.erasure import Removed, apply_retention, erase
 from reliax.audit.verify import verify
+from reliax.bundle.tables import calibration_rows
 from reliax.errors import ReliaxError, WarehouseError
 from reliax.evidence.inputs import unpack_inputs
 from reliax.evidence.tables import quarantine
 from reliax.feeds import spool
 from reliax.outcomes.loading import load_outcomes
+from reliax.recalibration.promotion import approve, rollback
+from reliax.recalibration.propose import recalibrate
 from reliax.scoring import interventions
 from reliax.scoring.shards import stage_shard
 from reliax.warehouse import guards
@@ -179,6 +182,47 @@ def test_retention_removes_each_day_as_it_comes_of_age(lender, rows):
     assert apply_retention(lender.monitor, day(31)) == Removed(10, 0)
     report = verify(lender.monitor, replay=True)
     assert (found(report), report.checked["inputs past retention"]) == ("", 34)
+
+
+def test_retention_takes_a_bundles_rows_once_nothing_needs_them(lender, each_database):
+    lender.configure(retention_days=30)
+    first = lender.calibrate().bundle.id
+    lender.live(day(0))
+
+    def holding():
+        stored = query("SELECT bundle_id, content FROM calibration_rows")
+        return {name for name, content in stored if unpack_inputs(content)["decision_id"].drop_null()}
+
+    def candidates():
+        """Each file repeats the earlier rows, which shows that the model is the same."""
+        rows = list(lender.calibration)
+        for offset in range(-140, -100):
+            rows += lender.applicants(3_000, day(offset))
+            tried = recalibrate(lender.monitor, day(0), write_csv(lender.folder / "new.csv", rows))
+            if tried.proposed:
+                yield tried.candidate
+
+    proposed = candidates()
+    approve(lender.monitor, second := next(proposed), "risk-lead")
+    lender.live(day(1))
+    approve(lender.monitor, third := next(proposed), "risk-lead")
+    [(content,)] = query("SELECT content FROM calibration_rows WHERE bundle_id = :name", name=second)
+    waiting = next(proposed)
+    apply_retention(lender.monitor, day(91))
+    assert second in holding()
+    assert apply_retention(lender.monitor, day(92)).calibration_rows >= len(unpack_inputs(content))
+    assert holding() == {first, third, waiting}
+    assert (apply_retention(lender.monitor, day(93)), found(verify(lender.monitor, replay=True))) == (
+        Removed(),
+        "",
+    )
+
+    rollback(lender.monitor, third, "risk-lead", "it was a mistake")
+    lender.live(day(93), shift=3)
+    assert (lender.status().bundle, lender.status().drift) == (second, "ALARM")
+    with writing() as connection:
+        connection.execute(calibration_rows.update().filter_by(bundle_id=second).values(content=content))
+    assert f"rows of bundle {second}: were erased, and have been put back" in found(verify(lender.monitor))
 
 
 def test_retention_never_runs_ahead_of_today(lender):

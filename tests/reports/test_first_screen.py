@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from reliax.recalibration.promotion import approve
+from reliax.recalibration.promotion import approve, reject
 from reliax.recalibration.propose import recalibrate
 from reliax.reports.build import build_list
 from reliax.reports.html import to_html
@@ -125,6 +125,16 @@ def test_a_waiting_candidate_stands_beside_the_incumbent_until_it_goes_stale(run
     said = Page.of(running)["guarantee"]
     assert "stale: the policy has changed" in said
     assert "reliax approve" not in said
+
+
+def test_a_candidate_that_never_took_effect_is_listed_and_marks_no_chart(running):
+    rows = running.applicants(4_000, CALIBRATION_DAY.replace(month=2), prefix="later")
+    result = recalibrate(running.monitor, day(0), write_csv(running.folder / "later.csv", rows))
+    reject(running.monitor, result.candidate, "risk-lead", "not now")
+    interventions.waive(running.monitor, None, day(30), "risk-lead", "a campaign")
+    page = Page.of(running)
+    assert page.row("Rejected")[3] == "not now"
+    assert "Waiver" in page["drift"] and "Rejected" not in page["drift"] + page["routes"]
 
 
 def test_the_list_puts_the_monitor_that_needs_attention_first(running, tmp_path):
