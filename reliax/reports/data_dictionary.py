@@ -17,6 +17,22 @@ JSON as text, and booleans as 0 and 1. Start with the views;
 [auditing.md](auditing.md) has ready-made queries.
 
 This page is generated from the schema by `{COMMAND}`."""
+# The jobs' own bookkeeping, which nobody needs to query. The page names these without their columns.
+_WORKING_TABLES = {
+    "account_turns",
+    "bin_counts",
+    "cohort_days",
+    "cohort_tallies",
+    "deliveries",
+    "health_days",
+    "health_references",
+    "investigations",
+    "metric_history",
+    "outcome_runs",
+    "raw_score_counts",
+    "scored_days",
+    "staged_parts",
+}
 _SHARED_BY = 3
 _TYPE_NAMES: dict[type, str] = {
     sa.Integer: "integer",
@@ -35,7 +51,8 @@ def data_dictionary() -> str:
 
 
 def _blocks() -> Iterator[str]:
-    views, tables = describe_views(), sorted(full_schema().tables.items())
+    views, everything = describe_views(), sorted(full_schema().tables.items())
+    tables = [(name, table) for name, table in everything if name not in _WORKING_TABLES]
     yield _INTRODUCTION
     for kind, names in (("Views", list(views)), ("Tables", [name for name, _ in tables])):
         yield f"{kind}: " + ", ".join(f"[{name}](#{name})" for name in names) + "."
@@ -52,6 +69,12 @@ def _blocks() -> Iterator[str]:
         if common := [column for column in table.c if (column.name, column.doc) in shared]:
             yield "Shared columns: " + ", ".join(f"`{c.name}`{_marks(c)}" for c in common) + "."
         yield _columns(own, _marks)
+    yield "## Working tables\n\nThe jobs keep these for themselves."
+    yield "\n".join(
+        f"- `{name}`: {table.info['doc']}{_guard(table)}"
+        for name, table in everything
+        if name in _WORKING_TABLES
+    )
 
 
 def _view_columns(view: ViewDoc) -> Iterator[str]:
