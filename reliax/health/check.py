@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import sqlalchemy as sa
@@ -17,14 +17,6 @@ from reliax.governance.events import Clear, Suspend
 from reliax.governance.state import MODEL_FAILURE, MonitorState, load_state
 from reliax.governance.topics import model_topic
 from reliax.health import messages, results
-from reliax.health.book import (
-    day_number,
-    first_unmeasured_day,
-    keep_loans,
-    load_book,
-    mark_measured,
-    refresh_days,
-)
 from reliax.health.measuring import QUARTER, YEAR, Measurer, Span, month_name
 from reliax.health.reference import load_reference
 from reliax.health.results import FORECAST, TRAILING, Computed, Figure, ModelHealth, Part
@@ -41,8 +33,10 @@ from reliax.methods.colours import (
 from reliax.methods.counts import Counts
 from reliax.methods.discrimination import odds_factor
 from reliax.methods.metrics import METRIC, METRICS
+from reliax.outcomes.book import day_number, load_book
 from reliax.outcomes.check import OutcomeResult, check_outcomes
 from reliax.outcomes.loans import counted_horizons, outcomes_feed
+from reliax.outcomes.tables import cohort_days
 from reliax.warehouse.database import writing
 
 # A model whose outcomes stopped this long ago is no longer green.
@@ -61,7 +55,7 @@ class Checked:
 
 
 def check_outcomes_and_health(monitor: Monitor, day: date) -> Checked:
-    outcomes = check_outcomes(monitor, day, on_loans=partial(keep_loans, monitor))
+    outcomes = check_outcomes(monitor, day)
     health, suspended = check_health(monitor, day)
     return Checked(outcomes, health, tuple(dict.fromkeys((*outcomes.suspended, *suspended))))
 
@@ -108,19 +102,22 @@ class _Check:
         last = results.last_check(connection, monitor.name)
         self._afresh = last is None or last.settings != self.settings or last.check_date > day
 
-        days = refresh_days(connection, monitor, day) or [day]
-        starts = [days[-1] - timedelta(max(counted_horizons(feed)) + YEAR + QUARTER)]
-        starts.append(days[0] if self._afresh else first_unmeasured_day(connection, monitor.name) or day)
+        decided, low = cohort_days.c.decision_date, sa.func.min(cohort_days.c.decision_date)
+        self._days = cohort_days.c.monitor == monitor.name, decided <= day
+        query = sa.select(low, sa.func.max(decided), low.filter(~cohort_days.c.measured)).where(*self._days)
+        oldest, newest, unmeasured = (found or day for found in connection.execute(query).one())
+        starts = [newest - timedelta(max(counted_horizons(feed)) + YEAR + QUARTER)]
+        starts.append(oldest if self._afresh else unmeasured)
         if last:
             # Its forecasts must be withdrawn, however long ago it was.
             starts.append(last.check_date - timedelta(feed.label_horizon + QUARTER))
-        first = max(min(starts), days[0])
+        first = max(min(starts), oldest)
         first = first.replace(month=first.month - (first.month - 1) % 3, day=1)
         book = load_book(connection, monitor, first - timedelta(QUARTER), day)
 
         model_of = state.first_bundle_of_model
         self._active = {bundle_id: model_of[bundle_id] for bundle_id in state.active.values()}
-        retired = {model_of[kind.bundle_id] for kind in book.kinds if kind.bundle_id} - {
+        retired = {model_of[origin.bundle_id] for origin in book.origins if origin.bundle_id} - {
             *self._active.values()
         }
         references = {
@@ -150,7 +147,9 @@ class _Check:
             figures = measurer.figures(part, {} if self._afresh else colours) if wanted.get(part) else []
             self._computed[part] = Computed(wanted.get(part, ""), figures)
         results.store_parts(connection, name, day, self._computed)
-        mark_measured(connection, name, day)
+        connection.execute(
+            cohort_days.update().where(*self._days, ~cohort_days.c.measured).values(measured=True)
+        )
 
     def judge(self, before: ModelHealth) -> ModelHealth:
         monitor, figures = self._monitor, self._recent_figures()

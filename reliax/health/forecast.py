@@ -9,12 +9,12 @@ import numpy as np
 import sqlalchemy as sa
 
 from reliax.config import Monitor
-from reliax.health.book import load_book, month_numbers, refresh_days
 from reliax.health.reference import load_reference, vintages_a_month
 from reliax.health.slices import BookSlice, SlicedBook
 from reliax.methods import forecast
 from reliax.methods.forecast import Arrears, Forecast, Outlook, RepaymentChange
 from reliax.methods.labels import LATEST_SNAPSHOT_DAYS, UNKNOWN
+from reliax.outcomes.book import LONG_AGO, load_book, month_numbers
 from reliax.outcomes.loans import outcomes_feed
 
 # Before the immature ones, to show where the factor stood.
@@ -31,11 +31,11 @@ class Forecaster:
         waiting = loans & (book[f"label_{horizon}"] == UNKNOWN)
         # One loan whose outcome never comes does not keep its vintage open.
         open_days = book["day"][waiting & (book["day"] > today - horizon - LATEST_SNAPSHOT_DAYS)]
-        last_known = book["day"][loans & ~waiting].max(initial=-(10**6))
+        last_known = book["day"][loans & ~waiting].max(initial=LONG_AGO)
         self.months: list[int] = np.unique(
             month_numbers(np.unique(open_days[open_days > last_known]))
         ).tolist()
-        self._first = min(self.months, default=10**6) - math.ceil(_MATURE_VINTAGES / self._per_month)
+        self._first = min(self.months, default=-LONG_AGO) - math.ceil(_MATURE_VINTAGES / self._per_month)
         self.rows = np.flatnonzero(loans & np.isin(book["month"], self.months))
 
         followed = loans & (book["month"] >= self._first)
@@ -86,11 +86,10 @@ def repayment_change(
     None without outcomes to compare. The connection comes from `writing`, and the outcome check has run.
     """
     reference = load_reference(connection, monitor, bundle_id)
-    refresh_days(connection, monitor, as_of)
     book, version = load_book(connection, monitor, since, as_of), reference.bundle.model_version
     by_version = monitor.decisions.model_version is not None
-    its_own = np.array([not by_version or kind.model_version == version for kind in book.kinds], bool)
-    rows = np.flatnonzero(book["lent"] & its_own[book["kind"]])
+    its_own = np.array([not by_version or origin.model_version == version for origin in book.origins], bool)
+    rows = np.flatnonzero(book["lent"] & its_own[book["origin"]])
     if reference.ageing is None or not len(rows):
         return None
     loans = reference.ageing.arrears(book, rows, book["month"].min(), reference.feed.label_horizon)

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 
 from reliax.digests import canonical, content_id
-from reliax.health.book import day_number, day_of
 from reliax.health.forecast import Forecaster
 from reliax.health.messages import limits_of
 from reliax.health.results import DECISIONS, FORECAST, TRAILING, Figure, Part, metrics_of
@@ -18,6 +17,7 @@ from reliax.methods.colours import RISK_ONCE_COLOURED, Colour, rate, risk_of
 from reliax.methods.counts import Counts
 from reliax.methods.labels import UNKNOWN
 from reliax.methods.metrics import Measurement, Metric
+from reliax.outcomes.book import LONG_AGO, day_number, day_of
 from reliax.outcomes.loans import counted_horizons, outcomes_feed
 
 YEAR, QUARTER = 365, 92
@@ -91,7 +91,7 @@ class Measurer:
         """Those that set the model's colour: the trailing year, the latest months, and their quarters."""
         parts = []
         for name, rows in self._rows.items():
-            last = int(self._book["month"][rows].max(initial=-(10**6)))
+            last = int(self._book["month"][rows].max(initial=LONG_AGO))
             months = (
                 self.forecaster.months if name == FORECAST else range(last - _RECENT_MONTHS + 1, last + 1)
             )
@@ -200,8 +200,8 @@ class Measurer:
     @cached_property
     def _daily_sums(self) -> dict[str, np.ndarray]:
         book = self._book
-        kinds = np.array([zlib.crc32(repr(kind).encode()) % 1_000 for kind in book.kinds])
-        marks = (1 + book["score"]) * (book["approved"] + 2 + kinds[book["kind"]] / 1_000)
+        origins = np.array([zlib.crc32(repr(origin).encode()) % 1_000 for origin in book.origins])
+        marks = (1 + book["score"]) * (book["approved"] + 2 + origins[book["origin"]] / 1_000)
         marks += np.log1p(np.nan_to_num(book["exposure"]))
         sums = {}
         for name, rows in self._rows.items():

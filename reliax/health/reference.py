@@ -1,8 +1,6 @@
 """What a model is compared with: the loans of a calibration, and how they aged."""
 
-import zlib
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property
 
 import numpy as np
@@ -10,17 +8,15 @@ import sqlalchemy as sa
 
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor, Outcomes
-from reliax.digests import canonical, content_id
+from reliax.digests import content_id
 from reliax.governance.bundles import load_bundle
-from reliax.health.book import NEVER, RecentLoans, fill_histories, history_type
-from reliax.health.tables import health_references
 from reliax.methods.cells import BANDS, quantile_edges
 from reliax.methods.counts import Counts
 from reliax.methods.forecast import Arrears, Seasoning, fit_seasoning
 from reliax.methods.labels import UNKNOWN
 from reliax.methods.metrics import ENOUGH_DEFAULTS
-from reliax.outcomes.loans import calibration_histories, outcomes_feed
-from reliax.outcomes.tables import outcome_loads
+from reliax.outcomes.book import NEVER, RecentLoans, stored_calibration_loans
+from reliax.outcomes.loans import label_settings, outcomes_feed
 
 MAX_GRADES = 25
 _MONTH = 30
@@ -208,32 +204,12 @@ _loaded: dict[str, Reference] = {}
 
 
 def load_reference(connection: sa.Connection, monitor: Monitor, bundle_id: str) -> Reference:
-    """Reads the calibration loans' outcomes until their history is complete, and then keeps them."""
-    feed, row_type, place = outcomes_feed(monitor), history_type(monitor), {"monitor": monitor.name}
+    """It is kept while its loans' histories stay the same, since fitting their ageing takes a while."""
     bundle = load_bundle(connection, monitor.name, bundle_id)
-    settings = content_id(canonical([str(row_type), feed.is_tape, sorted(feed.bad_from.items())]))
-    load = connection.scalar(sa.select(sa.func.max(outcome_loads.c.load_id)).filter_by(**place))
-    stored = connection.execute(health_references.select().filter_by(**place, bundle_id=bundle_id)).first()
-    if stored and stored.revision in (settings, f"{settings}:{load}"):
-        content = stored.loans
-    else:
-        # Their labels are in the bundle already, so their whole history is no look into the future.
-        rows = calibration_histories(connection, monitor, bundle, date.max)
-        histories = np.empty(len(rows), row_type)
-        fill_histories(monitor, histories, rows)
-        lent = (
-            bundle.labelled.booked if bundle.labelled and bundle.labelled.booked is not None else slice(None)
-        )
-        known = np.all([histories[f"label_{days}"][lent] != UNKNOWN for days in feed.horizons], axis=0)
-        revision = settings if known.sum() >= _COMPLETE * len(known) else f"{settings}:{load}"
-        content = zlib.compress(histories.tobytes(), 1)
-        connection.execute(health_references.delete().filter_by(**place, bundle_id=bundle_id))
-        row = {"bundle_id": bundle_id, "revision": revision, "loans": content}
-        connection.execute(health_references.insert(), place | row)
-
-    name = content_id(f"{bundle_id}{settings}{feed.label_horizon}".encode() + content)
+    histories = stored_calibration_loans(connection, monitor, bundle)
+    name = content_id(f"{bundle_id}{label_settings(monitor)}".encode() + histories.tobytes())
     if name not in _loaded:
         if len(_loaded) >= _KEPT_IN_MEMORY:
             del _loaded[next(iter(_loaded))]
-        _loaded[name] = Reference(name, bundle, feed, np.frombuffer(zlib.decompress(content), row_type))
+        _loaded[name] = Reference(name, bundle, outcomes_feed(monitor), histories)
     return _loaded[name]

@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from reliax.config import Monitor
-from reliax.health.book import RecentLoans
 from reliax.health.reference import MAX_GRADES, Reference
 from reliax.methods.counts import Counts
 from reliax.methods.discrimination import best_cutoff
 from reliax.methods.labels import UNKNOWN
+from reliax.outcomes.book import RecentLoans
 from reliax.scores import source_of
 
 BLANK = "(blank)"
@@ -56,16 +56,16 @@ class SlicedBook:
         self._calibrations: dict[tuple[int, int | None, BookSlice], Counts | None] = {}
         self._weights: dict[str, np.ndarray] = {}
 
-        models = [model_of.get(kind.bundle_id or "") for kind in book.kinds]
+        models = [model_of.get(origin.bundle_id or "") for origin in book.origins]
         codes = [self.models.index(model) if model else -1 for model in models]
-        self.columns["model"] = np.array(codes, np.int16)[book["kind"]]
+        self.columns["model"] = np.array(codes, np.int16)[book["origin"]]
         feed = monitor.decisions
-        self._divide("segment", feed.segment, [kind.segment for kind in book.kinds])
-        version = "ranker" if feed.ranker else feed.model_version
+        self._divide("segment", feed.segment, [origin.segment for origin in book.origins])
+        version = source_of(monitor).version_name
         self._divide(
             "version",
             None if version == feed.segment else version,
-            [kind.model_version for kind in book.kinds],
+            [origin.model_version for origin in book.origins],
         )
         self._cut_into_bands()
         self.columns["overridden"] = self._overrides()
@@ -158,7 +158,7 @@ class SlicedBook:
         places = {group: code for code, group in enumerate(sorted(set(groups)))}
         # NumPy sorts the narrowest codes fastest.
         codes = np.array([places[group] for group in groups], np.min_scalar_type(len(places)))
-        self.columns[kind] = codes[self.book["kind"]]
+        self.columns[kind] = codes[self.book["origin"]]
         if column:
             self.slices[kind] = [BookSlice(kind, code, column, group) for group, code in places.items()]
 

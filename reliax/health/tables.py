@@ -1,4 +1,4 @@
-"""The model's metrics, now and as they stood on each date, and the loans that they are counted from."""
+"""The model's metrics, now and as they stood on each date."""
 
 import sqlalchemy as sa
 
@@ -51,26 +51,4 @@ health_checks = table(
     column("sequence", sa.Integer, "The audit log's last entry then."),
     column("settings", sa.Text, "A digest of the thresholds and other settings that it used."),
     column("summary", sa.LargeBinary, "The headline figures and what drove the colour, compressed likewise."),
-)
-
-health_days = table(
-    "health_days",
-    "Each day's scores and outcomes, with no ids, so that a check need not read old records.",
-    monitor_column(key=True),
-    column("decision_date", sa.Date, "The business day.", key=True),
-    column("revision", sa.Text, "The state of the day and the settings when it was read."),
-    column("measured", sa.Boolean, "The stored metrics have taken it in."),
-    column("kinds", sa.Text, "Each distinct bundle, model version and segment, as JSON."),
-    column("loans", sa.LargeBinary, "A packed array with a row for each decision, compressed with zlib."),
-)
-
-health_references = table(
-    "health_references",
-    "The early outcomes of a bundle's calibration loans, with no ids.",
-    monitor_column(key=True),
-    column("bundle_id", sa.Text, "The bundle.", key=True),
-    column(
-        "revision", sa.Text, "The settings, and while the history is incomplete the last load of outcomes."
-    ),
-    column("loans", sa.LargeBinary, "A packed array with a row for each labelled row, compressed with zlib."),
 )

@@ -25,6 +25,12 @@ class Counts:
     days: int = 0  # the calendar days that they span
     forecast: Forecast | None = None  # of their default rate, while they are immature
 
+    @classmethod
+    def of(cls, scores: np.ndarray, labels: np.ndarray) -> "Counts":
+        """Those of these loans, in any order, that have a label."""
+        order = np.argsort(scores)
+        return cls({"score": scores[order], "label": labels[order]}, np.flatnonzero(labels[order] >= 0))
+
     def __getitem__(self, name: str) -> np.ndarray:
         return self.columns[name][self.rows]
 
@@ -51,7 +57,7 @@ class Counts:
 
     @cached_property
     def by_score(self) -> tuple[np.ndarray, np.ndarray]:
-        """The repayers and the defaulters at each distinct score."""
+        """The repayers and the defaulters at each defaulter's score, and between each two of those."""
         return self._split(self["label"])
 
     @cached_property
@@ -95,6 +101,11 @@ class Counts:
         return min(self.defaults, self.n - self.defaults) > 0.5
 
     def _split(self, bad: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        starts = np.flatnonzero(np.diff(self.scores, prepend=-np.inf))
+        # Repayers with no defaulter between them rank alike, and joining them saves most of the work.
+        cuts, of_bad = np.zeros(len(bad) + 1, bool), self.scores[bad > 0]
+        cuts[0] = cuts[self.scores.searchsorted(of_bad)] = cuts[self.scores.searchsorted(of_bad, "right")] = (
+            True
+        )
+        starts = np.flatnonzero(cuts[:-1])
         bads = np.add.reduceat(self.weights * bad, starts)
         return np.add.reduceat(self.weights, starts) - bads, bads

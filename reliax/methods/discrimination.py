@@ -1,6 +1,7 @@
 """How well scores rank defaulters above repayers, and how they map to default rates.
 
-`goods` and `bads` are (k,) counts at each distinct score, lowest first, so every figure is exact.
+`goods` and `bads` are (k,) counts in order of score, in which only ties, or only repayers, share a place.
+So every figure is exact.
 """
 
 from dataclasses import dataclass

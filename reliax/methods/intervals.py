@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-Z_95 = 1.959963984540054
+from reliax.methods.metrics import Z_95
 
 
 @dataclass(frozen=True)

@@ -116,15 +116,25 @@ def ks(now: Counts, then: Counts | None) -> Measurement | None:
     return normal(now.ks, then.ks if then else None, _enough_of_both(now)) if now.ks else None
 
 
-def actual_to_expected(now: Counts, _: Counts | None) -> Measurement | None:
-    """The p-value is the Jeffreys test's, as in the ECB's instructions for validation reports (2019)."""
+def jeffreys(defaults: float, loans: float, mean_score: float) -> float:
+    """The p-value of the claim that the true default rate is at most the mean score.
+
+    As in the ECB's instructions for validation reports (2019).
+
+    >>> round(jeffreys(defaults=30, loans=1_000, mean_score=0.02), 5)
+    0.01624
+    """
     from scipy.special import betainc
 
+    return float(betainc(defaults + 0.5, loans - defaults + 0.5, mean_score))
+
+
+def actual_to_expected(now: Counts, _: Counts | None) -> Measurement | None:
     predicted = now.expected / now.n
     rate = share((now.defaults, now.n), None, now.expected >= ENOUGH_DEFAULTS)
     if rate is None or not predicted:
         return None
-    p_value = float(betainc(now.defaults + 0.5, now.n - now.defaults + 0.5, predicted))
+    p_value = jeffreys(now.defaults, now.n, predicted)
     ratios = (value / predicted for value in (rate.value, rate.low, rate.high))
     return Measurement(next(ratios), next(ratios), next(ratios), rate.enough, 1.0, p_value)
 

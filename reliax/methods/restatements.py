@@ -47,5 +47,6 @@ def sift(sent: Statements, stored: Statements, loads: np.ndarray, own_loads: np.
 
 
 def _times(keys: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    place = np.unique(keys, return_inverse=True)[1]
+    """For each of these sorted keys, how many counted ones equal it."""
+    place = np.cumsum(np.diff(keys, prepend=-1) != 0)
     return np.bincount(place, weights=counted)[place]

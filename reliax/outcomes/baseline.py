@@ -1,6 +1,6 @@
 """What a bundle claimed under a policy. It counts live decisions and its own calibration rows alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,7 +17,6 @@ from reliax.governance.registry import load_policy
 from reliax.methods.cells import quantile_edges
 from reliax.methods.labels import UNKNOWN
 from reliax.methods.tallies import CLASSES, COUNTS, LabelledSets, count_classes, count_groups
-from reliax.methods.validation import Scales, fit_scales
 
 
 class LoanGroup(NamedTuple):
@@ -26,10 +25,12 @@ class LoanGroup(NamedTuple):
 
 
 EVERYONE = LoanGroup("all", "")
+# Each of `COUNTS` for each group, with `EVERYONE` first.
+GroupCounts = dict[LoanGroup, dict[str, int]]
 
 
 @dataclass(frozen=True)
-class _Division:
+class Division:
     """Groups of one kind that share no decision."""
 
     kind: str
@@ -37,16 +38,21 @@ class _Division:
     codes: np.ndarray  # each decision's index into `names`, or -1
 
 
-@dataclass(frozen=True)
-class GroupCounts:
-    groups: Sequence[LoanGroup]  # `EVERYONE` is first
-    counts: np.ndarray  # (groups, COUNTS)
-    score_sums: np.ndarray
+def by_group(groups: Iterable[LoanGroup], counts: np.ndarray) -> GroupCounts:
+    """From (groups, COUNTS)."""
+    return {
+        group: dict(zip(COUNTS, row, strict=True)) for group, row in zip(groups, counts.tolist(), strict=True)
+    }
 
-    @cached_property
-    def by_group(self) -> dict[LoanGroup, dict[str, int]]:
-        rows = (dict(zip(COUNTS, counts, strict=True)) for counts in self.counts.tolist())
-        return dict(zip(self.groups, rows, strict=True))
+
+def count(loans: LabelledSets, divisions: Iterable[Division]) -> GroupCounts:
+    marks = loans.marks()
+    groups = [EVERYONE, *(LoanGroup("class", name) for name in CLASSES)]
+    counts = [np.count_nonzero(marks, axis=1)[None], count_classes(loans, marks)]
+    for division in divisions:
+        groups += [LoanGroup(division.kind, name) for name in division.names]
+        counts.append(count_groups(marks, division.codes, len(division.names)))
+    return by_group(groups, np.vstack(counts))
 
 
 @dataclass(frozen=True)
@@ -58,28 +64,32 @@ class Baseline:
     claims: Claims
 
     @cached_property
-    def scales(self) -> Scales:
-        return fit_scales(self.labelled.scores, self.labelled.cells.edges)
-
-    @cached_property
     def reference(self) -> GroupCounts:
         """The calibration rows at the guarantee's horizon."""
-        return self.reference_at(self.labelled.horizon, self.labelled.labels)
+        return self.reference_at(self.labelled.horizon, self.booked_only(self.labelled.labels))
+
+    def booked_only(self, labels: np.ndarray) -> np.ndarray:
+        """The calibration rows' labels, less those of rows that the bundle knows were not booked."""
+        return labels if self.labelled.booked is None else np.where(self.labelled.booked, labels, UNKNOWN)
 
     def reference_at(self, horizon: int, labels: np.ndarray) -> GroupCounts:
-        """The calibration rows that have one of these labels, and were booked where the bundle knows."""
-        labelled = self.labelled
+        """The calibration rows that have one of these labels."""
+        (sets, divisions), known = self._calibration_rows, labels != UNKNOWN
+        final = horizon == self.labelled.horizon
+        return count(LabelledSets(sets, np.zeros(len(sets), int), known, known, labels, final), divisions)
+
+    @cached_property
+    def _calibration_rows(self) -> tuple[np.ndarray, list[Division]]:
+        """Their sets and their groups."""
+        scores = self.labelled.scores
         attributes = {
             grouping.column: pa.array(grouping.groups, pa.string()).take(
                 pa.array(grouping.codes, mask=grouping.codes < 0)
             )
-            for grouping in labelled.groupings
+            for grouping in self.labelled.groupings
         }
-        like = labels != UNKNOWN if labelled.booked is None else (labels != UNKNOWN) & labelled.booked
-        sets = self.claims.sets(pa.table(attributes | {"score": labelled.scores}), labelled.scores).codes
-        labels = np.where(like, labels, UNKNOWN)
-        loans = LabelledSets(sets, np.zeros(len(sets), int), like, like, labels, horizon == labelled.horizon)
-        return self.count(loans, labelled.scores, attributes)
+        sets = self.claims.sets(pa.table(attributes | {"score": scores}), scores)
+        return sets.codes, self.divisions(scores, attributes)
 
     def speaks_of(self, scores: np.ndarray, due: np.ndarray, waived: np.ndarray) -> np.ndarray:
         """Which decisions are tested.
@@ -89,31 +99,21 @@ class Baseline:
         """
         return self.labelled.reaches(scores) & ~waived & (due | (self.labelled.booked is None))
 
-    def count(self, loans: LabelledSets, scores: np.ndarray, attributes: dict[str, pa.Array]) -> GroupCounts:
-        marks = loans.marks()
-        groups = [EVERYONE, *(LoanGroup("class", name) for name in CLASSES)]
-        counts = [marks.sum(axis=1)[None], count_classes(loans, marks)]
-        for division in self._zones(scores) + [_by_value(*column) for column in attributes.items()]:
-            groups += [LoanGroup(division.kind, name) for name in division.names]
-            counts.append(count_groups(marks, division.codes, len(division.names)))
-        known = loans.labels != UNKNOWN
-        brackets = self.labelled.brackets.probability(scores[known])
-        return GroupCounts(
-            groups, np.vstack(counts), self.scales.sums(scores[known], brackets, loans.labels[known])
-        )
+    def divisions(self, scores: np.ndarray, attributes: dict[str, pa.Array]) -> list[Division]:
+        return self._zones(scores) + [_by_value(*column) for column in attributes.items()]
 
     @cached_property
     def _slice_edges(self) -> np.ndarray:
         return quantile_edges(self.labelled.scores, self.policy.zone_slices)
 
-    def _zones(self, scores: np.ndarray) -> list[_Division]:
+    def _zones(self, scores: np.ndarray) -> list[Division]:
         """The scores that the rule approves and declines. The `zones` rule also speaks of each slice."""
         zones, found = self.claims.zones, []
         for name, edge in (("approve", zones.approve_up_to), ("decline", zones.decline_above)):
             if edge is None:
                 continue
             inside = scores <= edge if name == "approve" else scores > edge
-            found.append(_Division("zone", [name], np.where(inside, 0, -1)))
+            found.append(Division("zone", [name], np.where(inside, 0, -1)))
             if self.policy.rule == "zones":
                 edges = self._slice_edges
                 # A zone ends where a slice does. The last slice has no upper edge.
@@ -122,7 +122,7 @@ class Baseline:
                 slices = range(below + takes_last) if name == "approve" else range(below, len(edges) + 1)
                 names = [f"{name}, slice {number + 1}" for number in slices]
                 codes = np.where(inside, np.searchsorted(edges, scores) - slices.start, -1)
-                found.append(_Division("zone", names, codes))
+                found.append(Division("zone", names, codes))
         return found
 
 
@@ -141,6 +141,6 @@ class Baselines(dict[tuple[str, str], Baseline | None]):
         return self[key]
 
 
-def _by_value(kind: str, values: pa.Array) -> _Division:
+def _by_value(kind: str, values: pa.Array) -> Division:
     encoded = values.dictionary_encode()
-    return _Division(kind, encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy())
+    return Division(kind, encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy())

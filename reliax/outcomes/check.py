@@ -1,28 +1,35 @@
 """The daily outcome check: load, count, judge, store, and then suspend and alert."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import date, timedelta
+from functools import cache
 
+import numpy as np
 import sqlalchemy as sa
 
 from reliax.alerts import outbox
+from reliax.bundle.content import Bundle
 from reliax.config import Monitor
 from reliax.dates import check_days, last_plausible_day
 from reliax.digests import canonical, content_id
 from reliax.governance import audit_log
+from reliax.governance.bundles import load_bundle
 from reliax.governance.conditions import require_bundle
 from reliax.governance.events import Clear, Suspend
 from reliax.governance.state import OUTCOME_BREACH, MonitorState, load_state
 from reliax.governance.topics import breach_topic
 from reliax.methods.intervals import share_with_interval
+from reliax.methods.labels import UNKNOWN
 from reliax.outcomes import cohorts, messages, metrics, tables
 from reliax.outcomes.arrival import Arrival, unmatched_ids
 from reliax.outcomes.baseline import EVERYONE, Baselines, GroupCounts
+from reliax.outcomes.book import load_book, stored_calibration_loans
 from reliax.outcomes.cohorts import Row
+from reliax.outcomes.curves import update_vintage_curves
 from reliax.outcomes.events import record_check
-from reliax.outcomes.judging import Judge, load_windows
+from reliax.outcomes.judging import CohortWindow, Judge, first_day, load_windows
 from reliax.outcomes.loading import Loaded, load_outcomes
 from reliax.outcomes.loans import counted_horizons, last_snapshot, outcomes_feed
 from reliax.outcomes.messages import ClaimTest, UnmatchedIds
@@ -88,7 +95,7 @@ class Judgement:
     current_groups: list[Row] = field(default_factory=list)
 
 
-def check_outcomes(monitor: Monitor, day: date, on_loans: cohorts.OnLoans | None = None) -> OutcomeResult:
+def check_outcomes(monitor: Monitor, day: date) -> OutcomeResult:
     """A refused file is a result too, so that it does not hold back the check."""
     check_days(day)
     upgrade()
@@ -98,9 +105,9 @@ def check_outcomes(monitor: Monitor, day: date, on_loans: cohorts.OnLoans | None
     loaded, name = load_outcomes(monitor, day), monitor.name
     with writing(name) as connection:
         state, baselines = load_state(connection, name), Baselines(connection, name)
-        counted = cohorts.update_counts(connection, monitor, state.voided, baselines, day, on_loans)
+        counted = cohorts.update_counts(connection, monitor, state.voided, baselines, day)
         if outcomes_feed(monitor).is_tape:
-            metrics.update_vintage_curves(connection, name, counted, day)
+            update_vintage_curves(connection, name, counted, day)
         found = judge(connection, monitor, state, baselines, day)
         _store(connection, monitor, day, found)
         suspended = _suspend_breached(connection, monitor, state, day, found.tests)
@@ -147,10 +154,21 @@ def check_settings(monitor: Monitor) -> str:
 
 
 def judge(
-    connection: sa.Connection, monitor: Monitor, state: MonitorState, baselines: Baselines, day: date
+    connection: sa.Connection,
+    monitor: Monitor,
+    state: MonitorState,
+    baselines: Baselines,
+    day: date,
+    calibration_loans: Callable[[sa.Connection, Monitor, Bundle], np.ndarray] = stored_calibration_loans,
 ) -> Judgement:
-    """From the stored counts, which must hold on that day. It only reads."""
+    """From the stored counts, which must hold on that day."""
     feed, tester, found = outcomes_feed(monitor), Judge(connection, monitor, day), Judgement()
+    book = load_book(connection, monitor, first_day(counted_horizons(feed)[-1], day), day, ages=False)
+
+    @cache
+    def histories(bundle_id: str) -> np.ndarray:
+        return calibration_loans(connection, monitor, load_bundle(connection, monitor.name, bundle_id))
+
     for horizon in counted_horizons(feed):
         windows = load_windows(connection, monitor.name, baselines, horizon, day)
         cleared = _cleared_cohorts(connection, monitor.name, horizon)
@@ -162,11 +180,14 @@ def judge(
             current = bundle_id in state.active.values() or window.days[-1] == newest
             if not current and horizon < window.baseline.labelled.horizon:
                 continue
-            reference = tester.reference(window)
-            found.validation += metrics.validation_rows(monitor, window, reference)
-            found.bands += metrics.band_rows(monitor, window)
+            labels = _calibration_labels(window, histories)
+            if (loans := metrics.complete_loans(book, window)).n:
+                found.validation.append(metrics.validation_row(window, loans, labels, feed.score_horizon))
+                # A probability is only ever set against labels of its own horizon.
+                found.bands += metrics.band_rows(window, loans) if horizon == feed.score_horizon else ()
             if horizon not in feed.horizons:
                 continue
+            reference = None if labels is None else window.baseline.reference_at(horizon, labels)
             groups = list(metrics.group_rows(window))
             tests = tester.test_claims(window, reference, cleared.get(bundle_id))
             found.groups += groups
@@ -175,7 +196,7 @@ def judge(
                 found.current_groups += groups
                 found.current_findings += [test for test in tests if test.began]
                 verdicts |= _verdicts(tests, reference)
-                judged.update(window.total.by_group[EVERYONE])
+                judged.update(window.total[EVERYONE])
         if horizon in feed.horizons:
             due = cohorts.due_cohorts(connection, monitor.name, horizon, day)
             found.arrivals.append(
@@ -183,6 +204,16 @@ def judge(
             )
             found.horizons.append(_summary(found.arrivals[-1], verdicts, judged))
     return found
+
+
+def _calibration_labels(window: CohortWindow, histories: Callable[[str], np.ndarray]) -> np.ndarray | None:
+    """At the window's horizon, if the feed has labels there for half of the calibration loans."""
+    baseline = window.baseline
+    final = baseline.booked_only(baseline.labelled.labels)
+    if window.horizon == baseline.labelled.horizon:
+        return final
+    labels = baseline.booked_only(histories(baseline.bundle_id)[f"label_{window.horizon}"])
+    return labels if 2 * (labels != UNKNOWN).sum() >= max((final != UNKNOWN).sum(), 1) else None
 
 
 def _cleared_cohorts(connection: sa.Connection, monitor: str, horizon: int) -> dict[str, date]:

@@ -9,17 +9,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import sqlalchemy as sa
 
 from reliax.config import Monitor
 from reliax.methods import breach
 from reliax.methods.conformal import allowed_misses
-from reliax.methods.labels import UNKNOWN
 from reliax.methods.tallies import COUNTS
-from reliax.outcomes.baseline import EVERYONE, Baseline, Baselines, GroupCounts, LoanGroup
+from reliax.outcomes.baseline import EVERYONE, Baseline, Baselines, GroupCounts, LoanGroup, by_group
 from reliax.outcomes.cohorts import unpacked
-from reliax.outcomes.loans import Histories, load_histories, outcomes_feed
+from reliax.outcomes.loans import outcomes_feed
 from reliax.outcomes.messages import ClaimTest
 from reliax.outcomes.tables import cohort_tallies, outcome_loads
 from reliax.outcomes.tapes import grace_days
@@ -36,11 +34,11 @@ class CohortWindow:
     """The last year's due cohorts of one bundle and promise, at one horizon."""
 
     baseline: Baseline  # under the latest of the policies that make that promise
+    policies: set[str]
     horizon: int
     days: list[date]  # oldest first
     groups: dict[LoanGroup, int]  # each one's place in `counts`
     counts: np.ndarray  # (days, groups, COUNTS)
-    score_sums: np.ndarray  # (days, 4, bins)
     booked_only: bool
 
     def of(self, group: LoanGroup, count: str) -> np.ndarray:
@@ -51,7 +49,7 @@ class CohortWindow:
 
     @cached_property
     def total(self) -> GroupCounts:
-        return GroupCounts(list(self.groups), self.counts.sum(axis=0), self.score_sums.sum(axis=0))
+        return by_group(self.groups, self.counts.sum(axis=0))
 
     @property
     def key(self) -> dict[str, object]:
@@ -92,21 +90,18 @@ def load_windows(
 
 def _stacked(baseline: Baseline, horizon: int, rows: Sequence[sa.Row[Any]]) -> CohortWindow:
     """A day that two policies share is one cohort."""
-    parts = [unpacked(row.groups, row.group_counts, row.score_sums) for row in rows]
+    parts = [unpacked(row.groups, row.group_counts) for row in rows]
     days = {day: place for place, day in enumerate(dict.fromkeys(row.decision_date for row in rows))}
     groups: dict[LoanGroup, int] = {}
     places = {
         listed: np.array([groups.setdefault(group, len(groups)) for group in listed])
-        for listed in dict.fromkeys(part.groups for part in parts)
+        for listed in dict.fromkeys(listed for listed, _ in parts)
     }
     counts = np.zeros((len(days), len(groups), len(COUNTS)), np.int64)
-    sums = np.zeros((len(days), *parts[0].score_sums.shape))
-    for row, part in zip(rows, parts, strict=True):
-        counts[days[row.decision_date], places[part.groups]] += part.counts
-        sums[days[row.decision_date]] += part.score_sums
-    return CohortWindow(
-        baseline, horizon, list(days), groups, counts, sums, any(row.booked_only for row in rows)
-    )
+    for row, (listed, part) in zip(rows, parts, strict=True):
+        counts[days[row.decision_date], places[listed]] += part
+    policies, booked_only = {row.policy_id for row in rows}, any(row.booked_only for row in rows)
+    return CohortWindow(baseline, policies, horizon, list(days), groups, counts, booked_only)
 
 
 def restating(connection: sa.Connection, monitor: str, day: date) -> breach.Restating:
@@ -139,7 +134,7 @@ def promises(baseline: Baseline) -> list[TestedRate]:
     policy, misses = baseline.policy, 1 - baseline.claims.coverage
     ceiling = policy.max_default_rate if policy.rule == "cutoff" else policy.break_even
     found = []
-    for group in baseline.reference.groups:
+    for group in baseline.reference:
         kind, name = group
         if kind in ("all", baseline.claims.group_column) or (kind == "class" and policy.per_class):
             found.append(TestedRate("miss_rate", group, misses, binding=True))
@@ -157,32 +152,15 @@ def expectations(baseline: Baseline, final: bool) -> list[TestedRate]:
     if not final:
         return [*found, TestedRate("miss_rate", EVERYONE)]
     promised = {claim.group for claim in promises(baseline)}
-    others = (group for group in baseline.reference.groups if group not in promised and group.kind != "zone")
+    others = (group for group in baseline.reference if group not in promised and group.kind != "zone")
     return found + [TestedRate("miss_rate", group, 1 - baseline.claims.coverage) for group in others]
 
 
 class Judge:
     def __init__(self, connection: sa.Connection, monitor: Monitor, as_of: date) -> None:
-        self._connection, self._monitor, self._as_of = connection, monitor, as_of
+        self._monitor, self._as_of = monitor, as_of
         self._feed = outcomes_feed(monitor)
         self._restating = restating(connection, monitor.name, as_of)
-        self._calibration: dict[str, Histories] = {}
-
-    def reference(self, window: CohortWindow) -> GroupCounts | None:
-        """The calibration rows at the window's horizon, if the feed has labels there for half of them."""
-        baseline, labelled = window.baseline, window.baseline.labelled
-        if window.horizon == labelled.horizon:
-            return baseline.reference
-        if baseline.bundle_id not in self._calibration:
-            self._calibration[baseline.bundle_id] = load_histories(
-                self._connection, self._monitor, pa.array(labelled.decision_ids), labelled.days, self._as_of
-            )
-        labels = self._calibration[baseline.bundle_id].labels(window.horizon)
-        if not (labels != UNKNOWN).any():
-            return None
-        found = baseline.reference_at(window.horizon, labels)
-        enough = 2 * found.by_group[EVERYONE]["tested"] >= baseline.reference.by_group[EVERYONE]["tested"]
-        return found if enough else None
 
     def test_claims(
         self, window: CohortWindow, reference: GroupCounts | None, cleared_to: date | None
@@ -219,8 +197,8 @@ class Judge:
         if ending_from >= len(window.days):
             return []
         baseline, days = window.baseline, window.days[skipped:]
-        rows = np.array([reference.by_group[claim.group]["tested"] for claim in claims])
-        seen = np.array([reference.by_group[claim.group][_EVENTS[claim.measure]] for claim in claims])
+        rows = np.array([reference[claim.group]["tested"] for claim in claims])
+        seen = np.array([reference[claim.group][_EVENTS[claim.measure]] for claim in claims])
         risks = breach.share_risk(len(claims))
         limits = _limits(claims, baseline.claims.coverage, seen, rows, risks)
 
@@ -229,7 +207,7 @@ class Judge:
         days_due = np.array([(self._as_of - day).days - window.horizon for day in days])
         # A wrong label can bring a loan into a class from outside it.
         of_class = np.array([claim.group.kind == "class" for claim in claims])
-        leverage = np.where(of_class, reference.by_group[EVERYONE]["tested"] / np.maximum(rows, 1), 1.0)
+        leverage = np.where(of_class, reference[EVERYONE]["tested"] / np.maximum(rows, 1), 1.0)
         widened = self._restating.widen(limits, days_due, leverage)
         evidence = breach.weigh(
             events, trials, widened, risks, baseline.labelled.horizon, ending_from - skipped

@@ -38,6 +38,7 @@ from reliax.outcomes.events import (
 from reliax.outcomes.loans import (
     next_snapshot,
     outcomes_feed,
+    report_keys,
     report_schema,
     stored_reports,
 )
@@ -124,9 +125,8 @@ def load_outcomes(monitor: Monitor, day: date) -> Loaded:
     except FeedError as error:
         sources, refused = [], [str(error)]
     with writing(monitor.name) as connection:
-        if not is_chained(connection, monitor.name):
+        if not (chained := is_chained(connection, monitor.name)):
             record_earlier_runs(connection, monitor.name)
-            snapshot_dates.append(date.min)
         monitor = _with_label_values(connection, monitor)
         unread = _unread(connection, monitor, sources)
         others_plain = cache(lambda: _are_plain(monitor, list(unread)))
@@ -143,10 +143,12 @@ def load_outcomes(monitor: Monitor, day: date) -> Loaded:
                     (arriving if isinstance(error, StillWriting) else refused).append(str(error))
                 else:
                     counts += loader.take(file, day)
-                    snapshot_dates += loader.snapshot_dates
+                    snapshot_dates += loader.new_dates
                 advance(1)
-        changed = update_tapes(connection, monitor, min(snapshot_dates, default=None))
-        cohorts.note_tapes(connection, monitor, changed)
+        changed = update_tapes(
+            connection, monitor, min(snapshot_dates, default=None) if chained else date.min
+        )
+        cohorts.note_snapshots(connection, monitor, snapshot_dates + changed)
         if refused:
             state, alert = content_id(canonical(refused)), messages.refused(monitor, day, refused)
             outbox.raise_alert(connection, monitor, messages.FEED_TOPIC, state, day, alert)
@@ -271,7 +273,7 @@ class _Loader:
 
     def __init__(self, connection: sa.Connection, monitor: Monitor, source: Source, version: str) -> None:
         self.connection, self.monitor, self.source, self.version = connection, monitor, source, version
-        self.snapshot_dates: list[date] = []  # the first and last that were taken
+        self.new_dates: list[date] = []  # among them, those of the first and last snapshots that it stored
         loads = outcome_loads.select().filter_by(monitor=monitor.name).order_by(outcome_loads.c.load_id)
         self._own = connection.execute(loads.filter_by(source_file=source.name)).all()
         self._last = self._own[-1] if self._own else None
@@ -289,8 +291,6 @@ class _Loader:
         counts = RowCounts(already_stored=file.superseded, blank=file.blank)
         if self._last and load.items() <= self._last._asdict().items():
             return counts + RowCounts(already_stored=len(reports) + len(file.unreadable))
-        if "as_of" in reports.column_names and len(reports):
-            self.snapshot_dates = list(pc.min_max(reports["as_of"]).as_py().values())
         is_resend = self._is_resend(content)
 
         run = {
@@ -304,7 +304,7 @@ class _Loader:
         if is_resend:
             counts += RowCounts(already_stored=len(reports))
         else:
-            may_restate, newer = self._may_restate(), self._newer_loads()
+            may_restate, newer = self._may_restate(reports), self._newer_loads()
             starts = range(0, len(reports), IDS_PER_QUERY)
             for piece in whole_ids(reports.slice(start, IDS_PER_QUERY) for start in starts):
                 counts += self._take_piece(load_id, counts.stored, piece, may_restate, newer)
@@ -333,11 +333,11 @@ class _Loader:
         query = sa.select(*outcome_loads.c["load_id", "source_file"]).filter_by(monitor=self.monitor.name)
         return [load_id for load_id, name in self.connection.execute(query) if _date_in(name) > dated]
 
-    def _may_restate(self) -> bool:
+    def _may_restate(self, reports: pa.Table) -> bool:
         """A new month's tape cannot, so the loans' earlier rows need not be read."""
-        if not self.snapshot_dates:
+        if not (dates := _first_and_last(reports)):
             return True
-        first, last = self.snapshot_dates
+        first, last = dates
         stored = next_snapshot(self.connection, self.monitor.name, date.fromordinal(first.toordinal() - 1))
         return stored is not None and stored <= last
 
@@ -346,7 +346,7 @@ class _Loader:
     ) -> RowCounts:
         connection, monitor, size = self.connection, self.monitor, len(piece)
         ids = piece["decision_id"].unique()
-        stored = stored_reports(connection, monitor, ids if may_restate else ids[:0], *self.snapshot_dates)
+        stored = stored_reports(connection, monitor, ids if may_restate else ids[:0], *_first_and_last(piece))
         loads, held = stored["load_id"].to_numpy(), _statements(stored, ids)
         if len(stored):
             keys = _statements(piece, ids).key
@@ -372,7 +372,9 @@ class _Loader:
         rows = rows.append_column("position", pa.array(np.arange(position, position + len(rows))))
         rows = rows.append_column("monitor", pa.repeat(monitor.name, len(rows)))
         insert_table(connection, outcomes, rows, load_id=load_id)
-        cohorts.note_outcomes(connection, monitor, new["decision_id"].unique(), pc.min(rows["as_of"]).as_py())
+        self.new_dates += _first_and_last(new)
+        if not outcomes_feed(monitor).is_tape:
+            cohorts.note_labels(connection, monitor.name, new["decision_id"].unique())
         counts = RowCounts(len(new), size - int(np.sum(fates != KNOWN)), withdrawn=len(withdrawn))
         for fate, reason in _REASONS.items():
             if len(rows := piece.filter(fates == fate)):
@@ -386,10 +388,16 @@ class _Loader:
         return RowCounts(rejected=fresh, already_stored=len(rows) - fresh)
 
 
+def _first_and_last(reports: pa.Table) -> list[date]:
+    """Of the dates of snapshots. Labels have none."""
+    dated = "as_of" in reports.column_names and len(reports)
+    return list(pc.min_max(reports["as_of"]).as_py().values()) if dated else []
+
+
 def _statements(reports: pa.Table, ids: pa.Array) -> Statements:
-    """Packs each report into two integers. Dates need 23 bits, and days past due 17 below the label."""
-    loan = pc.index_in(reports["decision_id"], ids).to_numpy().astype(np.int64)
-    point = reports.column(1).cast(pa.int32()).to_numpy() + 2**20
+    """Packs each report into two integers. Days past due need 17 bits below the label."""
+    loan = pc.index_in(reports["decision_id"], ids).to_numpy()
+    keys = report_keys(loan, reports.column(1).cast(pa.int32()).to_numpy())
     value = reports.column(2).cast(pa.int64()).fill_null(-(2**16)).to_numpy() + 2**16
     value += reports["label"].fill_null(0).to_numpy().astype(np.int64) << 17
-    return Statements(loan * 2**23 + point, 2 * value + reports["closed"].fill_null(False).to_numpy())
+    return Statements(keys, 2 * value + reports["closed"].fill_null(False).to_numpy())

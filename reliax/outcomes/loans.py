@@ -4,17 +4,22 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.bundle.content import Bundle
+from reliax.bundle.fields import places_in
 from reliax.config import Monitor, Outcomes
+from reliax.digests import canonical, content_id
 from reliax.errors import ConfigError
+from reliax.evidence.rules import ANSWERS
 from reliax.evidence.tables import FRESH_EVIDENCE, batches, bookings, records, verdicts
 from reliax.feeds.record_ids import accounts_of
+from reliax.methods.conformal import SET_NAMES
 from reliax.methods.labels import LATEST_SNAPSHOT_DAYS, UNKNOWN, Reports, from_labels, from_snapshots
 from reliax.outcomes.tables import cohort_days, outcomes, tapes
 from reliax.warehouse.bulk import fetch_by_id, fetch_table, hash_joins
@@ -23,21 +28,40 @@ EARLY_ARREARS = (30, 60, 90)
 # An approval that is still missing from a whole tape after this long was not taken up.
 _BOOKING_DAYS = 31
 _RECORDS_PER_PIECE = 100_000
-_KEY = [("batch_id", pa.int64()), ("verdict", pa.int64())]
 _RECORD = pa.schema(
-    [
-        *_KEY,
-        ("position", pa.int64()),
-        ("decision_id", pa.string()),
-        ("score", pa.float64()),
-        ("exposure", pa.float64()),
-    ]
+    {"key": pa.int64(), "position": pa.int64(), "decision_id": pa.string()}
+    | {"score": pa.float64(), "exposure": pa.float64()}
 )
 _VERDICT = pa.schema(
-    [*_KEY, ("decision_date", pa.date32()), ("booked", pa.bool_()), ("waived", pa.bool_())]
-    + [(name, pa.string()) for name in ("bundle_id", "model_version", "segment", "lender_decision")]
-    + [(name, pa.string()) for name in ("prediction_set", "answer")]
+    {"batch_id": pa.int64(), "decision_date": pa.date32(), "booked": pa.bool_(), "waived": pa.bool_()}
+    | dict.fromkeys(("bundle_id", "model_version", "segment"), pa.string())
+    | dict.fromkeys(("lender_decision", "prediction_set", "answer"), pa.string())
 )
+
+
+class Origin(NamedTuple):
+    """What scored and routed a decision, and its segment."""
+
+    bundle_id: str | None
+    policy_id: str
+    model_version: str | None
+    segment: str | None
+
+
+@dataclass(frozen=True)
+class DayLoans:
+    """One day's current decisions, less repeats and retrospective ones.
+
+    Beside a record's own columns, `rows` has those of `with_histories`. `origin` is an index into `origins`,
+    `set` into `SET_NAMES` and `answer` into `ANSWERS`. With no rows, it has no columns.
+    """
+
+    day: date
+    rows: pa.Table
+    origins: list[Origin]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.rows[name].to_numpy()
 
 
 def outcomes_feed(monitor: Monitor) -> Outcomes:
@@ -49,6 +73,14 @@ def outcomes_feed(monitor: Monitor) -> Outcomes:
 def counted_horizons(feed: Outcomes) -> list[int]:
     """Labels at the score's own horizon are counted too, for the validators' tests."""
     return sorted({*feed.horizons, *(() if feed.is_tape else (feed.score_horizon,))})
+
+
+def label_settings(monitor: Monitor) -> str:
+    """A digest of the settings that turn reports into labels."""
+    feed = outcomes_feed(monitor)
+    return content_id(
+        canonical([counted_horizons(feed), feed.horizons, feed.bad_from, feed.is_tape, feed.left_in_arrears])
+    )
 
 
 def curve_months(feed: Outcomes) -> int:
@@ -101,6 +133,11 @@ def report_schema(feed: Outcomes) -> pa.Schema:
     else:
         shape = [("horizon_days", pa.int32()), label, closed]
     return pa.schema([("decision_id", pa.string()), *shape])
+
+
+def report_keys(loan: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """A loan's number and a horizon or day number, as one integer that sorts as the pair does."""
+    return loan.astype(np.int64) * 2**23 + point + 2**20
 
 
 def stored_reports(
@@ -226,27 +263,31 @@ def load_histories(
     follow_up = FollowUp.load(connection, monitor, as_of)
     until = follow_up.until(dates)
     last, followed_to = min(as_of, until.max().item()) if len(dates) else as_of, (until - dates).astype(int)
-    stored = stored_reports(connection, monitor, ids.unique(), last=last)
+    distinct = pa.table([ids], ["id"])["id"].combine_chunks().dictionary_encode()
+    stored = stored_reports(connection, monitor, distinct.dictionary, last=last)
     if before_load is not None:
         stored = stored.filter(pc.less(stored["load_id"], before_load))
-    loans = pa.table({"decision_id": ids, "loan": np.arange(len(decided))})
-    stored = stored.join(loans, "decision_id", join_type="inner", use_threads=False)
+    whose = pc.index_in(stored["decision_id"], distinct.dictionary).to_numpy()
+    point = stored.column(1).cast(pa.int32()).to_numpy()
+    order = np.lexsort((stored["load_id"].to_numpy(), report_keys(whose, point)))
+    latest = order[np.diff(report_keys(whose, point)[order], append=-1) != 0]
 
-    loan, age = stored["loan"].to_numpy(), stored.column(1).cast(pa.int32()).to_numpy()
-    order = np.lexsort((stored["load_id"].to_numpy(), age, loan))
-    is_latest = np.ones(len(order), bool)
-    is_latest[:-1] = (np.diff(loan[order]) != 0) | (np.diff(age[order]) != 0)
-    kept = order[is_latest]
+    # The decisions of one account each get all of its reports.
+    codes, sizes = distinct.indices.to_numpy(), np.bincount(whose[latest], minlength=len(distinct.dictionary))
+    loan = np.repeat(np.arange(len(codes)), sizes[codes])
+    kept = latest[np.arange(len(loan)) + (np.cumsum(sizes)[codes] - np.cumsum(sizes[codes]))[loan]]
+    age = point[kept]
     if feed.is_tape:
         age = age - decided[loan]
         # An account's arrears from before the decision are no outcome of it.
-        kept = kept[(age[kept] >= 0) & (age[kept] <= followed_to[loan[kept]])]
+        counts = (age >= 0) & (age <= followed_to[loan])
     else:
-        kept = kept[age[kept] <= ages[loan[kept]]]
+        counts = age <= ages[loan]
+    kept = kept[counts]
     reports = Reports(
         loans=len(decided),
-        loan=loan[kept],
-        age=age[kept],
+        loan=loan[counts],
+        age=age[counts],
         value=stored.column(2).cast(pa.float64()).to_numpy()[kept],
         closed=stored["closed"].fill_null(False).to_numpy()[kept],
         bad_status=(stored["label"].fill_null(0).to_numpy()[kept] == 1) & feed.is_tape,
@@ -254,36 +295,23 @@ def load_histories(
     return Histories(feed, reports, decided, ages, followed_to, follow_up.whole_tapes.astype(np.int64))
 
 
-def calibration_histories(
-    connection: sa.Connection, monitor: Monitor, bundle: Bundle, as_of: date
-) -> pa.Table:
-    """For each labelled row of the bundle, its label at each horizon and its milestones."""
-    ids, days = (bundle.labelled.decision_ids, bundle.labelled.days) if bundle.labelled else ((), np.empty(0))
-    histories = load_histories(connection, monitor, pa.array(ids, pa.string()), days, as_of)
-    labels = {f"label_{days}": histories.labels(days) for days in counted_horizons(histories.feed)}
-    return pa.table(labels | histories.milestones())
-
-
-def day_revisions(connection: sa.Connection, monitor: str) -> dict[date, int]:
-    """Each day that has or had decisions, with a number that rises whenever its loans may have changed."""
-    query = sa.select(*cohort_days.c["decision_date", "revision"]).filter_by(monitor=monitor)
-    return dict(connection.execute(query).all())
-
-
 def read_loans(
     connection: sa.Connection, monitor: Monitor, days: Collection[date], as_of: date
-) -> Iterator[pa.Table]:
-    """The days' current decisions, less repeats and retrospective ones, in order of `day`.
-
-    Each table holds whole days. Beside a record's own columns, it has `lent`, `not_taken_up`, the
-    milestones, and `label_H` and `due_H` for each horizon.
-    """
+) -> Iterator[DayLoans]:
+    """Each of these days of `cohort_days`, with what was known of its loans on `as_of`."""
+    empty = set(days)
     for some_days, of_batches in _in_pieces(connection, monitor.name, days):
-        rows = with_late_bookings(connection, monitor.name, _records(connection, some_days, of_batches))
-        starts = range(0, len(rows), _RECORDS_PER_PIECE)
-        pieces = [with_histories(connection, monitor, rows.slice(at, starts.step), as_of) for at in starts]
-        if pieces:
-            yield pa.concat_tables(pieces).combine_chunks()
+        rows, origins = _records(connection, some_days, of_batches)
+        rows = with_histories(connection, monitor, with_late_bookings(connection, monitor.name, rows), as_of)
+        starts = np.flatnonzero(np.diff(rows["day"].cast(pa.int32()).to_numpy(), prepend=-(2**30)))
+        for start, end in pairwise([*starts, len(rows)]):
+            of_day = rows.slice(start, end - start)
+            own = of_day["origin"].combine_chunks().dictionary_encode()
+            of_day = of_day.drop_columns("origin").append_column("origin", own.indices)
+            empty.remove(day := of_day["day"][0].as_py())
+            yield DayLoans(day, of_day, [origins[code] for code in own.dictionary.to_pylist()])
+    for day in empty:
+        yield DayLoans(day, pa.table({}), [])
 
 
 def with_late_bookings(connection: sa.Connection, monitor: str, rows: pa.Table) -> pa.Table:
@@ -291,6 +319,8 @@ def with_late_bookings(connection: sa.Connection, monitor: str, rows: pa.Table) 
     query = sa.select(bookings.c.decision_id).filter_by(monitor=monitor)
     query = query.where(bookings.c.decision_date.in_(rows["day"].unique().to_pylist()))
     later = fetch_table(connection, query, pa.schema([_RECORD.field("decision_id")]))["decision_id"]
+    if not len(later):
+        return rows
     booked = pc.if_else(pc.is_in(rows["decision_id"], later.combine_chunks()), True, rows["booked"])
     return rows.set_column(rows.column_names.index("booked"), "booked", booked)
 
@@ -321,41 +351,78 @@ def _in_pieces(
         yield run, pa.Table.from_pylist([found[number] for number in held])
 
 
-def _records(connection: sa.Connection, days: list[date], of_batches: pa.Table) -> pa.Table:
-    """Records are fetched narrow, and what they share once, which is twice as fast as a join."""
-    keys = of_batches["batch_id"].to_pylist()
-    wanted = verdicts.c.batch_id.in_(keys), verdicts.c.decision_date.in_(days), FRESH_EVIDENCE
-    shared = fetch_table(connection, sa.select(*verdicts.c[*_VERDICT.names]).where(*wanted), _VERDICT)
-    shared = shared.join(of_batches.drop_columns("stored"), "batch_id", use_threads=False)
-    of_verdict = (verdicts.c[name] == records.c[name] for name, _ in _KEY)
-    query = sa.select(*records.c[*_RECORD.names]).where(records.c.batch_id.in_(keys))
-    query = query.where(sa.exists().where(*of_verdict, *wanted))
+def _records(
+    connection: sa.Connection, days: list[date], of_batches: pa.Table
+) -> tuple[pa.Table, list[Origin]]:
+    """In order of day, batch and position.
+
+    Records are fetched narrow, and what they share once, which is twice as fast as a join.
+    """
+    batch_ids = of_batches["batch_id"].to_pylist()
+    verdict_key, record_key = (table.c.batch_id * 2**32 + table.c.verdict for table in (verdicts, records))
+    wanted = sa.select(verdict_key).where(
+        verdicts.c.batch_id.in_(batch_ids), verdicts.c.decision_date.in_(days), FRESH_EVIDENCE
+    )
+    query = wanted.add_columns(*verdicts.c[*_VERDICT.names])
+    found = fetch_table(connection, query, _VERDICT.insert(0, _RECORD.field("key")))
+    of_batch = of_batches.take(pc.index_in(found["batch_id"], of_batches["batch_id"]))
+    origin, origins = _origins(found.append_column("policy_id", of_batch["policy_id"]))
+    shared = pa.table(
+        {name: found[name] for name in ("batch_id", "booked", "waived", "lender_decision")}
+        | {"day": found["decision_date"], "says_booked": of_batch["says_booked"], "origin": origin}
+        | {"set": places_in(SET_NAMES, found, "prediction_set")}
+        | {"answer": pc.index_in(found["answer"], pa.array(ANSWERS))}
+    )
+
+    query = sa.select(record_key, *records.c[*_RECORD.names[1:]])
+    query = query.where(records.c.batch_id.in_(batch_ids), record_key.in_(wanted))
     pieces = [_RECORD.empty_table()]
     for first in range(0, pc.max(of_batches["stored"]).as_py(), _RECORDS_PER_PIECE):
         piece = records.c.position.between(first, first + _RECORDS_PER_PIECE - 1)
         with hash_joins(connection):
             pieces.append(fetch_table(connection, query.where(piece), _RECORD))
-    rows = pa.concat_tables(pieces).join(shared, ["batch_id", "verdict"], use_threads=False)
-    rows = rows.rename_columns({"decision_date": "day"})
-    return rows.sort_by([(name, "ascending") for name in ("day", "batch_id", "position")])
+    own = pa.concat_tables(pieces)
+    places = pc.index_in(own["key"], found["key"]).to_numpy()
+    keys = (shared[name].to_numpy()[places] for name in ("batch_id", "day"))
+    order = np.lexsort((own["position"].to_numpy(), *keys))
+    return _side_by_side(own.take(order), shared.take(places[order])), origins
+
+
+def _origins(rows: pa.Table) -> tuple[np.ndarray, list[Origin]]:
+    """The distinct ones, and each row's index into them."""
+    columns = [
+        rows[name].combine_chunks().dictionary_encode(null_encoding="encode") for name in Origin._fields
+    ]
+    shape = [max(len(column.dictionary), 1) for column in columns]
+    codes = np.ravel_multi_index([column.indices.to_numpy() for column in columns], shape)
+    _, firsts, places = np.unique(codes, return_index=True, return_inverse=True)
+    return places, [Origin(**row) for row in rows.select(Origin._fields).take(firsts).to_pylist()]
 
 
 def with_histories(
     connection: sa.Connection, monitor: Monitor, rows: pa.Table, as_of: date, before_load: int | None = None
 ) -> pa.Table:
-    """Adds the columns that `read_loans` describes."""
-    histories = load_histories(connection, monitor, rows["decision_id"], rows["day"], as_of, before_load)
-    says_booked = rows["says_booked"].to_numpy()
-    declined = pc.equal(rows["lender_decision"], "decline").fill_null(False).to_numpy()
-    lent = histories.lent(rows["booked"].fill_null(False).to_numpy(), says_booked, declined)
-    columns = {"lent": lent, "not_taken_up": ~(lent | says_booked | declined)} | histories.milestones()
-    for horizon in counted_horizons(histories.feed):
-        labels = histories.labels(horizon)
-        # No outcome is awaited for a decline, but one that comes is counted.
-        arrived = (labels != UNKNOWN) & (lent | ~says_booked)
-        awaited = lent & (histories.ages >= horizon) & ~histories.left_in_arrears
-        columns |= {
-            f"label_{horizon}": np.where(arrived, labels, UNKNOWN),
-            f"due_{horizon}": arrived | awaited,
-        }
-    return pa.table(dict(zip(rows.column_names, rows.columns, strict=True)) | columns)
+    """Adds `lent`, `not_taken_up`, the milestones, and `label_H` and `due_H` for each horizon."""
+    pieces = []
+    for start in range(0, max(len(rows), 1), _RECORDS_PER_PIECE):
+        piece = rows.slice(start, _RECORDS_PER_PIECE)
+        histories = load_histories(
+            connection, monitor, piece["decision_id"], piece["day"], as_of, before_load
+        )
+        says_booked = piece["says_booked"].to_numpy()
+        declined = pc.equal(piece["lender_decision"], "decline").fill_null(False).to_numpy()
+        lent = histories.lent(piece["booked"].fill_null(False).to_numpy(), says_booked, declined)
+        columns = {"lent": lent, "not_taken_up": ~(lent | says_booked | declined)} | histories.milestones()
+        for horizon in counted_horizons(histories.feed):
+            labels = histories.labels(horizon)
+            # No outcome is awaited for a decline, but one that comes is counted.
+            arrived = (labels != UNKNOWN) & (lent | ~says_booked)
+            awaited = lent & (histories.ages >= horizon) & ~histories.left_in_arrears
+            columns[f"label_{horizon}"] = np.where(arrived, labels, UNKNOWN)
+            columns[f"due_{horizon}"] = arrived | awaited
+        pieces.append(pa.table(columns))
+    return _side_by_side(rows, pa.concat_tables(pieces))
+
+
+def _side_by_side(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table(left.columns + right.columns, left.column_names + right.column_names)

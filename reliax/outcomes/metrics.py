@@ -1,26 +1,23 @@
-"""What is reported and never tested: by group, by score band and by month on book."""
+"""What is reported and never tested: by group, and a validator's figures by score band."""
 
-from collections.abc import Iterator, Sequence
-from datetime import date, timedelta
+import math
+from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
-import sqlalchemy as sa
 
-from reliax.config import Monitor
-from reliax.methods import validation
+from reliax.methods.calibration import BINS, brier, calibration_error
+from reliax.methods.cells import quantile_edges
 from reliax.methods.conformal import conformal_rank
+from reliax.methods.counts import Counts
 from reliax.methods.intervals import share_with_interval
-from reliax.methods.labels import is_complete
-from reliax.methods.validation import DEFAULTS, LOANS, PREDICTED
-from reliax.outcomes.baseline import EVERYONE, GroupCounts
-from reliax.outcomes.cohorts import CURVES, Row
+from reliax.methods.labels import UNKNOWN
+from reliax.methods.metrics import jeffreys, upper_tail
+from reliax.outcomes.book import RecentLoans, day_number
+from reliax.outcomes.cohorts import Row
 from reliax.outcomes.judging import CohortWindow
-from reliax.outcomes.loans import outcomes_feed
-from reliax.outcomes.tables import cohort_days, vintage_curves
 
 THIN_OUTCOMES = 100
-# No AUC is given where ties within bins could move it by more than this.
-_AUC_TIE_ERROR = 0.1
 
 
 def share(count: int, among: int) -> float | None:
@@ -29,9 +26,9 @@ def share(count: int, among: int) -> float | None:
 
 def group_rows(window: CohortWindow) -> Iterator[Row]:
     baseline = window.baseline
-    for group, counts in window.total.by_group.items():
+    for group, counts in window.total.items():
         arrived, coverage = counts["arrived"], baseline.claims.coverage
-        calibrated = baseline.reference.by_group.get(group, {}).get("decisions", 0)
+        calibrated = baseline.reference.get(group, {}).get("decisions", 0)
         own_threshold = group.kind == baseline.claims.group_column
         review = share_with_interval(counts["reviewed"], counts["decisions"])
         arrived_review = share_with_interval(arrived - counts["automatic"], arrived)
@@ -60,100 +57,61 @@ def group_rows(window: CohortWindow) -> Iterator[Row]:
         }
 
 
-def validation_rows(monitor: Monitor, window: CohortWindow, reference: GroupCounts | None) -> Iterator[Row]:
-    """One, once a cohort is complete."""
-    sums, places = _complete_sums(monitor, window), window.baseline.scales.places
-    loans, defaults, _, squared_error = sums[:, places["band"]].sum(axis=1).tolist()
-    if not loans:
-        return
-    crowded = validation.tie_error(sums[:, places["rank"]]) > _AUC_TIE_ERROR
-    now = None if crowded else validation.binned_auc(sums[:, places["rank"]])
-    before = validation.binned_auc(reference.score_sums[:, places["rank"]]) if reference else None
-    score_horizon = outcomes_feed(monitor).score_horizon
-    of_score, final = window.horizon == score_horizon, window.horizon == window.baseline.labelled.horizon
+def complete_loans(book: RecentLoans, window: CohortWindow) -> Counts:
+    """The window's loans, less those of cohorts that are not complete."""
+    labels, bundle_id = book[f"label_{window.horizon}"], window.baseline.bundle_id
+    own = np.array([o.bundle_id == bundle_id and o.policy_id in window.policies for o in book.origins], bool)
+    chosen = (labels != UNKNOWN) & (book["day"] >= day_number(window.days[0])) & own[book["origin"]]
+    return Counts({"score": book["score"], "label": labels}, np.flatnonzero(chosen))
+
+
+def validation_row(
+    window: CohortWindow, loans: Counts, calibration_labels: np.ndarray | None, score_horizon: int
+) -> Row:
+    labelled, now, before = window.baseline.labelled, loans.gini, None
+    if calibration_labels is not None:
+        before = Counts.of(labelled.scores, calibration_labels).gini
+    change = p_value = None
+    if now and before:
+        change, spread = (now.value - before.value) / 2, math.sqrt(now.variance + before.variance) / 2
+        p_value = upper_tail(-change / spread) if spread else None
+    scores, labels = loans.scores, loans["label"]
+    of_score, final = window.horizon == score_horizon, window.horizon == labelled.horizon
     notes = {
-        f"no AUC, since {'every' if defaults else 'no'} loan went bad": defaults in (0, loans),
-        "no AUC, since the scores lie too close together on the calibration's scale": crowded,
+        f"no AUC, since {'every' if loans.defaults else 'no'} loan went bad": now is None,
         "no AUC from calibration, whose rows lack labels of both classes here": before is None,
         f"the score's calibration is tested at {score_horizon} days": not of_score,
     }
-    yield window.key | {
-        "loans": round(loans),
-        "defaults": round(defaults),
-        "auc": now and now.value,
-        "calibration_auc": before and before.value,
-        "auc_change": now.value - before.value if now and before else None,
-        "auc_p_value": validation.fall_p_value(before, now) if now and before else None,
-        "brier": squared_error / loans if of_score else None,
-        "calibration_error": validation.binned_error(sums[:, places["score"]]) if of_score else None,
-        "bracket_error": validation.binned_error(sums[:, places["bracket"]]) if final else None,
+    return window.key | {
+        "loans": len(scores),
+        "defaults": round(loans.defaults),
+        "auc": now and (now.value + 1) / 2,
+        "calibration_auc": before and (before.value + 1) / 2,
+        "auc_change": change,
+        "auc_p_value": p_value,
+        "brier": brier(scores, labels) if of_score else None,
+        "calibration_error": calibration_error(scores, labels) if of_score else None,
+        "bracket_error": calibration_error(labelled.brackets.probability(scores), labels) if final else None,
         "note": "; ".join(note for note, applies in notes.items() if applies) or None,
     }
 
 
-def band_rows(monitor: Monitor, window: CohortWindow) -> Iterator[Row]:
-    """A probability is only ever set against labels of its own horizon."""
-    if window.horizon != outcomes_feed(monitor).score_horizon:
-        return
-    scales, all_sums = window.baseline.scales, _complete_sums(monitor, window)
-    ranks = all_sums[:, scales.places["rank"]]
-    if not ranks[LOANS].any():
-        return
-    starts = validation.equal_count_starts(ranks[LOANS])
-    for scale, sums, edges in (
-        ("band", all_sums[:, scales.places["band"]], scales.edges("band").tolist()),
-        (
-            "reliability",
-            np.add.reduceat(ranks, starts, axis=1),
-            [*scales.edges("rank")[starts].tolist(), 1.0],
-        ),
-    ):
-        for band in np.flatnonzero(sums[LOANS]).tolist():
-            loans, defaults, mean = sums[LOANS, band], sums[DEFAULTS, band], sums[PREDICTED, band]
-            yield window.key | {
-                "scale": scale,
-                "band": band + 1,
-                "score_from": edges[band],
-                "score_to": edges[band + 1],
-                "loans": int(loans),
-                "defaults": int(defaults),
-                "mean_score": float(mean / loans),
-                "default_rate": float(defaults / loans),
-                "jeffreys_p_value": float(validation.jeffreys(defaults, loans, mean / loans)),
-            }
-
-
-def update_vintage_curves(
-    connection: sa.Connection, monitor: str, counted: Sequence[date], day: date
-) -> None:
-    """Adds up again the months that these days are in. A changed curve is stored under `day`."""
-    for month in sorted({decided.replace(day=1) for decided in counted}):
-        within = cohort_days.c.decision_date.between(month, min(_month_after(month, 1) - timedelta(1), day))
-        parts = connection.scalars(sa.select(cohort_days.c.by_month).filter_by(monitor=monitor).where(within))
-        curve = [np.sum(of_age, axis=0).tolist() for of_age in zip(*filter(None, parts), strict=False)]
-        place = {"monitor": monitor, "vintage": month}
-        connection.execute(vintage_curves.delete().filter_by(**place, check_date=day))
-        dates = sa.select(sa.func.max(vintage_curves.c.check_date)).filter_by(**place)
-        earlier = connection.scalar(dates.where(vintage_curves.c.check_date < day))
-        query = sa.select(*vintage_curves.c[*CURVES]).filter_by(**place, check_date=earlier)
-        stored = [list(row) for row in connection.execute(query.order_by(vintage_curves.c.months_on_book))]
-        if not np.any(curve):
-            # A vintage that was voided needs a row to say so.
-            curve = [[0] * len(CURVES)] if stored else []
-        if curve != stored:
-            rows = [
-                {"months_on_book": age, "as_of": _month_after(month, age + 1) - timedelta(1)}
-                | dict(zip(CURVES, counts, strict=True))
-                for age, counts in enumerate(curve)
-            ]
-            connection.execute(vintage_curves.insert().values(**place, check_date=day), rows)
-
-
-def _month_after(month: date, months: int) -> date:
-    return (np.datetime64(month, "M") + months).item()
-
-
-def _complete_sums(monitor: Monitor, window: CohortWindow) -> np.ndarray:
-    """Bad labels come first, so a cohort that is not complete would overstate the default rate."""
-    arrived, due = window.of(EVERYONE, "arrived"), window.of(EVERYONE, "due")
-    return window.score_sums[is_complete(arrived, due, monitor.policy.completeness)].sum(axis=0)
+def band_rows(window: CohortWindow, loans: Counts) -> Iterator[Row]:
+    scores, labels = loans.scores, loans["label"]
+    scales = {"band": window.baseline.labelled.cells.edges, "reliability": quantile_edges(scores, BINS)}
+    for scale, inner in scales.items():
+        edges, ends = [0.0, *inner.tolist(), 1.0], np.searchsorted(scores, inner, "right").tolist()
+        for band, (start, end) in enumerate(pairwise([0, *ends, len(scores)])):
+            if size := end - start:
+                defaults, mean = int(labels[start:end].sum()), float(scores[start:end].mean())
+                yield window.key | {
+                    "scale": scale,
+                    "band": band + 1,
+                    "score_from": edges[band],
+                    "score_to": edges[band + 1],
+                    "loans": size,
+                    "defaults": defaults,
+                    "mean_score": mean,
+                    "default_rate": defaults / size,
+                    "jeffreys_p_value": jeffreys(defaults, size, mean),
+                }

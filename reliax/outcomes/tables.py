@@ -112,8 +112,8 @@ cohort_days = table(
     column("next_snapshot", sa.Date, "The earliest that lay after the check's date.", null=True),
     column("content", sa.Text, "A digest of the labels that were counted.", null=True),
     column("by_month", Json, "Its part of `vintage_curves`.", null=True),
-    column("revision", sa.Integer, "Rises whenever its loans may have changed."),
-    column("stored_rows", sa.Integer, "Its rows in `outcome_cohorts` and `cohort_tallies`."),
+    column("measured", sa.Boolean, "The model's metrics have taken in its last counting.", null=True),
+    column("stored_rows", sa.Integer, "Its rows in `outcome_cohorts`, `cohort_tallies` and `cohort_loans`."),
 )
 
 outcome_cohorts = table(
@@ -142,7 +142,7 @@ outcome_cohorts = table(
 
 cohort_tallies = table(
     "cohort_tallies",
-    "The same cohorts counted by group and by score, so that a check need not read old records.",
+    "The same cohorts counted by group, so that a check need not read old records.",
     monitor_column(key=True),
     column("decision_date", sa.Date, "The business day of the decisions.", key=True),
     column("horizon_days", sa.Integer, "The horizon.", key=True),
@@ -151,7 +151,27 @@ cohort_tallies = table(
     column("booked_only", sa.Boolean, "Only booked loans are due."),
     column("groups", sa.Text, "The kind and name of each group, as JSON."),
     column("group_counts", sa.LargeBinary, "Each group's counts, as little-endian 32-bit integers."),
-    column("score_sums", sa.LargeBinary, "Counts and sums by score, as little-endian doubles under zlib."),
+)
+
+cohort_loans = table(
+    "cohort_loans",
+    "Each day's scores and outcomes, with no ids, for the figures that counts cannot give.",
+    monitor_column(key=True),
+    column("decision_date", sa.Date, "The business day.", key=True),
+    column("settings", sa.Text, "A digest of the settings that gave the labels."),
+    column("origins", sa.Text, "Each distinct bundle, policy, model version and segment, as JSON."),
+    column("loans", sa.Integer, "The decisions."),
+    column("content", sa.LargeBinary, "A packed array with a row for each, compressed with zstd."),
+)
+
+calibration_loans = table(
+    "calibration_loans",
+    "The early outcomes of a bundle's labelled rows, with no ids.",
+    monitor_column(key=True),
+    column("bundle_id", sa.Text, "The bundle.", key=True),
+    column("revision", sa.Text, "A digest of the settings, the last load and the whole tapes."),
+    column("loans", sa.Integer, "The labelled rows."),
+    column("content", sa.LargeBinary, "A packed array with a row for each, compressed with zstd."),
 )
 
 
@@ -277,7 +297,7 @@ validation_figures = table(
     *_claim_key(),
     column("loans", sa.BigInteger, "The outcomes."),
     column("defaults", sa.BigInteger, "The bad ones."),
-    column("auc", sa.Double, "The AUC, with scores cut into fine bins.", null=True),
+    column("auc", sa.Double, "The AUC.", null=True),
     column("calibration_auc", sa.Double, "The same among like calibration rows.", null=True),
     column("auc_change", sa.Double, "`auc` less `calibration_auc`.", null=True),
     column("auc_p_value", sa.Double, "The one-sided p-value of a fall that large.", null=True),

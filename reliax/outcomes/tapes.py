@@ -44,7 +44,7 @@ class MonthlyTape:
 
     @property
     def monthly_loss(self) -> float:
-        months = _months_between(self.compared_with or self.as_of, self.as_of)
+        months = months_between(self.compared_with, self.as_of) if self.compared_with else 1
         return 1 - (1 - self.missing / self.expected) ** (1 / months)
 
 
@@ -94,7 +94,7 @@ def judge_tapes(
                 open_loans[base] if base in open_loans else _loans_on(connection, monitor.name, base)[1]
             )
             missing = ~pc.is_in(expected, listed).to_numpy(zero_copy_only=False)
-            whole = _is_whole(missing, _months_between(base, day), limit, known)
+            whole = _is_whole(missing, months_between(base, day), limit, known)
             tape = MonthlyTape(day, len(listed), base, len(missing), int(missing.sum()), whole, limit)
         open_loans = {day: open_loans[day]}
         known.append(tape)
@@ -144,5 +144,5 @@ def _loans_on(connection: sa.Connection, monitor: str, day: date) -> tuple[pa.Ar
     return ids, still_open.take(pc.sort_indices(pc.utf8_length(still_open)))
 
 
-def _months_between(first: date, last: date) -> int:
-    return max(12 * (last.year - first.year) + last.month - first.month, 1)
+def months_between(first: date, last: date) -> int:
+    return 12 * (last.year - first.year) + last.month - first.month

@@ -3,12 +3,10 @@
 Each fault is a place and a problem.
 """
 
-import zlib
 from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 
 from reliax.config import Monitor
@@ -17,16 +15,15 @@ from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
 from reliax.governance.events import Clear, Erase, Retention, Score, Void
 from reliax.governance.state import load_state
-from reliax.outcomes import cohorts, events
-from reliax.outcomes.baseline import Baselines
+from reliax.outcomes import book, cohorts, events
+from reliax.outcomes.baseline import Baselines, by_group
 from reliax.outcomes.check import check_settings, judge
 from reliax.outcomes.events import OutcomesChecked, OutcomesLoaded
-from reliax.outcomes.loans import counted_horizons, outcomes_feed
+from reliax.outcomes.loans import read_loans
 from reliax.outcomes.tables import (
     cohort_days,
-    cohort_tallies,
+    cohort_loans,
     outcome_checks,
-    outcome_cohorts,
     outcome_loads,
     outcomes,
 )
@@ -93,7 +90,7 @@ def replay_outcomes(connection: sa.Connection, monitor: Monitor) -> Iterator[Fau
     yield from faults
     if not faults and not stale and not _changed_since(connection, checks[-1], seen):
         state = load_state(connection, name, before=checks[-1].sequence)
-        found = judge(connection, monitor, state, baselines, day).horizons
+        found = judge(connection, monitor, state, baselines, day, book.read_calibration_loans).horizons
         query = sa.select(*outcome_checks.c["horizon_days", "due", "arrived", "verdict"])
         stored = connection.execute(query.filter_by(monitor=name, check_date=day).order_by("horizon_days"))
         if [tuple(row) for row in stored] != [(h.horizon_days, h.due, h.arrived, h.verdict) for h in found]:
@@ -129,28 +126,25 @@ def _replay_days(connection: sa.Connection, monitor: str, seen: int) -> Iterator
 def _replay_counts(
     connection: sa.Connection, monitor: Monitor, baselines: Baselines, as_of: date, stale: set[date]
 ) -> Iterator[Fault]:
-    horizons, name = counted_horizons(outcomes_feed(monitor)), monitor.name
-    days = [day for day in cohorts.decision_days(connection, name) if (as_of - day).days >= horizons[0]]
+    name = monitor.name
+    days = [day for day in cohorts.decision_days(connection, name) if day <= as_of and day not in stale]
     # An erased input takes its decision out of its audited groups.
     erased = bool(audit_log.entries(connection, name, Erase, Retention))
-    for day, rows in cohorts.loans_by_day(
-        connection, monitor, [day for day in days if day not in stale], as_of
-    ):
-        due = [horizon for horizon in horizons if (as_of - day).days >= horizon]
-        counts = cohorts.count_day(connection, monitor, baselines, rows, due)
-        for table, recounted in ((outcome_cohorts, counts.cohorts), (cohort_tallies, counts.tallies)):
-            query = (
-                table.select().filter_by(monitor=name, decision_date=day).where(table.c.horizon_days.in_(due))
-            )
-            stored = {_key(row): row for row in connection.execute(query).mappings()}
+    for loans in read_loans(connection, monitor, days, as_of):
+        due, differing = cohorts.due_horizons(monitor, loans.day, as_of), []
+        for table, recounted in cohorts.count_day(connection, monitor, baselines, loans, due).items():
+            query = table.select().filter_by(monitor=name, decision_date=loans.day)
+            rows = connection.execute(query.where(table.c.horizon_days.in_(due))).mappings()
+            stored = {_key(row): row for row in rows}
             if stored.keys() != set(map(_key, recounted)) or not all(
                 _agree(row, stored[_key(row)], erased) for row in recounted
             ):
-                yield (
-                    f"outcome counts of {day}",
-                    f"its records and outcomes give other rows than `{table.name}` holds",
-                )
-                break
+                differing.append(table)
+        if not book.is_stored(connection, monitor, loans, due):
+            differing.append(cohort_loans)
+        for table in differing[:1]:
+            problem = f"its records and outcomes give other rows than `{table.name}` holds"
+            yield f"outcome counts of {loans.day}", problem
 
 
 def _key(row: Mapping[Any, Any]) -> tuple[object, ...]:
@@ -161,18 +155,10 @@ def _agree(recounted: Mapping[Any, Any], stored: Mapping[Any, Any], erased: bool
     if "groups" not in recounted:
         return all(stored[name] == value for name, value in recounted.items())
     try:
-        both = [
-            cohorts.unpacked(row["groups"], row["group_counts"], row["score_sums"])
-            for row in (recounted, stored)
-        ]
-        groups = [
-            {
-                group: n
-                for group, n in counts.by_group.items()
-                if not (erased and group.kind.startswith("audit"))
-            }
-            for counts in both
-        ]
-        return groups[0] == groups[1] and bool(np.allclose(both[0].score_sums, both[1].score_sums))
-    except (ValueError, TypeError, zlib.error):
+        now, before = (
+            by_group(*cohorts.unpacked(row["groups"], row["group_counts"])) for row in (recounted, stored)
+        )
+    except (ValueError, TypeError):
         return False
+    compared = (group for group in now | before if not (erased and str(group.kind).startswith("audit")))
+    return all(now.get(group) == before.get(group) for group in compared)

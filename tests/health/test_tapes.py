@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks.health_books import draw_loans, factors_of, write_book
 from reliax.config import load_monitor
-from reliax.health import book
 from reliax.health.check import check_outcomes_and_health
+from reliax.outcomes import loans
 from reliax.recalibration.calibrate import calibrate
 from reliax.scoring.daily import score_days
 from tests.health.model import figure
@@ -51,8 +51,8 @@ def test_a_doubling_is_told_within_six_months_and_a_day_reads_only_what_changed(
     assert found.keys() == {*final["2022-05":"2022-10"].index, "2022-Q2", "2022-Q3", "2022-Q4", "trailing"}
 
     check_outcomes_and_health(monitor, month_end(6) + timedelta(1))
-    found, read, real = forecasts(), [], book.read_loans
-    monkeypatch.setattr(book, "read_loans", lambda *given: read.extend(given[2]) or real(*given))
+    found, read, real = forecasts(), [], loans.read_loans
+    monkeypatch.setattr(loans, "read_loans", lambda *given: read.extend(given[2]) or real(*given))
     check_outcomes_and_health(monitor, month_end(6) + timedelta(2))
     assert read == [date(2022, 11, 2)]
     assert forecasts()["2022-06"] == found["2022-06"]

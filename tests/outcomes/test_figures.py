@@ -84,8 +84,8 @@ def test_groups_and_validators_figures_equal_independent_ones(tmp_path, each_dat
     scores, labels = np.array([(row["pd"], row["bad"]) for row in rows]).T
     [figures] = stored("validation_figures", 90)
     before = roc_auc_score(*np.array([(row["bad"], row["pd"]) for row in book.calibration]).T)
-    assert figures.auc == pytest.approx(roc_auc_score(labels, scores), abs=1e-3)
-    assert figures.auc_change == pytest.approx(figures.auc - before, abs=1e-3)
+    assert figures.auc == pytest.approx(roc_auc_score(labels, scores))
+    assert figures.auc_change == pytest.approx(figures.auc - before)
     assert figures.brier == pytest.approx(brier_score_loss(labels, scores))
     assert figures.calibration_error == pytest.approx(calibration_error(scores, labels))
     bands = stored("validation_bands", 90, "TRUE")
@@ -227,10 +227,8 @@ def test_a_monitor_without_outcomes_says_so(tmp_path):
     assert (ran.returncode, "has no `outcomes`" in ran.stdout) == (0, True)
 
 
-@pytest.mark.parametrize(
-    ("squeeze", "has_auc"), [(lambda p: 0.02 * p, True), (lambda p: 0.99 + p / 1e3, False)]
-)
-def test_scores_outside_the_calibrations_range_get_their_auc_or_a_note(book, squeeze, has_auc):
+@pytest.mark.parametrize("squeeze", [lambda p: 0.02 * p, lambda p: 0.99 + p / 1e3])
+def test_scores_outside_the_calibrations_range_get_their_exact_auc(book, squeeze):
     book.calibrate(500)
     book.send(rows := [row | {"pd": squeeze(row["pd"])} for row in book.applicants(1_000, day(0))])
     book.score(day(0))
@@ -238,8 +236,7 @@ def test_scores_outside_the_calibrations_range_get_their_auc_or_a_note(book, squ
     book.check(90)
     [figures] = stored("validation_figures", 90)
     exact = roc_auc_score(*np.array([(row["bad"], row["pd"]) for row in rows]).T)
-    assert figures.auc == (pytest.approx(exact, abs=0.005) if has_auc else None)
-    assert has_auc or "too close together" in figures.note
+    assert figures.auc == pytest.approx(exact)
 
 
 def test_a_low_default_book_shows_its_defaulters_blank_segments_and_even_bins(tmp_path):

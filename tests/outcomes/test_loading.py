@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from reliax.audit.erasure import erase
 from reliax.outcomes import judging, loading
 from reliax.outcomes.loading import load_outcomes
 from reliax.outcomes.loans import load_histories
@@ -252,3 +253,18 @@ def test_a_rejected_outcome_that_comes_after_an_erasure_keeps_no_values(book):
     book.send_labels("a", [(gone, "soon", 0), (kept, "soon", 0), *((name, 90, 0) for name in others)])
     load(book)
     assert query("SELECT decision_id FROM rejected_outcomes WHERE raw_values IS NOT NULL") == [(kept,)]
+
+
+def test_no_digest_of_a_rejected_row_outlives_its_values(book, each_database):
+    book.calibrate(300)
+    gone, *others = (row["id"] for row in book.days(0, 1, 10))
+    rows = [(gone, "soon", 0), *((name, 90, 0) for name in others)]
+    book.send_labels("a", rows)
+    load(book)
+    digest = scalar("SELECT fingerprint FROM rejected_outcomes")
+    erase(book.monitor, [gone], "dpo", "asked")
+    for name in "bc":
+        book.send_labels(name, [*rows, (name, 90, 0)])
+        load(book)
+    held = query("SELECT fingerprint, raw_values FROM rejected_outcomes")
+    assert [(row.fingerprint == digest, row.raw_values) for row in held] == [(False, None)] * 2

@@ -6,8 +6,9 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import outcomes_study as study
-from reliax.methods import breach, validation
+from reliax.methods import breach, metrics
 from reliax.methods.conformal import allowed_misses
+from reliax.methods.counts import Counts
 from reliax.methods.tallies import COUNTS, LabelledSets, count_classes
 
 cohorts = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 60)), min_size=1, max_size=8)
@@ -19,7 +20,7 @@ def strength(events, trials, limit=0.1):
 
 
 def test_jeffreys_matches_the_published_example():
-    assert validation.jeffreys(30, 1_000, 0.02) == pytest.approx(0.01624, abs=5e-6)
+    assert metrics.jeffreys(30, 1_000, 0.02) == pytest.approx(0.01624, abs=5e-6)
 
 
 @given(cohorts)
@@ -66,15 +67,15 @@ def test_the_risks_of_all_tests_add_up_to_the_stated_one(tests):
     assert breach.share_risk(tests).sum() == pytest.approx(0.05)
 
 
-def test_auc_of_graded_scores_is_exact_and_its_variance_matches_repeated_samples():
+def test_gini_of_graded_scores_is_exact_and_its_variance_matches_repeated_samples():
     random, grades = np.random.default_rng(0), np.linspace(0.02, 0.6, 20)
-    scales, found = validation.fit_scales(np.repeat(grades, 10), np.array([])), []
+    found = []
     for _ in range(500):
         scores = random.choice(grades, 400)
         labels = (random.random(400) < scores).astype(int)
-        found.append(validation.binned_auc(scales.sums(scores, scores, labels)[:, scales.places["rank"]]))
-    assert found[-1].value == pytest.approx(roc_auc_score(labels, scores))
-    assert np.mean([auc.variance for auc in found]) == pytest.approx(
+        found.append(Counts.of(scores, labels).gini)
+    assert found[-1].value == pytest.approx(2 * roc_auc_score(labels, scores) - 1)
+    assert np.mean([gini.variance for gini in found]) == pytest.approx(
         np.var([a.value for a in found]), rel=0.2
     )
 

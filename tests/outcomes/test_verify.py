@@ -58,6 +58,12 @@ def test_ordinary_runs_verify_and_a_rerun_adds_nothing(each_database, breached):
         ("DELETE FROM outcome_claims", "altered or removed", None),
         ("DELETE FROM cohort_tallies", "rows were removed", "`cohort_tallies`"),
         ("DELETE FROM cohort_days", "rows were removed", "does not list the batches"),
+        ("DELETE FROM cohort_loans", "rows were removed", "`cohort_loans`"),
+        (
+            "UPDATE cohort_loans SET content = (SELECT min(group_counts) FROM cohort_tallies)",
+            None,
+            "`cohort_loans`",
+        ),
         ("UPDATE outcome_cohorts SET covered = arrived", None, "`outcome_cohorts`"),
     ],
 )
@@ -67,7 +73,7 @@ def test_an_edit_is_noticed(breached, sql, plainly, on_replay):
         assert expected in found[0] if expected else not found
 
 
-@pytest.mark.parametrize("table", ["cohort_tallies", "cohort_days"])
+@pytest.mark.parametrize("table", ["cohort_tallies", "cohort_days", "cohort_loans"])
 def test_the_next_check_counts_emptied_tallies_again(breached, table):
     run(f"DELETE FROM {table}")
     assert breached.verdicts(92) == ["breach"]

@@ -48,17 +48,17 @@ def upgrade() -> None:
         _required("summary", sa.LargeBinary),
     )
     op.create_table(
-        "health_days",
+        "cohort_loans",
         _key("monitor"),
         _key("decision_date", sa.Date),
-        _required("revision"),
-        _required("measured", sa.Boolean),
-        _required("kinds"),
-        _required("loans", sa.LargeBinary),
+        *map(_required, ("settings", "origins")),
+        _required("loans", sa.Integer),
+        _required("content", sa.LargeBinary),
     )
     op.create_table(
-        "health_references",
+        "calibration_loans",
         *map(_key, ("monitor", "bundle_id")),
         _required("revision"),
-        _required("loans", sa.LargeBinary),
+        _required("loans", sa.Integer),
+        _required("content", sa.LargeBinary),
     )

@@ -12,7 +12,7 @@ down_revision = "0008"
 _COUNTS = ("due", "arrived", "bad", "with_set", "covered")
 _NEW_COUNTS = ("bad_with_set", "bad_covered", "left_in_arrears", "not_taken_up")
 _ADDED: dict[str, dict[str, Any]] = {
-    "cohort_days": {"content": sa.Text, "by_month": sa.JSON},
+    "cohort_days": {"content": sa.Text, "by_month": sa.JSON, "measured": sa.Boolean},
     "outcome_checks": dict.fromkeys(("defaulter_coverage", "current_defaulter_coverage"), sa.Double)
     | {"overdue_outcomes": sa.BigInteger, "days_late": sa.Integer, "left_in_arrears": sa.BigInteger}
     | {"not_taken_up": sa.BigInteger},
@@ -26,8 +26,8 @@ def upgrade() -> None:
     for table, columns in _ADDED.items():
         for name, kind in columns.items():
             op.add_column(table, sa.Column(name, kind))
-    for name in ("revision", "stored_rows"):
-        op.add_column("cohort_days", sa.Column(name, sa.Integer, nullable=False, server_default="0"))
+    op.add_column("cohort_days", sa.Column("stored_rows", sa.Integer, nullable=False, server_default="0"))
+    op.drop_column("cohort_tallies", "score_sums")
     op.drop_index("outcomes_by_decision_id")
     op.create_index("outcomes_by_decision_id_as_of", "outcomes", ["decision_id", "as_of"])
     op.create_index(
