@@ -25,7 +25,7 @@ def store(connection: sa.Connection, monitor: str, bundle: Bundle, erased: Colle
     rows = hashing.salted(bundle.rows).add_column(1, "decision_id", bundle.rows["decision_id"])
     ids = rows["decision_id"]
     gone = ids.is_null().to_numpy() | _among(ids, erased)
-    if bundle.ranker_id:
+    if bundle.by_account:
         gone |= _among(accounts_of(ids), erased)
     stored = {
         "content": pack_inputs(blanked(rows, gone) if gone.any() else rows),

@@ -1,7 +1,10 @@
 """One attempt at a candidate: gather the data, gate it, fit on the earlier rows and test on the later."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from pathlib import PurePath
 
 import pyarrow as pa
@@ -19,15 +22,12 @@ from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Gate, SideBySide
 from reliax.governance.state import MonitorState
 from reliax.methods.holdout import later_rows
-from reliax.methods.scales import Scale
 from reliax.outcomes.calibration import with_outcomes
 from reliax.progress import progress
 from reliax.recalibration import calibration_file, cohorts, trial
-from reliax.recalibration.cohorts import Cohorts
 from reliax.recalibration.comparison import compare
 from reliax.recalibration.data_gates import data_gates
 from reliax.recalibration.history import History, load_history
-from reliax.recalibration.past_decisions import Scope
 from reliax.scores import ScoreSource, source_of
 
 
@@ -42,23 +42,21 @@ class Attempt:
     tested_until: date | None = None
     comparison: tuple[SideBySide, ...] = ()
     cautions: tuple[str, ...] = ()
-    no_provisional: str | None = None  # why none can stand in for a candidate that failed
+    no_provisional: tuple[str, ...] = ()  # why none can stand in for a candidate that failed
 
     @property
     def failed(self) -> list[Gate]:
         return [gate for gate in self.gates if not gate.passed]
 
 
-def from_warehouse(
-    connection: sa.Connection, monitor: Monitor, state: MonitorState, history: History, day: date
-) -> Attempt:
-    assert history.incumbent
-    monitor = source_of(monitor).of_bundle(history.incumbent).monitor
-    monitor = calibration_file.with_fields(monitor, history.incumbent.fields.names)
-    scope = Scope(monitor.name, state.voided, history.same_model, bool(monitor.decisions.booked))
-    found = cohorts.from_warehouse(connection, monitor, scope, history, day)
+def from_warehouse(connection: sa.Connection, monitor: Monitor, history: History, day: date) -> Attempt:
+    """`monitor` is as the incumbent was fitted."""
+    incumbent = history.incumbent
+    assert incumbent
+    found = cohorts.from_warehouse(connection, monitor, history, day)
     attempt = Attempt(history, tuple(data_gates(monitor, history, found, from_file=False)))
-    return _try(monitor, attempt, history.incumbent, found, history.incumbent.scale, day)
+    fit = partial(source_of(monitor).fit, model_version=history.version, scale=incumbent.scale)
+    return try_candidate(monitor, attempt, incumbent, found.rows, fit, day)
 
 
 @dataclass(frozen=True)
@@ -101,27 +99,39 @@ def from_file(connection: sa.Connection, state: MonitorState, data: Offer, day: 
     # A new model version replaces nothing, so it is shown beside the newest bundle.
     beside = history.incumbent or load_bundle(connection, monitor.name, list(state.active.values())[-1])
     scores.check_kind(beside)
-    return _try(monitor, attempt, beside, found, scale, day)
+    fit = partial(scores.fit, model_version=version, scale=scale)
+    return try_candidate(monitor, attempt, beside, found.rows, fit, day)
 
 
-def _try(
-    monitor: Monitor, attempt: Attempt, beside: Bundle, found: Cohorts, scale: Scale | None, day: date
+def try_candidate(
+    monitor: Monitor,
+    attempt: Attempt,
+    beside: Bundle,
+    rows: pa.Table,
+    fit: Callable[[pa.Table], Bundle],
+    day: date,
 ) -> Attempt:
+    """If the data has passed its gates: fits on the earlier rows, and tests on the later."""
     if attempt.failed:
         return attempt
-    held_out = later_rows(cohorts.day_numbers(found.rows), found.counted)
-    fitted, later = found.rows.filter(~held_out), found.rows.filter(held_out)
+    known = rows["label"].is_valid().to_numpy()
+    held_out = later_rows(cohorts.day_numbers(rows), known if known.any() else ~known)
+    fitted, later = rows.filter(~held_out), rows.filter(held_out)
     with progress("Fitting and testing a candidate"):
         try:
-            candidate = fit_assessor(monitor, source_of(monitor).fit(fitted, attempt.history.version, scale))
+            candidate = fit_assessor(monitor, fit(fitted))
         except FeedError as error:
             gate = Gate("fit", False, f"The earlier rows cannot be fitted: {error}.")
             return replace(attempt, gates=(*attempt.gates, gate))
-        rival = fit_rival(monitor, beside) if attempt.same_model else None
+        rival = None
+        if attempt.same_model:
+            # The policy may ask for groups that the incumbent lacks, which is why it is being replaced.
+            with suppress(ConfigError):
+                rival = fit_assessor(monitor, beside)
         gates = (
             trial.eligibility_gate(monitor, candidate.bundle, attempt.history.barred, day),
             trial.inputs_gate(monitor, candidate, later),
-            *trial.outcome_gates(candidate, rival, fitted, later),
+            *(trial.outcome_gates(candidate, rival, fitted, later) if known.any() else ()),
         )
         return replace(
             attempt,
@@ -130,11 +140,3 @@ def _try(
             tested_until=pc.max(later["day"]).as_py(),
             comparison=compare(monitor, beside, rival, candidate, fitted, later),
         )
-
-
-def fit_rival(monitor: Monitor, incumbent: Bundle) -> Assessor | None:
-    try:
-        return fit_assessor(monitor, incumbent)
-    except ConfigError:
-        # The policy asks for groups that the incumbent lacks, which may be why it is being replaced.
-        return None

@@ -18,9 +18,7 @@ from reliax.formatting import counted, exact_percent, percent
 from reliax.governance import audit_log
 from reliax.governance.assessors import fit_assessor, store_assessor
 from reliax.governance.bundles import store_bundle
-from reliax.governance.events import (
-    Promote,
-)
+from reliax.governance.events import Promote
 from reliax.governance.state import load_state
 from reliax.methods.calibration import auc
 from reliax.methods.conformal import fit_thresholds, holds
@@ -89,8 +87,8 @@ def low_default_note(scores: np.ndarray, labels: np.ndarray, policy: Policy) -> 
     covered = int(holds(fit_thresholds(scores, labels, policy.coverage).sets(defaulters), 1).sum())
     needed = math.ceil(round(policy.coverage / misses, 9))
     note = (
-        f"{percent(rate)} of loans went bad, and sets may miss {exact_percent(misses)} of all outcomes, "
-        f"so they say little about defaulters: they hold {covered:,} of these {len(defaulters):,}. "
+        f"Only {percent(rate)} of loans went bad, so the {exact_percent(policy.coverage)} guarantee can hold "
+        f"while it misses defaults: here it covers {covered:,} of these {len(defaulters):,}. "
     )
     if len(defaulters) >= needed:
         note += f"`policy.per_class: true` holds {exact_percent(policy.coverage)} for defaulters too. "

@@ -1,7 +1,7 @@
 """The decisions that a candidate may be fitted and tested on: recent, mature and complete."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, timedelta
 
 import numpy as np
@@ -14,7 +14,7 @@ from reliax.methods.holdout import complete_days, last_change
 from reliax.methods.labels import is_complete
 from reliax.outcomes.calibration import last_mature_day, with_labels
 from reliax.recalibration.history import History
-from reliax.recalibration.past_decisions import DayCount, Scope, count_days, sample_decisions, with_inputs
+from reliax.recalibration.past_decisions import DayCount, count_days, sample_decisions, with_inputs
 from reliax.scores import source_of
 
 # More outcomes barely sharpen a threshold, and a larger reference slows every day's scoring.
@@ -42,17 +42,12 @@ class Cohorts:
         return self.rows["label"].is_valid().to_numpy() | (not self.labelled)
 
 
-def from_warehouse(
-    connection: sa.Connection, monitor: Monitor, scope: Scope, history: History, day: date
-) -> Cohorts:
+def from_warehouse(connection: sa.Connection, monitor: Monitor, history: History, day: date) -> Cohorts:
     last_mature = last_mature_day(connection, monitor, day) if monitor.outcomes else day
-    if monitor.outcomes and monitor.outcomes.is_tape:
-        # The tape books loans whose flag is not set, so the flags cannot size the sample.
-        scope = replace(scope, says_booked=False)
     since = max(history.first_day(monitor), last_mature - timedelta(OLDEST_DAYS))
     days = [
         count
-        for count in count_days(connection, scope, since, day)
+        for count in count_days(connection, monitor, history, since, day)
         if not any(first <= count.day <= last for first, last in history.episodes)
     ]
     left_out = Counter(immature=sum(count.booked for count in days if count.day > last_mature))
@@ -61,7 +56,7 @@ def from_warehouse(
     sampled = False
     while not periods or (days and len(periods) < MAX_PERIODS and not _enough(monitor, periods)):
         length, share = _latest_period(monitor, days)
-        sample = sample_decisions(connection, scope, days[len(days) - length :], share)
+        sample = sample_decisions(connection, monitor, history, days[len(days) - length :], share)
         sampled |= share < 1
         del days[len(days) - length :]
         if monitor.outcomes:

@@ -31,7 +31,7 @@ def data_gates(monitor: Monitor, history: History, cohorts: Cohorts, from_file: 
     needed = monitor.policy.min_outcomes
     if from_file and not cohorts.labelled:
         needed = min(needed, MIN_REFERENCE_FILE)
-    gates = list(_amounts(monitor, cohorts, needed))
+    gates = list(_amounts(monitor, history, cohorts, needed))
     if not all(gate.passed for gate in gates):
         return gates
     if history.last_try and not from_file:
@@ -43,7 +43,7 @@ def data_gates(monitor: Monitor, history: History, cohorts: Cohorts, from_file: 
     return [*gates, Gate("data", not faults, words, {"faults": len(faults)})]
 
 
-def _amounts(monitor: Monitor, cohorts: Cohorts, needed: int) -> Iterator[Gate]:
+def _amounts(monitor: Monitor, history: History, cohorts: Cohorts, needed: int) -> Iterator[Gate]:
     """Immature and incomplete cohorts are left out. They fail their gate only if that leaves too few."""
     count, left_out = int(cohorts.counted.sum()), cohorts.left_out
     kind = "mature outcomes" if cohorts.labelled else "decisions"
@@ -55,6 +55,9 @@ def _amounts(monitor: Monitor, cohorts: Cohorts, needed: int) -> Iterator[Gate]:
     words += f"{', in a sample of the latest days' if cohorts.sampled else ''}; {needed:,} are needed."
     if count < needed:
         words = f"Too few {'outcomes' if cohorts.labelled else 'decisions'}: {words}"
+    first = min((each.began for each in history.suspensions.values()), default=history.warned)
+    if cohorts.changed and first and first != cohorts.since:
+        words += f" It was first dated {first}, and only the days after both dates stand for today."
     if earlier := left_out["earlier"]:
         words += f" {earlier:,} earlier rows are left out."
     if erased := left_out["erased"]:

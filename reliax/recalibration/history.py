@@ -7,21 +7,14 @@ import sqlalchemy as sa
 
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
+from reliax.dates import last_plausible_day
 from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle
-from reliax.governance.events import (
-    Clear,
-    Promote,
-    Propose,
-    Refuse,
-    Reject,
-    Suspend,
-    Tested,
-)
+from reliax.governance.events import Clear, Promote, Propose, Refuse, Reject, Suspend, Tested
 from reliax.governance.registry import policy_id
 from reliax.governance.state import DRIFT_ALARM, MonitorState
-from reliax.recalibration.past_decisions import warning_began
+from reliax.outcomes.tables import outcome_checks, outcome_claims
 
 # The least days between tries: for a suspended, outdated or expiring bundle, and after a failed gate.
 URGENT_DAYS, RETRY_DAYS = 7, 30
@@ -31,9 +24,12 @@ URGENT_DAYS, RETRY_DAYS = 7, 30
 class History:
     version: str | None
     incumbent: Bundle | None
-    suspended: bool
+    suspensions: dict[str, Suspend]  # the incumbent's, by cause
+    unmended: tuple[Suspend, ...]  # those, and the ones that only a provisional bundle has answered
+    warned: date | None  # where the outcome check warns of a change that it has not proven, its start
     change_began: date | None  # the latest change that a suspension, or else an early warning, has proven
     same_model: tuple[str, ...]  # the bundles whose records have the incumbent's model's scores
+    voided: tuple[int, ...]  # batches
     episodes: tuple[tuple[date, date], ...]  # the first and last day of each alarm that was cleared
     last_try: Entry[Tested] | None  # the `propose` or `refuse` whose data must not simply be used again
     turned_down: date | None  # the day of the last provisional candidate that was rejected
@@ -59,7 +55,7 @@ class History:
         notice = URGENT_DAYS + monitor.schedule.approval_days
         end = monitor.day_of(self.incumbent.period_end)
         if (
-            self.suspended
+            self.suspensions
             or self.incumbent.provisional
             or (self.change_began or end) > end
             or (age and (day - end).days > age - notice)
@@ -92,18 +88,26 @@ def load_history(
         if monitor.decisions.model_version or first[e.subject] == first.get(active or "")
     )
     began = [suspension.event.began for name in same_model for suspension in state.suspensions[name].values()]
-    suspended = bool(active and state.suspensions[active])
-    if active and not suspended and (warned := warning_began(connection, monitor.name, active)):
+    suspensions = {cause: entry.event for cause, entry in state.suspensions[active or ""].items()}
+    warned = _warning_began(connection, monitor.name, active) if active else None
+    if warned and not suspensions:
         # A bundle fitted on the mature cohorts before it would silence the warning, and be no better.
         began.append(warned)
+    lineage = state.lineage.get(version, [])
+    unmended = lineage[
+        max((at for at, name in enumerate(lineage) if name not in state.provisional), default=0) :
+    ]
     rejected = {e.subject for e in log if isinstance(e.event, Reject)}
     return History(
         version=version,
         incumbent=load_bundle(connection, monitor.name, active) if active else None,
-        suspended=suspended,
+        suspensions=suspensions,
+        unmended=tuple(entry.event for name in unmended for entry in state.suspensions[name].values()),
+        warned=warned,
         # A second suspension may date a second change, and only the days after both stand for today.
         change_began=max(began, default=None),
         same_model=same_model,
+        voided=tuple(state.voided),
         episodes=_cleared_alarms([entry for entry in log if entry.subject in same_model]),
         last_try=next((e for e in reversed(tries) if _counts(monitor, state, log, e)), None),
         turned_down=max(
@@ -113,6 +117,18 @@ def load_history(
         | {e.subject: "has been active before" for e in promotions}
         | ({active: "is the active one"} if active else {}),
     )
+
+
+def _warning_began(connection: sa.Connection, monitor: str, bundle_id: str) -> date | None:
+    """Each check dates a change afresh. While they all warn, the first one's date stands, as in its alert."""
+    claims, checks = outcome_claims.c, outcome_checks.c
+    warnings = sa.select(claims.check_date).filter_by(monitor=monitor, bundle_id=bundle_id, verdict="warning")
+    warnings = warnings.where(claims.check_date <= last_plausible_day())
+    calm = sa.select(sa.func.max(checks.check_date)).filter_by(monitor=monitor)
+    calm = calm.where(checks.check_date <= last_plausible_day(), checks.check_date.not_in(warnings))
+    since = warnings.where(claims.check_date > (connection.scalar(calm) or date.min))
+    first = since.with_only_columns(claims.began).order_by(claims.check_date, claims.evidence.desc())
+    return connection.scalar(first.limit(1))
 
 
 def _counts(monitor: Monitor, state: MonitorState, log: list[Entry], tried: Entry[Tested]) -> bool:

@@ -1,6 +1,6 @@
 """What is said about a candidate bundle."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
@@ -8,11 +8,11 @@ import sqlalchemy as sa
 
 from reliax.alerts.content import Alert, Option
 from reliax.config import Monitor
-from reliax.formatting import named
+from reliax.formatting import counted, named
 from reliax.governance.audit_log import Entry
 from reliax.governance.conditions import bundle_conditions, lapses_at
 from reliax.governance.events import Gate, Propose, SideBySide
-from reliax.governance.state import load_state
+from reliax.governance.state import COVERAGE_LOSS, load_state
 
 REVIEW_SHARE = "Review share, later rows"
 
@@ -34,22 +34,27 @@ def approval_request(
 ) -> ApprovalRequest:
     candidate, approvers = proposal.event, monitor.schedule.approvers
     who = f"Only {' or '.join(approvers)} may answer. " if approvers else ""
-    lapses = lapses_at(monitor, proposal).astimezone(monitor.timezone)
+    lapses = f"at {lapses_at(monitor, proposal).astimezone(monitor.timezone):%Y-%m-%d %H:%M %Z}"
+    if (monitor.day_of(proposal.recorded_at) - candidate.date).days > 1:
+        # A replay of the past counts the days by its own calendar.
+        lapses = f"after {counted(monitor.schedule.approval_days, 'day')}"
     summary = (
         f"{'Provisional bundle' if candidate.provisional else 'Bundle'} {proposal.subject} was fitted "
-        f"on {source_of(candidate)}, and passed every gate on "
-        f"{candidate.date}. {who}"
-        f"Unanswered, it lapses at {lapses:%Y-%m-%d %H:%M %Z}."
+        f"on {fitted_on(candidate)}, and passed every gate on {candidate.date}. {who}"
+        f"Unanswered, it lapses {lapses}."
     )
     comparison = candidate.comparison
     if candidate.replaces is None:
         effect = f"Approval gives model version {candidate.model_version} its first bundle."
     else:
-        now = bundle_conditions(connection, monitor, load_state(connection, monitor.name), candidate.replaces)
+        state = load_state(connection, monitor.name)
+        now = bundle_conditions(connection, monitor, state, candidate.replaces)
         day = max(candidate.date, monitor.today() - timedelta(1))
         effect = f"Approval replaces bundle {candidate.replaces}, and starts the drift test afresh."
         if now.waived_on(day):
             effect += " It ends the waiver, so records carry a guarantee again."
+        elif list(state.suspensions[candidate.replaces]) == [COVERAGE_LOSS]:
+            effect += " Records claim no guarantee now, and would again carry one."
         elif now.segments:
             effect += f" It ends the suspension of {named(now.segments)}."
         elif now.suspension_on(day):
@@ -61,7 +66,7 @@ def approval_request(
     return ApprovalRequest(proposal.subject, summary, effect, candidate.cautions, candidate.gates, comparison)
 
 
-def source_of(candidate: Propose) -> str:
+def fitted_on(candidate: Propose) -> str:
     period = f"decisions of {candidate.fitted_from} to {candidate.fitted_until}"
     return f"{period} from {candidate.file or 'the warehouse'}"
 
@@ -81,13 +86,18 @@ def candidate_waits(monitor: Monitor, request: ApprovalRequest) -> Alert:
     )
 
 
-def no_candidate(monitor: Monitor, day: date, reasons: Sequence[str], suspended: bool) -> Alert:
+def no_candidate(monitor: Monitor, day: date, reasons: Sequence[str], causes: Collection[str]) -> Alert:
+    """`causes` are those of the active bundle's suspensions."""
+    effect = "The active bundle stays."
+    if causes:
+        mild = list(causes) == [COVERAGE_LOSS]
+        effect = "Records still claim no guarantee." if mild else "The guarantee stays suspended."
     return Alert(
-        severity="warning" if suspended else "info",
-        title="The recalibration gate refused",
-        summary=f"As of {day}, there is no candidate to replace the active bundle.",
-        details=tuple(reasons),
-        effect="The guarantee stays suspended." if suspended else "The active bundle stays.",
+        severity="warning" if causes else "info",
+        title="No new bundle yet",
+        summary=f"On {day}, Reliax tried to fit a bundle to replace the active one. {reasons[0]}",
+        details=tuple(reasons[1:]),
+        effect=effect,
         next_step="The gate tries again as outcomes land. If you hold other calibration data, offer it.",
         command=monitor.command("recalibrate", f"--date {day} --data FILE"),
     )

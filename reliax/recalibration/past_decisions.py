@@ -1,6 +1,6 @@
-"""Stored decisions that a bundle may be fitted on."""
+"""Stored decisions that a bundle may be fitted on: one model's current records, and no repeats."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -11,12 +11,11 @@ import sqlalchemy as sa
 
 from reliax.columns import audited, feature
 from reliax.config import Monitor
-from reliax.dates import last_plausible_day
 from reliax.evidence.inputs import inputs_by_run
 from reliax.evidence.tables import FRESH_EVIDENCE, batches, bookings, records, verdicts
 from reliax.feeds.times import INSTANT
 from reliax.outcomes.loans import with_late_bookings
-from reliax.outcomes.tables import outcome_checks, outcome_claims
+from reliax.recalibration.history import History
 from reliax.warehouse.bulk import fetch_table, hash_joins
 
 # Knuth's multiplicative hash spreads a sample evenly over a batch, whatever its order means.
@@ -36,16 +35,6 @@ _SCHEMA = pa.schema([(name, kind) for name, (_, kind) in _COLUMNS.items()])
 
 
 @dataclass(frozen=True)
-class Scope:
-    """Current records of one model, which are neither retrospective nor repeats."""
-
-    monitor: str
-    voided: Collection[int]
-    bundles: Collection[str]  # scored by one of these
-    says_booked: bool  # the feed has a column for it
-
-
-@dataclass(frozen=True)
 class DayCount:
     day: date
     decisions: int
@@ -53,18 +42,22 @@ class DayCount:
     batch_ids: tuple[int, ...]
 
 
-def count_days(connection: sa.Connection, scope: Scope, first: date, last: date) -> list[DayCount]:
+def count_days(
+    connection: sa.Connection, monitor: Monitor, history: History, first: date, last: date
+) -> list[DayCount]:
     """Oldest first. It reads no record."""
-    booked_late = sa.select(sa.exists().where(bookings.c.monitor == scope.monitor))
-    by_flag = scope.says_booked and not connection.scalar(booked_late)
+    booked_late = sa.select(sa.exists().where(bookings.c.monitor == monitor.name))
+    # A tape books loans whose flag is not set, so the flags cannot size the sample.
+    taped = monitor.outcomes and monitor.outcomes.is_tape
+    by_flag = monitor.decisions.booked and not taped and not connection.scalar(booked_late)
     unbooked = verdicts.c.booked.is_not(True) if by_flag else verdicts.c.lender_decision == "decline"
     booked = sa.case((unbooked, 0), else_=verdicts.c.decisions)
     keys = verdicts.c.decision_date, verdicts.c.batch_id
     query = (
         sa.select(*keys, sa.func.sum(verdicts.c.decisions), sa.func.sum(booked))
         .join_from(batches, verdicts, verdicts.c.batch_id == batches.c.batch_id)
-        .where(batches.c.monitor == scope.monitor, batches.c.batch.not_in(list(scope.voided)))
-        .where(batches.c.run_date >= first, verdicts.c.decision_date.between(first, last), _within(scope))
+        .where(batches.c.monitor == monitor.name, batches.c.batch.not_in(history.voided))
+        .where(batches.c.run_date >= first, verdicts.c.decision_date.between(first, last), _within(history))
     )
     days: dict[date, DayCount] = {}
     for day, batch_id, decisions, loans in connection.execute(query.group_by(*keys).order_by(*keys)):
@@ -76,7 +69,7 @@ def count_days(connection: sa.Connection, scope: Scope, first: date, last: date)
 
 
 def sample_decisions(
-    connection: sa.Connection, scope: Scope, days: Sequence[DayCount], share: float
+    connection: sa.Connection, monitor: Monitor, history: History, days: Sequence[DayCount], share: float
 ) -> pa.Table:
     """That share of the days' decisions, picked by their place in the batch and nothing else."""
     query = (
@@ -87,14 +80,14 @@ def sample_decisions(
             (verdicts.c.batch_id == records.c.batch_id) & (verdicts.c.verdict == records.c.verdict),
         )
         .where(records.c.batch_id.in_(sorted({batch_id for day in days for batch_id in day.batch_ids})))
-        .where(verdicts.c.decision_date.in_([day.day for day in days]), _within(scope))
+        .where(verdicts.c.decision_date.in_([day.day for day in days]), _within(history))
     )
     if share < 1:
         place = sa.cast(records.c.position, sa.BigInteger) + records.c.batch_id * 1_009
         query = query.where(place * _SPREAD % _WHOLE < int(share * _WHOLE))
     with hash_joins(connection):
         rows = fetch_table(connection, query, _SCHEMA)
-    return with_late_bookings(connection, scope.monitor, rows)
+    return with_late_bookings(connection, monitor.name, rows)
 
 
 def with_inputs(connection: sa.Connection, monitor: Monitor, sample: pa.Table) -> pa.Table:
@@ -119,15 +112,5 @@ def with_inputs(connection: sa.Connection, monitor: Monitor, sample: pa.Table) -
     return pa.concat_tables(pieces).combine_chunks()
 
 
-def warning_began(connection: sa.Connection, monitor: str, bundle_id: str) -> date | None:
-    """The first day that the strongest warning of the latest outcome check implicates."""
-    latest = sa.select(sa.func.max(outcome_checks.c.check_date)).filter_by(monitor=monitor)
-    latest = latest.where(outcome_checks.c.check_date <= last_plausible_day())
-    query = sa.select(outcome_claims.c.began).filter_by(
-        monitor=monitor, check_date=latest.scalar_subquery(), bundle_id=bundle_id, verdict="warning"
-    )
-    return connection.scalar(query.order_by(outcome_claims.c.evidence.desc()).limit(1))
-
-
-def _within(scope: Scope) -> sa.ColumnElement[bool]:
-    return verdicts.c.bundle_id.in_(list(scope.bundles)) & FRESH_EVIDENCE
+def _within(history: History) -> sa.ColumnElement[bool]:
+    return verdicts.c.bundle_id.in_(history.same_model) & FRESH_EVIDENCE

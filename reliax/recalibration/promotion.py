@@ -2,6 +2,8 @@
 
 from datetime import date
 
+import sqlalchemy as sa
+
 from reliax.alerts import outbox
 from reliax.alerts.content import Alert, recovery
 from reliax.config import Monitor
@@ -11,22 +13,10 @@ from reliax.governance import audit_log
 from reliax.governance.assessors import load_assessor, store_assessor
 from reliax.governance.audit_log import Entry
 from reliax.governance.conditions import require_bundle, staleness
-from reliax.governance.events import (
-    Event,
-    Lapse,
-    Promote,
-    Propose,
-    Reject,
-    Rollback,
-)
+from reliax.governance.events import Event, Lapse, Promote, Propose, Reject, Rollback
 from reliax.governance.registry import describe_bundle
 from reliax.governance.state import MonitorState, load_state
-from reliax.governance.topics import (
-    announce,
-    candidate_topic,
-    resolve_today,
-    topics_of,
-)
+from reliax.governance.topics import announce, candidate_topic, resolve_today, topics_of
 from reliax.scores import source_of
 from reliax.warehouse.database import reading, writing
 
@@ -89,12 +79,15 @@ def lapse_if_stale(monitor: Monitor, day: date | None = None) -> str | None:
         replayed = day and (monitor.day_of(proposal.recorded_at) - day).days > 1
         if reason is None and day and replayed and (day - proposal.event.date).days > limit:
             reason = f"nobody answered within {limit} days"
-        if reason is None:
-            return None
-        audit_log.append(connection, monitor.name, Lapse(), proposal.subject, reason=reason)
-        said = f"Candidate {proposal.subject} lapsed: {reason}."
-        topic = candidate_topic(proposal.subject)
-        outbox.resolve(connection, monitor, topic, day or monitor.today(), recovery(_NOT_PROMOTED, said))
+        return lapse(connection, monitor, proposal, day or monitor.today(), reason) if reason else None
+
+
+def lapse(
+    connection: sa.Connection, monitor: Monitor, proposal: Entry[Propose], day: date, reason: str
+) -> str:
+    audit_log.append(connection, monitor.name, Lapse(), proposal.subject, reason=reason)
+    said = f"Candidate {proposal.subject} lapsed: {reason}."
+    outbox.resolve(connection, monitor, candidate_topic(proposal.subject), day, recovery(_NOT_PROMOTED, said))
     return said
 
 

@@ -17,22 +17,17 @@ from reliax.governance.assessors import store_assessor
 from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import store_bundle
 from reliax.governance.conditions import is_calibrated
-from reliax.governance.events import (
-    Gate,
-    Propose,
-    Refuse,
-    SideBySide,
-    Tested,
-)
+from reliax.governance.events import Gate, Propose, Refuse, SideBySide, Tested
 from reliax.governance.registry import policy_id
 from reliax.governance.state import STATE_CHANGES, MonitorState, load_state
 from reliax.governance.topics import candidate_topic
-from reliax.recalibration import attempt, promotion
+from reliax.recalibration import attempt, calibration_file, promotion
 from reliax.recalibration.attempt import Attempt, Offer
-from reliax.recalibration.history import URGENT_DAYS, load_history
-from reliax.recalibration.messages import approval_request, candidate_waits, no_candidate, source_of
-from reliax.recalibration.provisional import can_be_provisional, provisional_attempt
+from reliax.recalibration.history import load_history
+from reliax.recalibration.messages import approval_request, candidate_waits, fitted_on, no_candidate
+from reliax.recalibration.provisional import provisional_attempt
 from reliax.recalibration.tables import recalibration_refusals
+from reliax.scores import source_of
 from reliax.warehouse.database import reading, upgrade, warehouse_name, writing
 
 # An attempt is made again if one of these is recorded while it runs.
@@ -80,40 +75,46 @@ def _run(monitor: Monitor, day: date, offer: Offer | None, vouched_by: str | Non
     """The fit holds no lock, so scoring goes on meanwhile. None means that it was overtaken."""
     with reading() as connection:
         state, head = load_state(connection, monitor.name), audit_log.head(connection, monitor.name)
-        attempts: list[Attempt] = []
-        not_due: list[str] = []
+        waiting, attempts, not_due = state.pending, list[Attempt](), list[str]()
+        # A provisional candidate only stands in for a full one, so it does not hold that back.
+        may_try = waiting is None or waiting.event.provisional
         if offer:
             attempts = [attempt.from_file(connection, state, offer, day)]
-        elif state.pending is None:
+        elif may_try:
             attempts, not_due = _try_each_version(connection, monitor, state, day, vouched_by)
-    if not attempts and not_due:
+    if not (attempts or waiting):
         return Recalibration(" ".join(not_due))
 
     with writing(monitor.name) as connection:
         if head and audit_log.entries(connection, monitor.name, *_OVERTAKING, after=head.sequence):
             return None
-        if proposal := state.pending:
-            if attempts and not (
-                attempts[0].candidate and attempts[0].candidate.bundle.id == proposal.subject
-            ):
-                reject = monitor.command("reject", f"{proposal.subject} --by NAME")
-                raise ReliaxError(
-                    f"no candidate was made from {attempts[0].file}, since {proposal.subject} already "
-                    f"waits for approval. That one was fitted on {source_of(proposal.event)}. "
-                    f"To turn it down first: {reject}"
-                )
-            return _announce(
-                connection,
-                monitor,
-                proposal,
-                day,
-                f"Candidate {proposal.subject} has waited for approval since {proposal.event.date}. "
-                "No other is fitted until it is approved or rejected.",
-            )
-        results = [
-            (_refuse if made.failed else _propose)(connection, monitor, made, day) for made in attempts
+        if waiting and offer and not may_try:
+            _require_same(monitor, waiting, attempts.pop())
+        answered = {made.history.version for made in attempts if waiting or not made.failed}
+        refusals = [
+            _refuse(connection, monitor, made, day, quietly=made.history.version in answered)
+            for made in attempts
+            if made.failed
         ]
-    return results[-1] if results[-1].proposed else results[0]
+        if attempts and not attempts[-1].failed:
+            if waiting:
+                promotion.lapse(connection, monitor, waiting, day, "a full candidate has taken its place")
+            return _propose(connection, monitor, attempts[-1], day)
+        if refusals and (offer or not waiting):
+            return refusals[0]
+        assert waiting
+        lead = f"Candidate {waiting.subject} has waited for approval since {waiting.event.date}. "
+        lead += f"No other {'provisional one ' * may_try}is fitted until it is approved or rejected."
+        return _announce(connection, monitor, waiting, day, lead)
+
+
+def _require_same(monitor: Monitor, waiting: Entry[Propose], offered: Attempt) -> None:
+    if not (offered.candidate and offered.candidate.bundle.id == waiting.subject):
+        reject = monitor.command("reject", f"{waiting.subject} --by NAME")
+        raise ReliaxError(
+            f"no candidate was made from {offered.file}, since {waiting.subject} already waits for "
+            f"approval. That one was fitted on {fitted_on(waiting.event)}. To turn it down first: {reject}"
+        )
 
 
 def _try_each_version(
@@ -121,30 +122,34 @@ def _try_each_version(
 ) -> tuple[list[Attempt], list[str]]:
     """Suspended versions first, then the newest, until one has a candidate. Also why others are not due."""
     versions = list(state.active)[::-1] if monitor.decisions.model_version else list(state.active)[-1:]
+    if state.pending:
+        versions = [state.pending.event.model_version]
     attempts: list[Attempt] = []
     not_due: list[str] = []
     for version in sorted(versions, key=lambda version: not state.suspensions[state.active[version]]):
         history = load_history(connection, monitor, state, version)
-        reason = history.not_due(monitor, day)
-        made = None if reason else attempt.from_warehouse(connection, monitor, state, history, day)
-        why_not = None
-        if (made is None or made.failed) and can_be_provisional(state, history):
-            if history.turned_down and (day - history.turned_down).days < URGENT_DAYS:
-                why_not = f"A provisional bundle was rejected under {URGENT_DAYS} days ago."
-            elif (
-                stand_in := provisional_attempt(connection, monitor, state, history, day, vouched_by)
-            ).failed:
-                why_not = " ".join(
-                    ["Nor is there a provisional one.", *(gate.words for gate in stand_in.failed)]
-                )
-            else:
-                made = stand_in
-        if made is None:
-            not_due += filter(None, (reason, why_not))
-            continue
-        attempts.append(replace(made, no_provisional=why_not))
-        if not made.failed:
-            break
+        assert history.incumbent
+        as_fitted = source_of(monitor).of_bundle(history.incumbent).monitor
+        as_fitted = calibration_file.with_fields(as_fitted, history.incumbent.fields.names)
+        too_soon = history.not_due(monitor, day)
+        full = None if too_soon else attempt.from_warehouse(connection, as_fitted, history, day)
+        if full and not full.failed:
+            return [*attempts, full], not_due
+        stand_in = (
+            None if state.pending else provisional_attempt(connection, as_fitted, history, day, vouched_by)
+        )
+        # A candidate that was tested and failed goes on record, or it could be retried until it passed.
+        if stand_in and not stand_in.failed:
+            return [*attempts, *([full] if full and full.candidate else []), stand_in], not_due
+        why_not = (
+            tuple(f"Nor is there a provisional one. {g.words}" for g in stand_in.failed[:1])
+            if stand_in
+            else ()
+        )
+        if too_soon:
+            not_due += [too_soon, *why_not]
+        elif full and (full.candidate or not state.pending):
+            attempts.append(replace(full, no_provisional=why_not))
     return attempts, not_due
 
 
@@ -168,10 +173,12 @@ def _announce(
     return Recalibration(message, request.candidate, gates=request.gates, comparison=request.comparison)
 
 
-def _refuse(connection: sa.Connection, monitor: Monitor, made: Attempt, day: date) -> Recalibration:
+def _refuse(
+    connection: sa.Connection, monitor: Monitor, made: Attempt, day: date, quietly: bool
+) -> Recalibration:
     """A candidate that failed is not stored, but its figures are. Like refusals share a row."""
     history, gate, reasons = made.history, made.failed[0].name, [gate.words for gate in made.failed]
-    said = [*reasons, made.no_provisional] if made.no_provisional else reasons
+    said = [*reasons, *made.no_provisional]
     lead = "The gate refused the candidate." if made.candidate else "There is no candidate."
     message = " ".join([lead, *said])
     replaces = history.incumbent.id if history.incumbent else None
@@ -197,8 +204,8 @@ def _refuse(connection: sa.Connection, monitor: Monitor, made: Attempt, day: dat
     elif day >= last_date:
         connection.execute(recalibration_refusals.update().filter_by(**key).values(**row))
     # Whoever offers a file reads the answer, and a healthy book that is short of outcomes is no news.
-    if not made.file and (tested or history.suspended):
-        alert = no_candidate(monitor, day, said, history.suspended)
+    if not (quietly or made.file) and (tested or history.suspensions):
+        alert = no_candidate(monitor, day, said, history.suspensions)
         outbox.notify(connection, monitor, f"gate:{key['occasion']}", day, alert)
     return Recalibration(message, gates=made.gates, comparison=made.comparison)
 

@@ -1,7 +1,7 @@
 """A way back from a suspension before outcomes mature: recent applicants, and old outcomes reweighted."""
 
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 
 import numpy as np
 import pyarrow as pa
@@ -10,23 +10,19 @@ import sqlalchemy as sa
 
 from reliax.bundle.content import Bundle, Provisional
 from reliax.config import Monitor
-from reliax.formatting import percent
-from reliax.governance.assessors import fit_assessor
+from reliax.formatting import counted, percent
 from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Gate
-from reliax.governance.state import MODEL_FAILURE, OUTCOME_BREACH, MonitorState
+from reliax.governance.state import MODEL_FAILURE, OUTCOME_BREACH
 from reliax.health.forecast import repayment_change
 from reliax.methods import reweighting
 from reliax.methods.forecast import RepaymentChange
-from reliax.methods.holdout import later_rows
 from reliax.methods.input_check import Inputs
-from reliax.recalibration import calibration_file, trial
-from reliax.recalibration.attempt import Attempt, fit_rival
-from reliax.recalibration.cohorts import day_numbers
-from reliax.recalibration.comparison import compare
+from reliax.methods.surrogate import MINOR_SHARE
+from reliax.recalibration.attempt import Attempt, try_candidate
 from reliax.recalibration.data_gates import feed_faults
-from reliax.recalibration.history import History
-from reliax.recalibration.past_decisions import Scope, count_days, sample_decisions, with_inputs
+from reliax.recalibration.history import URGENT_DAYS, History
+from reliax.recalibration.past_decisions import count_days, sample_decisions, with_inputs
 from reliax.scores import source_of
 from reliax.scoring.investigation import investigate
 from reliax.warehouse.database import writing
@@ -38,80 +34,46 @@ MAX_STRANGERS = 0.05
 MIN_OUTCOMES = 300
 # Early outcomes bound a change once its upper end is within this factor of its estimate.
 MAX_SPREAD = 1.5
-# A field with less of the score than this may break, and the weights stay sound.
-_MATTERS = 0.015
-
-
-def can_be_provisional(state: MonitorState, history: History) -> bool:
-    """No weights mend a model that has lost its ranking."""
-    bundle = history.incumbent
-    return bool(
-        history.suspended and bundle and bundle.labelled and MODEL_FAILURE not in state.suspensions[bundle.id]
-    )
 
 
 def provisional_attempt(
-    connection: sa.Connection,
-    monitor: Monitor,
-    state: MonitorState,
-    history: History,
-    day: date,
-    vouched_by: str | None,
-) -> Attempt:
-    """`vouched_by` is an approver who states that a change which looks like a feed fault is real."""
-    incumbent, since = history.incumbent, history.change_began
-    assert incumbent and since
-    monitor = calibration_file.with_fields(
-        source_of(monitor).of_bundle(incumbent).monitor, incumbent.fields.names
-    )
-    base = (
-        load_bundle(connection, monitor.name, incumbent.provisional.base_id)
-        if incumbent.provisional
-        else incumbent
-    )
-    rows = _recent(connection, monitor, state, history, day)
-    days = pc.count_distinct(rows["day"]).as_py()
-    words = (
-        f"{len(rows):,} decisions over {days} days have come since {since}; "
-        f"{MIN_DECISIONS:,} over {MIN_DAYS} are needed."
-    )
-    gates = [Gate("decisions", len(rows) >= MIN_DECISIONS and days >= MIN_DAYS, words, {"count": len(rows)})]
-    if gates[0].passed:
-        gates.append(_real_change(connection, monitor, state, incumbent, rows, day, vouched_by))
+    connection: sa.Connection, monitor: Monitor, history: History, day: date, vouched_by: str | None
+) -> Attempt | None:
+    """None where the incumbent needs no stand-in, or can have none. `monitor` is as that was fitted.
+
+    `vouched_by` is an approver who states that a change which looks like a feed fault is real.
+    """
+    base = incumbent = history.incumbent
+    # No weights mend a model that has lost its ranking.
+    if not (base and base.labelled and history.suspensions) or MODEL_FAILURE in history.suspensions:
+        return None
+    if history.turned_down and (day - history.turned_down).days < URGENT_DAYS:
+        words = f"A provisional bundle was rejected under {URGENT_DAYS} days ago."
+        return Attempt(history, (Gate("eligible", False, words),))
+    if base.provisional:
+        base = load_bundle(connection, monitor.name, base.provisional.base_id)
+
+    rows = _recent(connection, monitor, history, day)
+    gates = [_enough_decisions(history, rows)]
+    if gates[-1].passed:
+        gates.append(_real_change(connection, monitor, history, rows, day, vouched_by))
     if not gates[-1].passed:
         return Attempt(history, tuple(gates))
-
-    held_out = later_rows(day_numbers(rows), np.ones(len(rows), bool))
-    fitted, later = rows.filter(~held_out), rows.filter(held_out)
-    breached = any(OUTCOME_BREACH in state.suspensions[name] for name in (base.id, incumbent.id))
-    with writing(monitor.name) as counting:
-        change = repayment_change(counting, monitor, base.id, since, day)
-    support, kept = _reweigh(base, rows, change, breached)
-    if not support[-1].passed:
-        return Attempt(history, (*gates, *support))
-
+    support, kept = _reweigh(connection, monitor, history, base, rows, day)
     assumption = _assumption(support[0].figures.get("factor"))
-    bundle = with_old_outcomes(
-        source_of(monitor).fit(fitted, base.model_version, base.scale), base, kept, assumption
+    caution = (
+        f"It is provisional: no mature outcome of these applicants has tested it. {assumption} "
+        "It is suspended if outcomes disprove that, and replaced once they have matured."
     )
-    candidate = fit_assessor(monitor, bundle)
-    return Attempt(
-        history,
-        (
-            *gates,
-            *support,
-            trial.eligibility_gate(monitor, bundle, history.barred, day),
-            trial.inputs_gate(monitor, candidate, later),
-        ),
-        candidate=candidate,
-        tested_until=pc.max(later["day"]).as_py(),
-        comparison=compare(monitor, incumbent, fit_rival(monitor, incumbent), candidate, fitted, later),
-        cautions=(
-            f"It is provisional: no mature outcome of these applicants has tested it. {assumption} "
-            "It is suspended if outcomes disprove that, and replaced once they have matured.",
-            *([gates[1].words] if vouched_by else []),
-        ),
-    )
+    cautions = (caution, gates[1].words) if vouched_by else (caution,)
+
+    def fit(recent: pa.Table) -> Bundle:
+        bundle = source_of(monitor).fit(recent, base.model_version, base.scale)
+        return with_old_outcomes(bundle, base, kept, assumption)
+
+    assert incumbent
+    attempt = Attempt(history, (*gates, *support), cautions=cautions)
+    return try_candidate(monitor, attempt, incumbent, rows, fit, day)
 
 
 def with_old_outcomes(bundle: Bundle, base: Bundle, kept: np.ndarray, assumption: str) -> Bundle:
@@ -131,43 +93,48 @@ def with_old_outcomes(bundle: Bundle, base: Bundle, kept: np.ndarray, assumption
     )
 
 
-def _recent(
-    connection: sa.Connection, monitor: Monitor, state: MonitorState, history: History, day: date
-) -> pa.Table:
+def _recent(connection: sa.Connection, monitor: Monitor, history: History, day: date) -> pa.Table:
     """A sample of the latest days since the change."""
     assert history.change_began
-    scope = Scope(monitor.name, state.voided, history.same_model, bool(monitor.decisions.booked))
-    days = count_days(connection, scope, history.change_began, day)
-    older = [count for count in days if count.day <= day - timedelta(WANTED_DAYS)]
-    while older and sum(count.decisions for count in days[1:]) >= WANTED_DECISIONS:
-        del days[0], older[0]
-    share = min(WANTED_DECISIONS / max(sum(count.decisions for count in days), 1), 1.0)
-    rows = with_inputs(connection, monitor, sample_decisions(connection, scope, days, share))
+    days = count_days(connection, monitor, history, history.change_began, day)
+    total = sum(count.decisions for count in days)
+    while days and (day - days[0].day).days >= WANTED_DAYS and total - days[0].decisions >= WANTED_DECISIONS:
+        total -= days.pop(0).decisions
+    sample = sample_decisions(connection, monitor, history, days, WANTED_DECISIONS / max(total, 1))
+    rows = with_inputs(connection, monitor, sample)
     rows = rows.append_column("label", pa.nulls(len(rows), pa.int8()))
     return source_of(monitor).without_repeats(rows).sort_by("decision_id")
+
+
+def _enough_decisions(history: History, rows: pa.Table) -> Gate:
+    days = pc.count_distinct(rows["day"]).as_py()
+    words = (
+        f"{len(rows):,} decisions over {counted(days, 'day')} have come since {history.change_began}; "
+        f"{MIN_DECISIONS:,} over {MIN_DAYS} are needed."
+    )
+    return Gate("decisions", len(rows) >= MIN_DECISIONS and days >= MIN_DAYS, words, {"count": len(rows)})
 
 
 def _real_change(
     connection: sa.Connection,
     monitor: Monitor,
-    state: MonitorState,
-    incumbent: Bundle,
+    history: History,
     rows: pa.Table,
     day: date,
     vouched_by: str | None,
 ) -> Gate:
     if vouched_by:
         return Gate("data", True, f"{vouched_by} states that the change is real, and no fault of the feed.")
+    assert history.incumbent
     # A feed may also have broken since the alarm.
-    findings = investigate(
-        connection, monitor, pc.min(rows["day"]).as_py(), day, list(state.voided), incumbent.id
-    )
+    first = pc.min(rows["day"]).as_py()
+    findings = investigate(connection, monitor, first, day, history.voided, history.incumbent.id)
     broken = [field for found in findings for field in found.fields if field.kind != "moved"]
     faults = [
-        *feed_faults(monitor, incumbent, rows),
-        *(f.words for f in broken if f.share_of_score >= _MATTERS),
+        *feed_faults(monitor, history.incumbent, rows),
+        *(field.words for field in broken if field.share_of_score >= MINOR_SHARE),
     ][:3]
-    if not faults and not any(entry.event.feed_fault for entry in state.suspensions[incumbent.id].values()):
+    if not faults and not any(suspension.feed_fault for suspension in history.suspensions.values()):
         return Gate("data", True, "The change shows no sign of a broken feed.")
     vouch = monitor.command("recalibrate", f"--date {day} --change-is-real --by NAME")
     words = f"Mend the feed and void those days, or if the change is real, say so: {vouch}"
@@ -175,11 +142,14 @@ def _real_change(
 
 
 def _reweigh(
-    base: Bundle, rows: pa.Table, change: RepaymentChange | None, breached: bool
+    connection: sa.Connection, monitor: Monitor, history: History, base: Bundle, rows: pa.Table, day: date
 ) -> tuple[list[Gate], np.ndarray]:
     """The gates on what the weights rest on, and the places of the labelled rows that stand for today."""
     labelled, reference, scores = base.labelled, base.reference, base.snap(rows["score"].to_numpy())
-    assert labelled
+    assert labelled and history.change_began
+    if len(reference.scores) < min(MIN_OUTCOMES, len(base.scores)):
+        words = f"The calibration rows of bundle {base.id} have been erased, so they cannot be weighted."
+        return [Gate("outcomes", False, words)], np.empty(0, np.intp)
     likeness = reweighting.likeness(
         _matrix(reference.inputs, reference.scores), _matrix(base.fields.encode(rows), scores)
     )
@@ -188,25 +158,29 @@ def _reweigh(
         f"{percent(likeness.strangers)} of recent applicants are unlike the calibration's; "
         f"up to {MAX_STRANGERS:.0%} may be."
     )
-    factor = 1.0
-    if known and not breached and not (change and change.low > 1):
+    # Only their own outcomes speak for strangers. For others, a change in who applies does not undo what
+    # earlier loans have shown of repayment.
+    earlier = history.unmended
+    breaches = [each.began for each in earlier if each.cause == OUTCOME_BREACH]
+    since = max(breaches, default=history.warned or min(each.began for each in earlier))
+    with writing(monitor.name) as counting:
+        change = repayment_change(counting, monitor, base.id, since if known else history.change_began, day)
+    if known and not breaches and not (change and change.low > 1):
         gate = Gate("applicants", True, words, {"strangers": likeness.strangers})
     else:
         gate = _early_outcomes(change, "Repayment has changed." if known else words)
-        factor = gate.figures.get("factor", 1.0)
     if not gate.passed:
         return [gate], np.empty(0, np.intp)
 
     weights = np.zeros(len(base.scores))
     by_fields = likeness.weights if known else np.ones(len(reference.scores))
     weights[reference.places] = reweighting.score_weights(reference.scores, scores, by_fields)
-    risks = labelled.brackets.probability(labelled.scores)
+    risks, factor = labelled.brackets.probability(labelled.scores), gate.figures.get("factor", 1.0)
     kept = reweighting.thinned(weights[labelled.rows], risks, labelled.labels, factor)
     bad = int(labelled.labels[kept].sum())
     words = (
         f"{len(kept):,} of the calibration's {len(labelled.labels):,} outcomes, {bad:,} of them bad, "
-        f"stand for "
-        f"these applicants; {MIN_OUTCOMES}, of both classes, are needed."
+        f"stand for these applicants; {MIN_OUTCOMES}, of both classes, are needed."
     )
     enough = len(kept) >= MIN_OUTCOMES and 0 < bad < len(kept)
     return [gate, Gate("outcomes", enough, words, {"count": len(kept), "needed": MIN_OUTCOMES})], kept

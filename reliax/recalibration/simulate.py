@@ -164,7 +164,7 @@ def _study(monitor: Monitor, choices: Choices, setup: _Setup) -> Study:
         "The lender alone is its own decisions, and a rule that differs from one sends it to review."
         if trial.lender is not None
         else f"The lender alone approves scores under {policy.break_even or 0.5:.3g}; these rows hold none "
-        "of its own decisions."
+        "of its own decisions. To use those, give --data FILE with the column `decisions.decision`."
     )
     notes.append(
         "Reviewed applications count for nothing. The input check would send about "

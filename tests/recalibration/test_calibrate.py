@@ -19,7 +19,7 @@ def test_a_book_with_few_defaults_is_told_how_few_of_them_the_sets_hold(book):
     rows = [row | {"pd": row["pd"] / 10} for row in rows]
     said = run_cli("calibrate", book.file, "--data", write_csv(book.folder / "past.csv", rows)).stdout
     said = " ".join(said.split())
-    assert f"they hold 0 of these {sum(row['bad'] for row in rows)}" in said
+    assert f"it covers 0 of these {sum(row['bad'] for row in rows)}" in said
     assert "policy.per_class: true" in said and "policy.rule: cutoff" in said
 
 

@@ -3,12 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reliax.audit.erasure import erase
 from reliax.audit.verify import verify
 from reliax.errors import ReliaxError
+from reliax.evidence import calibration_rows
 from reliax.methods.reweighting import thinned
 from reliax.recalibration import promotion
 from reliax.recalibration.propose import recalibrate
 from reliax.scoring import interventions
+from reliax.warehouse.database import writing
 from tests.lender import day, query, run_cli
 from tests.recalibration.book import Book
 
@@ -60,6 +63,30 @@ def test_known_applicants_get_a_way_back_and_mature_outcomes_then_replace_it(eac
     book.deliver(rows + later)
     promotion.approve(book.monitor, book.recalibrate(day(100)).candidate, "risk-lead")
     assert book.status().guarantee == "active"
+
+
+@pytest.mark.parametrize("from_a_file", [False, True])
+def test_a_full_candidate_takes_the_place_of_a_waiting_provisional_one(book, from_a_file):
+    book.configure(schedule={"approval_days": 200})
+    rows = book.campaign(0, 1, 2)
+    waiting = book.recalibrate(day(2))
+    assert "it lapses after 200 days" in waiting.message
+    again = book.recalibrate(day(3))
+    assert (again.candidate, again.proposed) == (waiting.candidate, False)
+
+    book.deliver(rows)
+    full = book.recalibrate(day(100), rows if from_a_file else None)
+    assert full.proposed and "It is provisional" not in full.message
+    assert book.status().pending_bundle == full.candidate != waiting.candidate
+    assert query("SELECT subject FROM audit_log WHERE action = 'lapse'") == [(waiting.candidate,)]
+
+
+def test_erased_calibration_rows_give_a_plain_refusal(book):
+    book.campaign(0, 1, 2)
+    erase(book.monitor, book.bundle(book.first).labelled.decision_ids[:1], "dpo", "asked")
+    with writing(book.monitor.name) as connection:
+        calibration_rows.expire(connection, book.monitor.name, book.first)
+    assert "have been erased, so they cannot be weighted" in book.recalibrate(day(2)).message
 
 
 def test_a_rejection_holds_for_a_week_and_a_rollback_brings_the_suspension_back(book):
