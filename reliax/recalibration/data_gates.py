@@ -57,7 +57,7 @@ def _amounts(monitor: Monitor, history: History, cohorts: Cohorts, needed: int) 
         words = f"Too few {'outcomes' if cohorts.labelled else 'decisions'}: {words}"
     first = min((each.began for each in history.suspensions.values()), default=history.warned)
     if cohorts.changed and first and first != cohorts.since:
-        words += f" It was first dated {first}, and only the days after both dates stand for today."
+        words += f" Other evidence dates it to {first}, and only the days after both dates stand for today."
     if earlier := left_out["earlier"]:
         words += f" {earlier:,} earlier rows are left out."
     if erased := left_out["erased"]:

@@ -52,6 +52,9 @@ def provisional_attempt(
         return Attempt(history, (Gate("eligible", False, words),))
     if base.provisional:
         base = load_bundle(connection, monitor.name, base.provisional.base_id)
+    if len(base.reference.scores) < min(MIN_OUTCOMES, len(base.scores)):
+        words = f"The calibration rows of bundle {base.id} have been erased, so they cannot be weighted."
+        return Attempt(history, (Gate("outcomes", False, words),))
 
     rows = _recent(connection, monitor, history, day)
     gates = [_enough_decisions(history, rows)]
@@ -147,9 +150,6 @@ def _reweigh(
     """The gates on what the weights rest on, and the places of the labelled rows that stand for today."""
     labelled, reference, scores = base.labelled, base.reference, base.snap(rows["score"].to_numpy())
     assert labelled and history.change_began
-    if len(reference.scores) < min(MIN_OUTCOMES, len(base.scores)):
-        words = f"The calibration rows of bundle {base.id} have been erased, so they cannot be weighted."
-        return [Gate("outcomes", False, words)], np.empty(0, np.intp)
     likeness = reweighting.likeness(
         _matrix(reference.inputs, reference.scores), _matrix(base.fields.encode(rows), scores)
     )

@@ -7,8 +7,10 @@ import pytest
 from reliax.audit.erasure import erase
 from reliax.audit.verify import verify
 from reliax.outcomes.check import check_outcomes
+from reliax.outcomes.tables import outcome_claims
 from reliax.recalibration import cohorts, promotion
 from reliax.scoring import interventions
+from reliax.warehouse.database import writing
 from tests.lender import Lender, day, query, run_cli, scalar
 from tests.recalibration.book import MATURE, Book, failed, shown, stored_rows
 
@@ -65,6 +67,13 @@ def test_no_candidate_is_fitted_on_the_cohorts_before_an_early_warning(book):
     check_outcomes(book.monitor, MATURE)
     assert book.status().guarantee == "active"
     assert f"0 mature outcomes since the change began on {day(60)}" in book.recalibrate().message
+
+    # A later check dates the same change otherwise.
+    check_outcomes(book.monitor, day(101))
+    with writing(book.monitor.name) as connection:
+        latest = outcome_claims.update().filter_by(check_date=day(101), verdict="warning")
+        assert connection.execute(latest.values(began=day(70))).rowcount
+    assert f"since the change began on {day(60)}" in book.recalibrate(day(101)).message
 
 
 def test_a_candidate_is_proposed_once_with_its_figures(book, each_database):
@@ -161,7 +170,9 @@ def test_after_an_alarm_and_a_breach_only_decisions_since_both_changes_count(
     book.lend(0)
     book.lend(1, 2, 3, 4, shift=1.5)
     book.breach(began=day(breach_began))
-    assert min(fitted_days(book, book.recalibrate())) == f"{day(first_fitted):%Y%m%d}"
+    result = book.recalibrate()
+    assert min(fitted_days(book, result)) == f"{day(first_fitted):%Y%m%d}"
+    assert f"Other evidence dates it to {day(min(breach_began, 1))}" in result.gates[0].words
 
 
 def test_the_days_of_an_alarm_that_was_cleared_are_left_out(book):
