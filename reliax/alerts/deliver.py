@@ -164,7 +164,8 @@ def _assign(connection: sa.Connection, monitor: Monitor) -> tuple[Sequence[Chann
             _close(connection, stored.alert_id, "printed")
         elif stored.status != "pending":
             _update(connection, stored.alert_id, status="pending", delivered_at=None)
-    return channels, printed
+    # One event, such as an approval, may end several problems in the same words.
+    return channels, list(dict.fromkeys(printed))
 
 
 def _drain(monitor: Monitor, channel: str, sender: Sender) -> tuple[int, str | None]:

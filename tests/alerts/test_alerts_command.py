@@ -30,6 +30,14 @@ def test_delivering_with_nothing_pending_says_so(fake_slack, lender, box):
     assert said == ["Alerts sent: 1\n", "No alert is pending.\n"]
 
 
+def test_an_event_that_ends_two_problems_is_printed_once(lender, box):
+    for topic in ("drift", "candidate"):
+        box.problem(topic)
+        box.recovery(topic, title="A new bundle is active")
+    assert invoke("deliver", lender.file).output.count("A new bundle is active") == 1
+    assert box.column("status") == ["printed"] * 4
+
+
 def test_decisions_that_change_in_gate_mode_raise_one_alert_however_many_they_are(lender):
     lender.configure(decisions={"decision": "decision"}, policy={"mode": "gate"})
     lender.calibrate(300)
