@@ -33,6 +33,7 @@ COLOURS = {
     "ink": "#1c2733",
     "grid": "#e1e6eb",
 }
+_LINE_COLOURS = ("blue", "orange", "green", "purple", "red", "grey", "pale")
 FONTS = ("Liberation Sans", "Arial", "Helvetica", "DejaVu Sans")
 _LETTER, _LINE = 6.6, 16  # the room that text takes, in pixels
 _MOST_DOTS = 40  # a longer line is drawn without them
@@ -52,6 +53,11 @@ class Series:
     points: Sequence[Point]
     mark: Literal["line", "dashes", "dots", "bars", "stack"] = "line"
     colour: str = "blue"
+
+
+def lines(named: Iterable[tuple[str, Sequence[Point]]]) -> list[Series]:
+    """A line for each, the main one first, for as long as there are colours to tell them apart."""
+    return [Series(*line, "line", colour) for line, colour in zip(named, _LINE_COLOURS, strict=False)]
 
 
 @dataclass(frozen=True)
@@ -244,7 +250,7 @@ class _Drawing:
             self._text(self.left - 6, down + 4, text, "end")
 
     def _series(self, series: Series, stacked: dict[Any, float]) -> None:
-        colour, runs = series.colour, self._runs(series)
+        chart, colour, runs = self.chart, series.colour, self._runs(series)
         if series.mark in ("line", "dashes"):
             for run in runs:
                 line = [(self.places[point.x], point.y or 0) for point in run]
@@ -258,25 +264,15 @@ class _Drawing:
                 if series.mark in ("bars", "stack"):
                     shape = self._bar(series, x, stacked[x], y)
                     stacked[x] += y * (series.mark == "stack")
-                elif (
-                    len(run) == 1
-                    or series.mark == "dots"
-                    or (series.mark == "line" and len(run) <= _MOST_DOTS)
-                ):
+                elif len(run) <= {"dots": math.inf, "line": _MOST_DOTS, "dashes": 1}[series.mark]:
                     across, down = self._pixel(x, y)
                     shape = self._fill(f"M{across - 3:.1f} {down:.1f}a3 3 0 1 0 6 0a3 3 0 1 0-6 0", colour)
                 else:
                     continue
-                if (
-                    point.low is not None
-                    and point.high is not None
-                    and (len(run) == 1 or series.mark != "line")
-                ):
+                banded = series.mark == "line" and len(run) > 1
+                if point.low is not None and point.high is not None and not banded:
                     self._path([(x, point.low), (x, point.high)], colour, 1.2)
-                where, value = (
-                    formatting.write(point.x, self.chart.x_unit),
-                    formatting.write(y, self.chart.unit),
-                )
+                where, value = formatting.write(point.x, chart.x_unit), formatting.write(y, chart.unit)
                 SubElement(shape, "title").text = short(f"{series.name}, {where}: {value}", 120)
 
     def _runs(self, series: Series) -> list[list[Point]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from operator import itemgetter
 from typing import TypeVar
@@ -87,6 +87,7 @@ class RecordCheck:
     ) -> None:
         self._connection, self._score, self._batch_id, self._report = connection, score, batch_id, report
         self._batch, self._removals = int(score.subject), removals
+        self._name = partial(name_records, report, self._batch)
         self._verdicts = BatchVerdicts(list(inspection.rows(connection, verdicts, batch_id=batch_id)))
         self._used, self._failed = np.zeros((2, len(self._verdicts.rows)), np.int64)
 
@@ -100,10 +101,15 @@ class RecordCheck:
             )
             run = self._stored_inputs(first, len(hashes))
             records, places = self._check_records(first, commitments, hashes)
-            if run is not None:
-                self._check_inputs(first, run, commitments, records, places)
-                if self._report.found == found:
-                    yield IntactRecords(records, self._verdicts, places, commitments, hashes, run)
+            if run is None:
+                continue
+            if len(records) < len(run):
+                offsets = records["position"].to_numpy() - first
+                run, commitments = run.take(offsets), commitments[offsets]
+            days = self._verdicts.days[places]
+            check_inputs(self._report, self._score, self._removals, records, days, run, commitments)
+            if self._report.found == found:
+                yield IntactRecords(records, self._verdicts, places, commitments, hashes, run)
         stored = self._score.event.stored
         for position, name in inspection.records_outside(
             self._connection, self._batch_id, stored, LISTED_OF_A_KIND
@@ -183,15 +189,6 @@ class RecordCheck:
             self._report.add(place, "do not have the rows and columns that were sealed")
         return None
 
-    def _check_inputs(
-        self, start: int, stored: pa.Table, commitments: np.ndarray, records: pa.Table, places: np.ndarray
-    ) -> None:
-        if len(records) < len(stored):
-            offsets = records["position"].to_numpy() - start
-            stored, commitments = stored.take(offsets), commitments[offsets]
-        days = self._verdicts.days[places]
-        check_inputs(self._report, self._score, self._removals, records, days, stored, commitments)
-
     def _check_verdicts(self) -> None:
         known = self._verdicts
         miscounted = [
@@ -212,9 +209,6 @@ class RecordCheck:
         stored = inspection.rows(self._connection, route_totals, batch_id=self._batch_id)
         if Counter((key(row), row["decisions"]) for row in stored) != Counter(totals.items()):
             self._report.add(f"batch {self._batch}", "its route totals are not the sums of its verdicts")
-
-    def _name(self, records: pa.Table, wrong: np.ndarray, problem: str) -> None:
-        name_records(self._report, self._batch, records, wrong, problem)
 
 
 def name_records(

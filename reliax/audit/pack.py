@@ -253,7 +253,7 @@ class _PackCheck:
         self._open("seals", SEALS)
         held = self._open("quarantine", quarantine_schema(manifest.with_inputs))
         log = _log_rows(self._folder, manifest)
-        for score in (Entry(**row) for row in log if row["action"] == Score.action):
+        for score in (Entry[Score](**row) for row in log if row["action"] == Score.action):
             if (due := records_due(score, manifest.first_day, manifest.last_day)) is None:
                 continue
             self._report.checked["batches"] += 1

@@ -119,7 +119,7 @@ def _print_status(found: "Status", model: list[str]) -> None:
         "No bundle": found.without_bundle and f"{found.without_bundle:,} in the last batch were routed BLOCK",
         "Candidate": found.pending_bundle and f"{found.pending_bundle} waits for approval",
         "Alerts": found.pending_alerts and f"{found.pending_alerts} not yet delivered",
-        "Open alerts": named(found.open_alerts),
+        "Open alerts": named(list(found.open_alerts.values())),
         "Next": found.next_step,
         "": found.steps and found.steps[0].when,
     }

@@ -6,6 +6,8 @@ from datetime import date, datetime
 from pathlib import Path
 from urllib.parse import quote
 
+import sqlalchemy as sa
+
 from reliax import formatting
 from reliax.audit.destinations import is_remote, opened_store, shown
 from reliax.config import Monitor
@@ -30,7 +32,7 @@ from reliax.reports.html import to_html
 from reliax.reports.model import ModelFindings
 from reliax.reports.outcomes import OutcomeCheck
 from reliax.reports.queries import Facts, Selection
-from reliax.reports.stability import FieldStability, drift_section, suspects
+from reliax.reports.stability import FieldStability, drift_section
 from reliax.reports.summary import Summary
 from reliax.reports.vintages import estimates_section, vintage_section
 from reliax.warehouse.database import reading
@@ -80,14 +82,12 @@ def build_report(
     """With several monitors, the portfolio comes first, and then a chapter for each."""
     _check(selection)
     with reading() as connection:
-        pages = sorted(
-            (_Page(Facts(connection, monitor, selection)) for monitor in monitors), key=_Page.urgency
-        )
+        pages = _pages(connection, monitors, selection)
         chapters = [Chapter(page.facts.name, list(filter(None, page.sections()))) for page in pages]
         if len(pages) == 1 and not broken:
             report = pages[0].report(chapters)
         else:
-            portfolio = _portfolio(pages, broken or {}, lambda name: f"#{name}.")
+            portfolio = _portfolio(pages, broken or {}, lambda name: f"#{name}.", selection.period)
             days = [page.facts.day for page in pages if page.facts.status.last_day]
             as_of = f"As of {formatting.day(max(days or [pages[0].facts.day]))}"
             report = Report("Monitors", [as_of, _ORDER], [portfolio, *chapters])
@@ -102,8 +102,11 @@ def build_list(monitors: Sequence[Monitor], broken: Mapping[Path, str]) -> Repor
     if not monitors:
         return Report("Monitors", [_ORDER], [_portfolio([], broken, quote)])
     with reading() as connection:
-        pages = sorted((_Page(Facts(connection, monitor, _NOW)) for monitor in monitors), key=_Page.urgency)
-        return Report("Monitors", [_ORDER], [_portfolio(pages, broken, quote)])
+        return Report("Monitors", [_ORDER], [_portfolio(_pages(connection, monitors, _NOW), broken, quote)])
+
+
+def _pages(connection: sa.Connection, monitors: Sequence[Monitor], selection: Selection) -> list["_Page"]:
+    return sorted((_Page(Facts(connection, monitor, selection)) for monitor in monitors), key=_Page.urgency)
 
 
 def _check(selection: Selection) -> None:
@@ -127,14 +130,11 @@ class _Page:
         self.verdict, self.guarantee = self.model.headline(), self.summary.guarantee()
 
     def urgency(self) -> tuple[list[int], bool, str]:
-        return (
-            worst_first(self.verdict.tone, self.guarantee.tone),
-            not self.facts.open_alerts,
-            self.facts.name,
-        )
+        tones = worst_first(self.verdict.tone, self.guarantee.tone)
+        return tones, not self.facts.status.open_alerts, self.facts.name
 
     def in_brief(self) -> list[Cell]:
-        drift, alerts = self.summary.drift_tile(), [alert.title for alert in self.facts.open_alerts]
+        drift, alerts = self.summary.drift_tile(), list(self.facts.status.open_alerts.values())
         worrying = [
             headline for headline in (self.verdict, self.guarantee) if headline.tone in ("bad", "caution")
         ]
@@ -168,12 +168,12 @@ class _Page:
         if book:
             if facts.period:
                 lines = [[line] for line in self.decisions() or ["Nothing."]]
-                first += Table("What needs a decision", {"": "text"}, lines), model.changes()
+                first += Table("What needs a decision", {"": "text"}, lines), model.changes(facts.period)
             first += (
                 self.guarantee,
                 outcomes.coverage_tile(),
                 *outcomes.defaulters_tile(),
-                self.summary.drift_tile(suspects(facts) or stability.suspects()),
+                self.summary.drift_tile(stability.suspects()),
             )
             first += history.review_tile(facts), outcomes.arrival_tile()
         else:
@@ -252,55 +252,52 @@ class _Page:
                 f"For the same figures later, add --as-of {facts.day} to the command. That leaves out "
                 "reviewers' answers, and anything that was decided after that day's runs."
             )
-        table = Table(
-            "Metrics and thresholds",
-            {"Metric": "text", "Meaning": "text", "Thresholds": "text", "Sets the colour": "text"},
-            [
-                (
-                    m.title,
-                    m.meaning,
-                    thresholds_in_words(monitor, m),
-                    "Yes" if self.model.sets_colour(m) else "No",
-                )
-                for m in METRICS
-            ],
-            folded=True,
-        )
-        return ReportSection("method", "Method", [*blocks, table])
+        columns = dict.fromkeys(("Metric", "Meaning", "Thresholds", "Sets the colour"), "text")
+        rows = [
+            (
+                m.title,
+                m.meaning,
+                thresholds_in_words(monitor, m),
+                "Yes" if self.model.sets_colour(m) else "No",
+            )
+            for m in METRICS
+        ]
+        blocks.append(Table("Metrics and thresholds", columns, rows, folded=True))
+        return ReportSection("method", "Method", blocks)
 
 
-def _portfolio(pages: Sequence[_Page], broken: Mapping[Path, str], address: Callable[[str], str]) -> Chapter:
+def _portfolio(
+    pages: Sequence[_Page],
+    broken: Mapping[Path, str],
+    address: Callable[[str], str],
+    period: periods.Period | None = None,
+) -> Chapter:
     rows: list[Sequence[Cell]] = [
         (file.name, Badge("bad", "Not running"), None, None, None, None, why) for file, why in broken.items()
     ]
     rows += [(Link(page.facts.name, address(page.facts.name)), *page.in_brief()) for page in pages]
     columns = dict.fromkeys(("Monitor", "Model", "Last 12 months", "Guarantee", "Drift"), "text")
     columns |= {"Last run": "day"}
-    if not (pages and pages[0].facts.period):
-        table = Table("", columns | {"Open alerts": "text"}, rows)
-        return Chapter("", [ReportSection("portfolio", "Portfolio", [table])])
+    if period:
+        tables = [Table("", columns, [row[:-1] for row in rows]), *_for_the_committee(pages, broken, period)]
+    else:
+        tables = [Table("", columns | {"Open alerts": "text"}, rows)]
+    return Chapter("", [ReportSection("portfolio", "Portfolio", tables)])
 
+
+def _for_the_committee(
+    pages: Sequence[_Page], broken: Mapping[Path, str], period: periods.Period
+) -> Iterator[Table]:
     decisions = [(file.name, f"It is not running. {why}") for file, why in broken.items()]
     decisions += [(page.facts.name, line) for page in pages for line in page.decisions()]
-    tables = [
-        Table("", columns, [row[:-1] for row in rows]),
-        Table(
-            "What needs a decision",
-            {"Monitor": "text", "Decision": "text"},
-            decisions or [("All", "Nothing.")],
-        ),
-        Table(
-            "What changed since the last period",
-            {
-                "Monitor": "text",
-                "Colour then": "text",
-                "Colour now": "text",
-                "Gini then": "decimal",
-                "Gini now": "decimal",
-            }
-            | {"Actual to expected then": "decimal", "Actual to expected now": "decimal"}
-            | {"Forecast then": "percent", "Forecast now": "percent"},
-            [(page.facts.name, *page.model.then_and_now()) for page in pages],
-        ),
-    ]
-    return Chapter("", [ReportSection("portfolio", "Portfolio", tables)])
+    columns = {"Monitor": "text", "Decision": "text"}
+    yield Table("What needs a decision", columns, decisions or [("All", "Nothing.")])
+
+    units = {"Colour": "text", "Gini": "decimal", "Actual to expected": "decimal", "Forecast": "percent"}
+    columns = {f"{name} {when}": unit for name, unit in units.items() for when in ("then", "now")}
+    rows: list[list[Cell]] = []
+    for page in pages:
+        colours, pairs = page.model.then_and_now(period)
+        values = (figure.value if figure else None for pair in pairs.values() for figure in pair)
+        rows.append([page.facts.name, *colours, *values])
+    yield Table("What changed since the last period", {"Monitor": "text"} | columns, rows)

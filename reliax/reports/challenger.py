@@ -63,12 +63,12 @@ def _blocks(found: ModelComparison, smallest: int) -> Iterator[Block]:
                     (role, model.monitor, *_ends(model.gini), _ends(model.actual_to_expected)[0], model.brier)
                     for role, model in (("Champion", found.champion), ("Challenger", found.challenger))
                 ),
-                ("Difference", None, *_ends(found.gini_difference), None, None),
+                ("Difference", None, *_ends(found.gini_difference)),
             ],
         )
     rows: list[list[Cell]] = []
     for name, swap in (("Swapped in", found.swapped_in), ("Swapped out", found.swapped_out)):
-        outcomes = [swap.defaults, *_ends(swap.default_rate)] if swap.loans >= smallest else [None] * 4
+        outcomes = [swap.defaults, *_ends(swap.default_rate)] if swap.loans >= smallest else []
         amount = swap.amount if swap.decisions >= smallest else None
         rows.append([name, swap.decisions, amount, swap.not_lent, swap.awaited, swap.loans, *outcomes])
     yield Table(

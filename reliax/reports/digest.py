@@ -15,6 +15,7 @@ from reliax.formatting import counted, named, percent, rough_percent
 from reliax.governance import audit_log
 from reliax.health.messages import summary_lines
 from reliax.health.results import read_health
+from reliax.reports.history import route_stacks
 from reliax.scoring.investigation import worst_few
 
 _CHARTED, _REASONS_SHOWN = 12, 3
@@ -163,9 +164,6 @@ def _chart(week: Week) -> bytes:
         Series("Stable", [Point(f.label, None if f.moved else f.psi) for f in shown], "stack"),
         Series("Limit", [Point(f.label, f.finding_line) for f in shown], "dots", "ink"),
     ]
-    routes = [
-        Series(route, [Point(day, counts[route]) for day, counts in week.routes.items()], "stack", colour)
-        for route, colour in (("ALLOW", "blue"), ("REVIEW", "pale"), ("BLOCK", "red"))
-    ]
+    routes = route_stacks(week.routes)
     charts = [Chart("PSI, highest first", psi, x_unit="text"), Chart("Decisions by route", routes, "count")]
     return to_png([charts if shown else charts[1:]])

@@ -1,6 +1,6 @@
 """What a report says, apart from its format. HTML, the workbook and the PDF are all written from this."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import groupby
@@ -60,9 +60,13 @@ Cell = str | float | date | Badge | Number | Trend | Link | Detail | None
 class Table:
     title: str
     columns: Mapping[str, Unit]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Cell]]  # a short one is filled out with blanks
     note: str = ""
     folded: bool = False  # on the dashboard only
+
+    def __post_init__(self) -> None:
+        filled = [[*row, *[None] * (len(self.columns) - len(row))] for row in self.rows]
+        object.__setattr__(self, "rows", filled)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,12 @@ class Download:
 
     name: str
     table: Table
+
+    @classmethod
+    def of(cls, name: str, title: str, columns: Sequence[str], items: Iterable[object]) -> "Download":
+        """Those attributes of each item, under their own names."""
+        rows = [[getattr(item, column) for column in columns] for item in items]
+        return cls(name, Table(title, dict.fromkeys(columns, "text"), rows))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Where the decisions went, and what was raised, decided and changed on the way."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, timedelta
 
 from reliax import formatting
@@ -31,10 +31,8 @@ _SUSPENSIONS = {
 
 def review_tile(facts: Facts) -> Tile:
     title = "Routed to a person" if facts.status.mode == "gate" else "Would go to a person"
-    decisions, days = (
-        sum(row.decisions for row in facts.counted_routes),
-        formatting.span(facts.first, facts.last),
-    )
+    decisions = sum(row.decisions for row in facts.counted_routes)
+    days = formatting.span(facts.first, facts.last)
     if not decisions:
         return Tile("routes", title, "No data", f"No decisions from {days}.", "unknown")
     referred = sum(row.decisions for row in facts.counted_routes if row.route != "ALLOW")
@@ -56,14 +54,10 @@ def _routes(facts: Facts, totals: Rows) -> Iterator[Block]:
         bars[total.day + timedelta((last - total.day).days % days)][total.route] += total.decisions
     yield (
         f"{formatting.counted(sum(total.decisions for total in totals), 'decision')}, by {step}. "
-        "On ALLOW the "
-        "answer may be acted on. On REVIEW a person decides and sees it, and on BLOCK decides without it."
+        "On ALLOW the answer may be acted on. "
+        "On REVIEW a person decides and sees it, and on BLOCK decides without it."
     )
-    stacks = [
-        Series(route, [Point(day, counts[route]) for day, counts in bars.items()], "stack", colour)
-        for route, colour in _ROUTES.items()
-    ]
-    yield Chart(f"Decisions a {step}", stacks, "count", flags=flags(facts))
+    yield Chart(f"Decisions a {step}", route_stacks(bars), "count", flags=flags(facts))
 
     reasons: Counter[tuple[str, str]] = Counter()
     for total in facts.counted_routes:
@@ -87,12 +81,14 @@ def _routes(facts: Facts, totals: Rows) -> Iterator[Block]:
             | {"Against the model's answer": "percent", "Against the lender's decision": "percent"},
             [(row.group, row.reviewed, row.approved, row.model_rate, row.lender_rate) for row in found],
         )
-    table = Table(
-        "Routes by day",
-        {"day": "day", "route": "text", "reason": "text", "guarantee": "text", "decisions": "count"},
-        totals,
-    )
-    yield Download("routes", table)
+    yield Download.of("routes", "Routes by day", totals[0]._fields, totals)
+
+
+def route_stacks(days: Mapping[date, Mapping[str, int]]) -> list[Series]:
+    return [
+        Series(route, [Point(day, counts[route]) for day, counts in days.items()], "stack", colour)
+        for route, colour in _ROUTES.items()
+    ]
 
 
 def bundles_section(facts: Facts) -> ReportSection:
@@ -105,12 +101,7 @@ def bundles_section(facts: Facts) -> ReportSection:
         [
             (
                 *(row.bundle_id, row.model_version, day_of(row.period_start), day_of(row.period_end)),
-                *(
-                    row.reference_rows,
-                    row.labelled_rows,
-                    row.summary.get("default_rate"),
-                    row.summary.get("auc"),
-                ),
+                *(row.reference_rows, row.labelled_rows, *map(row.summary.get, ("default_rate", "auc"))),
             )
             for row in bundles
         ],
@@ -132,13 +123,8 @@ def bundles_section(facts: Facts) -> ReportSection:
 
 def _candidate(comparison: Sequence[events.SideBySide], gates: Sequence[events.Gate]) -> list[Table]:
     sides = [(row.label, row.incumbent, row.candidate) for row in comparison]
-    findings = [
-        (
-            Badge("good", "Passed") if gate.passed else Badge("bad", "Failed"),
-            formatting.sentence(gate.words),
-        )
-        for gate in gates
-    ]
+    passed, failed = Badge("good", "Passed"), Badge("bad", "Failed")
+    findings = [(passed if gate.passed else failed, formatting.sentence(gate.words)) for gate in gates]
     return [
         Table("Side by side", {"": "text", "Incumbent": "text", "Candidate": "text"}, sides),
         Table("Gates", {"Gate": "text", "Finding": "text"}, findings),

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from reliax import formatting
-from reliax.charts import Chart, Point, Series
+from reliax.charts import Chart, Point, Series, lines
 from reliax.errors import ReliaxError
 from reliax.health import messages
 from reliax.health.results import (
@@ -51,7 +51,6 @@ _HEADLINE = {
 }
 _BY_GROUP = ("volume", "approval_rate", "default_rate", "actual_to_expected", "gini", "forecast_default_rate")
 _MONTHS_DRAWN, _MONTHS_IN_TREND, _DRIVERS_SHOWN = 36, 12, 3
-HORIZON_COLOURS = ("blue", "orange", "green", "purple", "grey")
 
 
 def rating(colour: str) -> Badge:
@@ -108,26 +107,24 @@ class ModelFindings:
     def headline(self) -> Headline:
         health, state = self.health, rating(self.health.colour)
         if health.colour == "unknown":
-            why = "Its outcomes do not yet say enough." if health.check_date else self._nothing()
-            return Headline("model", "unknown", state.text, "Whether the model works is not known", [why])
+            why = ["Its outcomes do not yet say enough." if health.check_date else self._nothing()]
+            return Headline("model", "unknown", state.text, "Whether the model works is not known", why)
         first = {(figure.metric, figure.slice): figure for figure in reversed(health.drivers)}
         drivers = [f for f in health.drivers if f in first.values() and f.n >= self.facts.smallest_group]
-        lines = [formatting.sentence(messages.describe(figure)) for figure in drivers[:_DRIVERS_SHOWN]]
-        lines += filter(None, [messages.mending(health)])
+        why = [formatting.sentence(messages.describe(figure)) for figure in drivers[:_DRIVERS_SHOWN]]
+        why += filter(None, [messages.mending(health)])
         if health.colour == "green":
-            lines = ["No metric is proven past a threshold."]
+            why = ["No metric is proven past a threshold."]
         tone = state.tone
         if self.facts.status.outcome_check_late:
             tone = "unknown" if tone == "good" else tone
-            lines.append(f"That was on {formatting.day(health.check_date)}. It has not been judged since.")
+            why.append(f"That was on {formatting.day(health.check_date)}. It has not been judged since.")
         title = f"The model is {health.colour}, since {formatting.day(health.since)}"
-        return Headline("model", tone, state.text, title, lines)
+        return Headline("model", tone, state.text, title, why)
 
     def tiles(self) -> Iterator[Tile]:
-        for (name, section), figure in zip(
-            _HEADLINE.items(), self._headline_figures(self.health), strict=True
-        ):
-            title, unit = METRIC[name].title, METRIC[name].unit
+        for name, figure in self._headline_figures(self.health).items():
+            section, title, unit = _HEADLINE[name], METRIC[name].title, METRIC[name].unit
             if figure and METRIC[name].basis == "forecast":
                 figure = self.find(name, self.period) or figure
             if figure and self.facts.segment is not None:
@@ -154,46 +151,35 @@ class ModelFindings:
                 steps.append(Badge(_TONES[colours[-1]], f"{first:%b %Y}: {colours[-1]}"))
         return Trend(steps)
 
-    def changes(self) -> Table:
+    def changes(self, period: periods.Period) -> Table:
         """The trailing figures against those known a period ago, and the period's against the last's."""
-        facts = self.facts
-        assert facts.period
-        earlier = periods.before(facts.period)
-        then = periods.earlier(facts.day, facts.period)
-        was, now = read_health(facts.connection, facts.name, then), self.health
-        pairs = zip(_HEADLINE, self._headline_figures(was), self._headline_figures(now), strict=True)
-        rows = [row for name, before, after in pairs for row in _change(METRIC[name], before, after)]
+        before, then = periods.before(period), periods.earlier(self.facts.day, period)
+        colours, pairs = self.then_and_now(period)
         for metric in METRICS:
             if metric.basis == "decisions":
-                rows += _change(
-                    metric,
-                    self.find(metric.name, periods.name_of(earlier)),
-                    self.find(metric.name, self.period),
-                )
-        return Table(
-            "What changed since the last period",
-            {
-                "Figure": "text",
-                "Last period": "decimal",
-                "This period": "decimal",
-                "Was": "text",
-                "Now": "text",
-            },
-            [("The model's colour", None, None, rating(was.colour), rating(now.colour)), *rows],
+                pairs[metric.name] = [
+                    self.find(metric.name, periods.name_of(each)) for each in (before, period)
+                ]
+        rows: list[list[Cell]] = [["The model's colour", None, None, *colours]]
+        rows += [_change(METRIC[name], both) for name, both in pairs.items() if any(both)]
+        note = (
             f"The colour and the figures of outcomes are as known on {formatting.day(then)} and on "
-            f"{formatting.day(facts.day)}."
-            + f" The others are for the decisions of {periods.in_words(earlier)} and {self.period}."
-            * bool(self.period),
+            f"{formatting.day(self.facts.day)}."
+        )
+        if self.period:
+            note += f" The others are for the decisions of {periods.in_words(before)} and {self.period}."
+        columns = {"Figure": "text", "Last period": "decimal", "This period": "decimal"}
+        return Table(
+            "What changed since the last period", columns | {"Was": "text", "Now": "text"}, rows, note
         )
 
-    def then_and_now(self) -> list[Cell]:
-        """The colour and the first screen's figures, each as known a period ago and now."""
-        facts = self.facts
-        assert facts.period
-        was = read_health(facts.connection, facts.name, periods.earlier(facts.day, facts.period))
-        pairs = zip(self._headline_figures(was), self._headline_figures(self.health), strict=True)
-        values = (figure.value if figure else None for pair in pairs for figure in pair)
-        return [rating(was.colour), rating(self.health.colour), *values]
+    def then_and_now(self, period: periods.Period) -> tuple[list[Badge], dict[str, list[Figure | None]]]:
+        """The colour, and each of the first screen's figures, as known a period ago and now."""
+        was = read_health(self.facts.connection, self.facts.name, periods.earlier(self.facts.day, period))
+        then, now = self._headline_figures(was), self._headline_figures(self.health)
+        return [rating(was.colour), rating(self.health.colour)], {
+            name: [then[name], now[name]] for name in now
+        }
 
     def blocks(self, section: str) -> list[Block]:
         """A chart for each of the section's metrics, then one table of them all."""
@@ -210,75 +196,56 @@ class ModelFindings:
         return [*map(self._chart, metrics), table]
 
     def discrimination_section(self) -> ReportSection:
-        return ReportSection(
-            "discrimination", "Gini and KS", self.blocks("discrimination") or [self._nothing()]
-        )
+        return ReportSection("discrimination", "Gini and KS", self._blocks_or_why_not("discrimination"))
 
     def business_section(self) -> ReportSection:
-        blocks = self.blocks("business") or [self._nothing()]
+        blocks = self._blocks_or_why_not("business")
         if not (self.facts.monitor.decisions.decision and self.facts.monitor.cutoff is not None):
             blocks.append("An override rate needs both decisions.decision and cutoff in the monitor file.")
         return ReportSection("business", "Approvals and overrides", blocks)
 
     def calibration_section(self) -> ReportSection:
-        blocks = self.blocks("calibration") or [self._nothing()]
+        blocks = self._blocks_or_why_not("calibration")
         if self.facts.segment is None:
             blocks += [*self._grades(), *self._errors()]
-        if self.outcomes and self.outcomes.score_horizon not in self.outcomes.horizons:
-            blocks.insert(
-                0,
-                f"The score speaks of {self.outcomes.score_horizon} days, "
-                "and no outcomes come at that horizon.",
-            )
+        if self.outcomes and (days := self.outcomes.score_horizon) not in self.outcomes.horizons:
+            blocks.insert(0, f"The score speaks of {days} days, and no outcomes come at that horizon.")
         return ReportSection("calibration", "Predicted against actual", blocks)
 
     def group_blocks(self) -> Iterator[Block]:
-        for period in dict.fromkeys(filter(None, (self.period, TRAILING))):
-            for kind, title in (("segment", "Segment"), ("version", "Model version")):
-                yield from self._groups(kind, title, period)
-        names = [field.name for field in fields(Figure) if field.name not in ("kind", "group")]
-        shown = (
-            self.figures
-            if self.facts.segment is None
-            else [f for found in self.selected.values() for f in found]
-        )
-        if self.facts.period:
-            shown = [
-                f for f in shown if f.period in (TRAILING, self.period, *periods.months_of(self.facts.period))
-            ]
+        facts, shown = self.facts, self.figures
+        if facts.segment is None:
+            for period in filter(None, (self.period, TRAILING)):
+                yield from self._groups("segment", "Segment", period)
+                yield from self._groups("version", "Model version", period)
         else:
+            shown = [figure for found in self.selected.values() for figure in found]
+        if facts.period:
             shown = [
-                f for f in shown if f.period == TRAILING or f.kind == "all" or self.facts.segment is not None
+                f for f in shown if f.period in (TRAILING, self.period, *periods.months_of(facts.period))
             ]
+        elif facts.segment is None:
+            shown = [f for f in shown if f.period == TRAILING or f.kind == "all"]
         if shown:
-            rows = [[getattr(figure, name) for name in names] for figure in shown]
-            yield Download("metrics", Table("Every metric", dict.fromkeys(names, "text"), rows))
+            names = [field.name for field in fields(Figure) if field.name not in ("kind", "group")]
+            yield Download.of("metrics", "Every metric", names, shown)
 
     def _groups(self, kind: str, title: str, period: str) -> Iterator[Table]:
         groups: dict[str, dict[str, Figure]] = defaultdict(dict)
-        for figure in self.figures:
-            book = self.find(figure.metric, period)
-            if (
-                (figure.kind, figure.period) == (kind, period)
-                and book
-                and figure.horizon_days == book.horizon_days
-            ):
+        for figure in (f for f in self.figures if (f.kind, f.period) == (kind, period)):
+            if (book := self.find(figure.metric, period)) and figure.horizon_days == book.horizon_days:
                 groups[figure.group][figure.metric] = figure
         books = list(filter(None, (self.find(name, period) for name in _BY_GROUP)))
-        if not groups or not books or self.facts.segment is not None:
+        if not groups or not books:
             return
-        rows: list[list[Cell]] = [
-            [
-                name,
-                *(found[book.metric].value if book.metric in found else None for book in books),
-                self._colour_of(found.values()),
-            ]
-            for name, found in sorted(groups.items())
-        ]
+        rows: list[list[Cell]] = []
+        for name, found in sorted(groups.items()):
+            values = (found[book.metric].value if book.metric in found else None for book in books)
+            rows.append([name, *values, self._colour_of(found.values())])
         if books[0].metric == "volume":
             rest = books[0].n - sum(found["volume"].n for found in groups.values() if "volume" in found)
-            rows += [["(suppressed)", rest, *[None] * len(books)]] * (rest > 0)
-        rows.append(["Whole book", *(book.value for book in books), None])
+            rows += [["(suppressed)", rest]] if rest > 0 else []
+        rows.append(["Whole book", *(book.value for book in books)])
         columns = {_title(book): METRIC[book.metric].unit for book in books}
         yield Table(
             f"By {title.lower()}: {_period(books[0]).lower() if period == TRAILING else period}",
@@ -304,25 +271,24 @@ class ModelFindings:
         numbers = [Number(value, METRIC[figure.metric].unit) for value in values]
         return [_title(figure), _period(figure), numbers[0], rating(figure.status), *numbers[1:], figure.n]
 
-    def _headline_figures(self, health: ModelHealth) -> list[Figure | None]:
-        figures = health.gini, health.actual_to_expected, health.forecast
-        return [figure if figure and figure.n >= self.facts.smallest_group else None for figure in figures]
+    def _headline_figures(self, health: ModelHealth) -> dict[str, Figure | None]:
+        figures = zip(_HEADLINE, (health.gini, health.actual_to_expected, health.forecast), strict=True)
+        return {name: f if f and f.n >= self.facts.smallest_group else None for name, f in figures}
 
     def _chart(self, metric: Metric) -> Chart:
-        """Each month at the longest horizon that it has reached."""
-        by_horizon: dict[int, dict[date, Figure]] = defaultdict(dict)
-        for month in self.months:
-            if figure := self.find(metric.name, month):
-                by_horizon[figure.horizon_days or 0][date.fromisoformat(f"{month}-01")] = figure
-        series = []
-        for days, colour in zip(sorted(by_horizon, reverse=True), HORIZON_COLOURS, strict=False):
-            figures, main = by_horizon[days].items(), colour == "blue"
-            points = [Point(month, f.value, *((f.low, f.high) if main else ())) for month, f in figures]
-            series.append(Series(f"At {days} days" if days else metric.title, points, "line", colour))
-            if main and any(figure.reference for _, figure in figures):
-                series.append(
-                    Series("Reference", [Point(month, f.reference) for month, f in figures], "dashes", "grey")
-                )
+        """Each month at the longest horizon that it has reached. Only the longest of all has intervals."""
+        by_horizon: dict[int, list[Point]] = defaultdict(list)
+        found = {date.fromisoformat(f"{m}-01"): f for m in self.months if (f := self.find(metric.name, m))}
+        longest, reference = max((f.horizon_days or 0 for f in found.values()), default=0), []
+        for month, figure in found.items():
+            main = (figure.horizon_days or 0) == longest
+            interval = (figure.low, figure.high) if main else ()
+            by_horizon[figure.horizon_days or 0].append(Point(month, figure.value, *interval))
+            reference += [Point(month, figure.reference)] if main else []
+        horizons = sorted(by_horizon, reverse=True)
+        series = lines((f"At {days} days" if days else metric.title, by_horizon[days]) for days in horizons)
+        if any(point.y for point in reference):
+            series.insert(1, Series("Reference", reference, "dashes", "grey"))
         return Chart(f"{metric.title}, by month of decision", series, metric.unit, x_unit="month")
 
     def _grades(self) -> Iterator[Block]:
@@ -356,7 +322,7 @@ class ModelFindings:
         columns = {kind: "text"} | ({scale.unit.capitalize(): "text"} if scale else {})
         columns |= {"PD from": "percent", "PD to": "percent"}
         if book and (hidden := book.n - sum(band.n for band in bands)) > 0:
-            rows.append(["(suppressed)", *[None] * (len(columns) - 1), hidden, *[None] * 5])
+            rows.append(["(suppressed)", *[None] * (len(columns) - 1), hidden])
         columns |= {"Loans": "count", "Defaults": "count", "Predicted": "percent", "Actual": "percent"}
         columns |= {"Jeffreys p": "fine", "Colour": "text"}
         note = "A small p-value means that the score understates the risk."
@@ -375,31 +341,27 @@ class ModelFindings:
         if rows := [row for row in rows if row.brier is not None and row.loans >= self.facts.smallest_group]:
             yield Table(
                 "Error of the scores over the last year, by bundle",
-                {
-                    "Bundle": "text",
-                    "Loans": "count",
-                    "Defaults": "count",
-                    "Brier score": "fine",
-                    "Calibration error": "fine",
-                },
+                {"Bundle": "text", "Loans": "count", "Defaults": "count"}
+                | {"Brier score": "fine", "Calibration error": "fine"},
                 [(row.bundle_id, row.loans, row.defaults, row.brier, row.calibration_error) for row in rows],
                 folded=True,
             )
 
+    def _blocks_or_why_not(self, section: str) -> list[Block]:
+        return self.blocks(section) or [self._nothing()]
+
     def _nothing(self) -> str:
         if not self.outcomes:
             return "This monitor has no outcomes feed."
-        return (
-            "Too few outcomes have arrived."
-            if self.health.check_date
-            else "The model has not been checked yet."
-        )
+        if not self.health.check_date:
+            return "The model has not been checked yet."
+        return "Too few outcomes have arrived."
 
 
-def _change(metric: Metric, *both: Figure | None) -> list[Sequence[Cell]]:
+def _change(metric: Metric, both: Sequence[Figure | None]) -> list[Cell]:
     title = metric.title + ", latest month" * (metric.basis == "forecast")
     values = [Number(figure.value, metric.unit) if figure else None for figure in both]
-    return [[title, *values, *(rating(figure.status) if figure else None for figure in both)]] * any(both)
+    return [title, *values, *(rating(figure.status) if figure else None for figure in both)]
 
 
 def _title(figure: Figure) -> str:

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import date, timedelta
 from functools import cached_property
+from operator import attrgetter
 
 import sqlalchemy as sa
 
 from reliax import formatting
-from reliax.charts import Chart, Point, Series
+from reliax.charts import Chart, Point, Series, lines
 from reliax.evidence.tables import batches
 from reliax.feeds.tables import expectation_results
 from reliax.governance.state import OUTCOME_BREACH
@@ -109,29 +110,20 @@ class OutcomeCheck:
             yield Tile("coverage", "Among defaulters", Number(row.coverage, "percent"), note, tone)
 
     def arrival_tile(self) -> Tile:
-        title, due, checked = (
-            "Outcomes arrived",
-            sum(check.due for check in self.checks),
-            formatting.day(self.day),
-        )
+        title, checked = "Outcomes arrived", formatting.day(self.day)
         if not self.checks:
             return Tile("arrival", title, "No data", self.no_data, "unknown")
         if self.facts.status.outcome_check_late:
             return Tile("arrival", title, "Not known", f"Outcomes were last checked on {checked}.", "caution")
-        if not due:
+        if not (due := sum(check.due for check in self.checks)):
             note = f"No decision was {self.checks[0].horizon_days} days old on {checked}."
             return Tile("arrival", title, "Not due yet", note, "unknown")
         share = Number(sum(check.arrived for check in self.checks) / due, "percent")
         days = max(check.days_late or 0 for check in self.checks)
         oldest = f" The oldest are {formatting.counted(days, 'day')} late." * bool(days)
         if late := [str(check.horizon_days) for check in self.checks if check.overdue_cohorts]:
-            return Tile(
-                "arrival",
-                title,
-                share,
-                f"Some are overdue at {', '.join(late)} days, as of {checked}.{oldest}",
-                "caution",
-            )
+            note = f"Some are overdue at {', '.join(late)} days, as of {checked}.{oldest}"
+            return Tile("arrival", title, share, note, "caution")
         return Tile("arrival", title, share, f"Of those due by {checked}. None is overdue.", "good")
 
     def arrival_section(self) -> ReportSection:
@@ -165,8 +157,7 @@ class OutcomeCheck:
                 yield self._group_table(rows, folded=place > 0)
         names = [name for name in tables.outcome_groups.c.keys() if name != "monitor"]  # noqa: SIM118
         shown = [row for rows in self.scopes for groups, _ in self._by_kind(rows).values() for row in groups]
-        cells = [[getattr(row, name) for name in names] for row in shown]
-        yield Download("coverage", Table("Every group", dict.fromkeys(names, "text"), cells))
+        yield Download.of("coverage", "Every group", names, shown)
 
     def _rows_read(self) -> Iterator[Block]:
         facts, counts = self.facts, ("rows_read", "stored", "quarantined", "already_stored")
@@ -215,43 +206,25 @@ class OutcomeCheck:
                 return _UNCHECKED
             return Badge("good", "None overdue") if check.due else Badge("unknown", "Not due yet")
 
+        counts = {
+            "Due": "due",
+            "Arrived": "arrived",
+            "Overdue": "overdue_outcomes",
+            "Oldest, days late": "days_late",
+            "Left in arrears": "left_in_arrears",
+            "Not taken up": "not_taken_up",
+        }
         yield Table(
             f"Arrival of outcomes{self.booked}, as of {formatting.day(self.day)}",
-            {
-                "Horizon": "text",
-                "Due": "count",
-                "Arrived": "count",
-                "Overdue": "count",
-                "Oldest, days late": "count",
-            }
-            | {"Left in arrears": "count", "Not taken up": "count", "Finding": "text"},
-            [
-                (
-                    f"{c.horizon_days} days",
-                    c.due,
-                    c.arrived,
-                    c.overdue_outcomes,
-                    c.days_late,
-                    c.left_in_arrears,
-                    c.not_taken_up,
-                    finding(c),
-                )
-                for c in self.checks
-            ],
+            {"Horizon": "text", **dict.fromkeys(counts, "count"), "Finding": "text"},
+            [(f"{c.horizon_days} days", *attrgetter(*counts.values())(c), finding(c)) for c in self.checks],
             "A missing outcome is unknown, never repaid. A day's outcomes are overdue if under "
             f"{formatting.exact_percent(self.policy.completeness)} have come when their grace period ends.",
         )
-        series = [
-            Series(
-                f"{days} days",
-                [Point(end, n["arrived"] / n["due"]) for end, n in weeks.items()],
-                "line",
-                colour,
-            )
-            for (days, weeks), colour in zip(
-                reversed(self._weeks.items()), ("blue", "orange", "green", "purple", "grey"), strict=False
-            )
-        ]
+        series = lines(
+            (f"{days} days", [Point(end, n["arrived"] / n["due"]) for end, n in weeks.items()])
+            for days, weeks in reversed(self._weeks.items())
+        )
         yield Chart("Share of due outcomes that have arrived, by week of decision", series, "percent")
 
     def _coverage(self) -> Iterator[Block]:
@@ -278,13 +251,8 @@ class OutcomeCheck:
         yield Table(
             f"By horizon, as of {formatting.day(self.day)}",
             {"Horizon": "text", "Scored by": "text", "Outcomes": "count", "Default rate": "percent"}
-            | {
-                "Coverage": "percent",
-                "Low": "percent",
-                "High": "percent",
-                "Defaulters": "percent",
-                "Verdict": "text",
-            },
+            | dict.fromkeys(("Coverage", "Low", "High", "Defaulters"), "percent")
+            | {"Verdict": "text"},
             [self._horizon(check) for check in self.checks],
             "Low and high bound the exact 95% interval. "
             "The last figure is the coverage among defaulters alone.",
@@ -316,13 +284,8 @@ class OutcomeCheck:
     def _horizon(self, check: Row) -> list[Cell]:
         figures: list[Cell] = [None] * 7
         if row := self._judged(check):
-            figures = [
-                formatting.sentence(self._whose(row))[:-1],
-                row.arrived,
-                row.default_rate,
-                row.coverage,
-            ]
-            figures += [row.coverage_low, row.coverage_high, self._defaulters(check)]
+            whose, bad = formatting.sentence(self._whose(row))[:-1], self._judged(check, "class", "default")
+            figures = [whose, row.arrived, row.default_rate, *_coverage(row), bad.coverage if bad else None]
         return [f"{check.horizon_days} days", *figures, self._verdict(check.verdict)]
 
     def _finding(self, claim: Row) -> list[Cell]:
@@ -341,37 +304,27 @@ class OutcomeCheck:
             and claim.measure == "miss_rate"
             and claim.verdict != "not_disproved"
         }
-        lines: list[list[Cell]] = []
+        cells: list[list[Cell]] = []
         note = ""
         for kind, (groups, pooled) in self._by_kind(rows).items():
             title = _KINDS.get(kind, kind.removeprefix("audit:"))
             groups.sort(key=lambda row: ((row.kind, row.group_name) not in findings, row.coverage_high or 1))
             for row in sorted(groups[:_GROUPS_OF_A_KIND], key=lambda row: row.group_name):
                 finding = findings.get((kind, row.group_name), Badge("unknown", "Thin") if row.thin else None)
-                figures = [
-                    row.arrived,
-                    row.coverage,
-                    row.coverage_low,
-                    row.coverage_high,
-                    row.arrived_review_share,
-                ]
-                lines.append([title, row.group_name or "(blank)" * (kind != "all"), *figures, finding])
+                name = row.group_name or "(blank)" * (kind != "all")
+                cells.append([title, name, row.arrived, *_coverage(row), row.arrived_review_share, finding])
                 if kind == "all" and row.automatic:
                     wrong = formatting.percent(row.automatic_error_rate)
                     note = f"Of the {row.automatic:,} that were routed ALLOW, {wrong} had the wrong answer."
-            for others, what in (
-                (groups[_GROUPS_OF_A_KIND:], "more, in the download"),
-                (pooled, "suppressed"),
-            ):
+            rest = {"more, in the download": groups[_GROUPS_OF_A_KIND:], "suppressed": pooled}
+            for what, others in rest.items():
                 if others:
-                    lines.append(
-                        [title, f"({len(others)} {what})", sum(row.arrived for row in others), *[None] * 5]
-                    )
+                    cells.append([title, f"({len(others)} {what})", sum(row.arrived for row in others)])
         return Table(
             f"Coverage at {rows[0].horizon_days} days: {rows[0].population} of {self._whose(rows[0])}",
             {"By": "text", "Group": "text", "Outcomes": "count", "Coverage": "percent", "Low": "percent"}
             | {"High": "percent", "Routed to a person": "percent", "Finding": "text"},
-            lines,
+            cells,
             note,
             folded,
         )
@@ -385,22 +338,14 @@ class OutcomeCheck:
             groups = [row for row in rows if row.kind == kind]
             found[kind] = split_small(groups, lambda row: row.arrived or row.decisions, least)
         if (segment := self.facts.segment) is not None:
-            return {
-                "segment": (
-                    [row for row in found["segment"][0] if (row.group_name or "(blank)") == segment],
-                    [],
-                )
-            }
+            shown, _ = found["segment"]
+            return {"segment": ([row for row in shown if (row.group_name or "(blank)") == segment], [])}
         return found
 
     def _judged(self, check: Row, kind: str = "all", name: str = "") -> Row | None:
         """A check adds up every bundle, but its verdict is on the one that comes first in `scopes`."""
         rows = next((rows for rows in self.scopes if rows[0].horizon_days == check.horizon_days), ())
         return next((row for row in rows if (row.kind, row.group_name) == (kind, name)), None)
-
-    def _defaulters(self, check: Row) -> float | None:
-        row = self._judged(check, "class", "default")
-        return row.coverage if row else None
 
     def _verdict(self, verdict: str) -> Badge:
         """A person may have cleared a breach since the check found it."""
@@ -416,3 +361,7 @@ class OutcomeCheck:
 
 def _scope(row: Row) -> tuple[int, str, str]:
     return row.horizon_days, row.bundle_id, row.policy_id
+
+
+def _coverage(row: Row) -> tuple[float | None, ...]:
+    return row.coverage, row.coverage_low, row.coverage_high

@@ -46,18 +46,9 @@ def _block(block: Block, alone: bool) -> Any:
         case document.Table():
             units = list(block.columns.values())
             rows = [[_cell(*pair) for pair in zip(row, units, strict=True)] for row in block.rows]
-            longest = [
-                max((len(row[n]["text"]) + sum(map(len, row[n].get("lines", ()))) for row in rows), default=0)
-                for n in range(len(units))
-            ]
-            return {
-                "title": block.title,
-                "note": block.note,
-                "headings": list(block.columns),
-                "units": units,
-                "longest": longest,
-                "rows": rows,
-            }
+            longest = [max((_length(row[n]) for row in rows), default=0) for n in range(len(units))]
+            layout = {"headings": list(block.columns), "units": units, "longest": longest}
+            return {"title": block.title, "note": block.note, "rows": rows} | layout
         case document.Tile():
             return asdict(block) | {"value": in_words(block.value)}
     return asdict(block)
@@ -69,3 +60,7 @@ def _cell(cell: Cell, unit: Unit) -> dict[str, Any]:
     return (
         asdict(cell) if isinstance(cell, document.Badge | document.Detail) else {"text": in_words(cell, unit)}
     )
+
+
+def _length(cell: dict[str, Any]) -> int:
+    return len(cell["text"]) + sum(map(len, cell.get("lines", ())))

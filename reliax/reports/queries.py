@@ -106,9 +106,7 @@ class Facts:
         )
         news = sa.select(said.alert_id).where(ours, ~routine).order_by(said.alert_id.desc()).correlate(None)
         news = news.where(said.alert_date >= self.first) if self.period else news.limit(_ALERTS_SHOWN)
-        query = sa.select(
-            *said["topic", "kind", "severity", "alert_date", "title", "body"], is_open.label("open")
-        )
+        query = sa.select(*said["kind", "severity", "alert_date", "title", "body"], is_open.label("open"))
         found = self.read(query.where(ours, is_open | said.alert_id.in_(news)).order_by(said.alert_id.desc()))
         # One promotion ends several topics in the same words.
         return list(
@@ -126,10 +124,6 @@ class Facts:
         return bool(
             last and last.status == "muted" and self.day <= last.alert_date + week < last.created_at.date()
         )
-
-    @property
-    def open_alerts(self) -> Rows:
-        return [alert for alert in self.alerts if alert.open and alert.severity != "info"]
 
     @cached_property
     def refusal(self) -> Row | None:

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from reliax import formatting
-from reliax.charts import Chart, Point, Series
+from reliax.charts import Chart, Point, Series, lines
 from reliax.drift.queries import latest_investigation
 from reliax.drift.tables import psi_checks, weekly_checks
 from reliax.drift.week import MODERATE, MOVED
@@ -21,7 +21,6 @@ from reliax.reports.queries import Facts
 
 _WEEKS_DRAWN, _WEEKS_IN_TREND = 104, 26
 _FIELDS_DRAWN, _FIELDS_IN_BARS, _FIELDS_LISTED = 4, 12, 30
-_COLOURS = ("blue", "orange", "green", "purple", "red")
 _RATINGS = {
     "stable": Badge("good", "Stable"),
     "moderate": Badge("caution", "Moderate"),
@@ -52,31 +51,27 @@ class FieldStability:
             self.day = facts.connection.scalar(weeks.limit(1))
             self.checks = facts.checked_on(psi_checks, self.day)
             self.when = f"the week to {formatting.day(self.day)}"
+        names = [field["name"] for answer in _investigations(facts) for field in answer["fields"]]
+        self.cause = f"Likeliest cause: {', '.join(names[:3])}." if names else ""
         self.fields = _worst_first(self.checks)
         self.moved = [
             check.field for check in sorted(self.fields, key=_movement, reverse=True) if _movement(check)
         ]
 
     def suspects(self) -> str:
-        """Dated, since the last weekly check may be older than the movement."""
-        if not self.moved:
-            return ""
-        return f"In {self.when}, most of all: {', '.join(self.moved[:3])}."
+        """The likeliest causes, as the alert gave them; or else, and dated, what the last check found."""
+        moved = f"In {self.when}, most of all: {', '.join(self.moved[:3])}." if self.moved else ""
+        return self.cause or moved
 
     def blocks(self) -> list[Block]:
-        if cause := suspects(self.facts):
+        blocks = list(self._blocks(self.day)) if self.checks and self.day else []
+        if self.cause:
             # The last weekly check may be older than the change, and would seem to deny it.
-            since = (
-                f"The drift test has seen applicants move. {cause} The weekly check may be older than that."
-            )
-            return [since, *(self._blocks(self.day) if self.day else ())]
-        if self.checks and self.day:
-            return list(self._blocks(self.day))
-        return [
-            "The period has no live decisions."
-            if self.facts.period
-            else "No week with decisions has been checked yet."
-        ]
+            seen = f"The drift test has seen applicants move. {self.cause}"
+            return [f"{seen} The weekly check may be older than that.", *blocks]
+        if self.facts.period:
+            return blocks or ["The period has no live decisions."]
+        return blocks or ["No week with decisions has been checked yet."]
 
     def _blocks(self, day: date) -> Iterator[Block]:
         yield self._lede(day)
@@ -86,26 +81,16 @@ class FieldStability:
         fields = sorted(
             self.fields, key=lambda c: (not c.is_score, -_movement(c), -_movement(peaks.get(_column(c), c)))
         )
-        lines = [
-            Series(
-                _name(check),
-                [Point(week.check_date, week.psi) for week in weeks[_column(check)]],
-                "line",
-                colour,
-            )
-            for check, colour in zip(fields[: 1 + _FIELDS_DRAWN], _COLOURS, strict=False)
-        ]
-        yield Chart("PSI by week: the score, and the fields that moved most", lines)
+        drawn = lines(
+            (_name(check), [Point(week.check_date, week.psi) for week in weeks[_column(check)]])
+            for check in fields[: 1 + _FIELDS_DRAWN]
+        )
+        yield Chart("PSI by week: the score, and the fields that moved most", drawn)
         if self.facts.period:
-            bars = [Point(_name(check), check.psi) for check in fields[:_FIELDS_IN_BARS]]
-            yield Chart(
-                "PSI over the period",
-                [Series("PSI", bars, "bars")],
-                "fine",
-                "Field",
-                "text",
-                {"Moderate": MODERATE},
+            bars = Series(
+                "PSI", [Point(_name(check), check.psi) for check in fields[:_FIELDS_IN_BARS]], "bars"
             )
+            yield Chart("PSI over the period", [bars], "fine", "Field", "text", {"Moderate": MODERATE})
 
         listed, others = fields[:_FIELDS_LISTED], fields[_FIELDS_LISTED:]
         yield self._table("", listed, weeks)
@@ -230,29 +215,22 @@ def drift_section(facts: Facts) -> ReportSection:
         "suspends the guarantee. A book that has not moved reaches it at most 1 time in 100, however long "
         "it runs."
     )
-    lines = (("Any movement", "WATCH", WATCH_LINE), ("Material movement", "ALARM", ALARM_LINE))
+    kinds = (("Any movement", "WATCH", WATCH_LINE), ("Material movement", "ALARM", ALARM_LINE))
     explained: list[Block] = [
         Table(a["headline"], {"": "text"}, [[line] for line in a["lines"]]) for a in _investigations(facts)
     ]
     if facts.live and facts.status.drift == "WATCH":
         command = facts.monitor.command("investigate", f"--date {facts.first} --until {facts.last}")
         explained.append(f"To see what has moved, for whom, and at what cost: {command}")
-    charts = []
-    for place, (title, level, line) in enumerate(lines):
+    charts, ceiling = [], math.log(_EVIDENCE_RANGE[1])
+    for place, (title, level, line) in enumerate(kinds):
         points = []
         for run in filter(None, runs):
-            ceiling = math.log(_EVIDENCE_RANGE[1])
+            points.append(Point(min(run), None))
             points += [Point(day, math.exp(min(logs[place], ceiling))) for day, logs in run.items()]
-            points.insert(len(points) - len(run), Point(min(run), None))
         series, levels = [Series("Evidence", points)], {f"{level} at {line:g}": line}
         charts.append(Chart(title, series, levels=levels, flags=flags(facts), log_range=_EVIDENCE_RANGE))
     return ReportSection("drift", "Evidence of drift", [*explained, lede, *charts])
-
-
-def suspects(facts: Facts) -> str:
-    """The likeliest causes, as the alert gave them."""
-    names = [field["name"] for answer in _investigations(facts) for field in answer["fields"]]
-    return f"Likeliest cause: {', '.join(names[:3])}." if names else ""
 
 
 def _investigations(facts: Facts) -> list[dict[str, Any]]:

@@ -84,7 +84,7 @@ class Status:
     outcome_check_late: bool
     without_bundle: int  # the last batch's decisions whose model version had none
     pending_alerts: int
-    open_alerts: list[str]  # their titles, newest first
+    open_alerts: dict[str, str]  # each one's title by its topic, newest first
     next_step: str | None
     steps: list[Option]  # each way to mend or keep the guarantee
     bundles: list[BundleStatus]
@@ -134,9 +134,8 @@ def read_status(connection: sa.Connection, monitor: Monitor, cutoff: Cutoff | No
     ]
     guarantee = max((bundle.guarantee for bundle in bundles), key=_BEST_FIRST.index, default="none")
     voided = _voided_days(connection, monitor.name, state, cutoff)
-    raised = sa.select(alerts.c.title).where(
-        *alert_conditions(monitor.name, cutoff), alerts.c.severity != "info"
-    )
+    raised = sa.select(alerts.c.topic, alerts.c.title).where(*alert_conditions(monitor.name, cutoff))
+    raised = raised.where(alerts.c.severity != "info").order_by(alerts.c.alert_id.desc())
     status = Status(
         monitor=monitor.name,
         model=read_health(connection, monitor.name, span[1]).colour,
@@ -153,7 +152,7 @@ def read_status(connection: sa.Connection, monitor: Monitor, cutoff: Cutoff | No
         outcome_check_late=late,
         without_bundle=latest.last_batch_without_bundle(connection, monitor.name),
         pending_alerts=outbox.pending_count(connection, monitor.name),
-        open_alerts=list(dict.fromkeys(connection.scalars(raised.order_by(alerts.c.alert_id.desc())))),
+        open_alerts={alert.topic: alert.title for alert in connection.execute(raised)},
         next_step=None,
         steps=[],
         bundles=bundles,

@@ -49,7 +49,8 @@ class Summary:
         elif status.guarantee != "none":
             reasons += map(self._left_out, _UNGUARANTEED)
         reasons += self._left_out("no_bundle"), self.silence(), self._late_check()
-        if titles := [alert.title for alert in self.facts.open_alerts if alert.topic != COLOUR_TOPIC]:
+        # The model's colour has a headline of its own.
+        if titles := [title for topic, title in status.open_alerts.items() if topic != COLOUR_TOPIC]:
             reasons.append(f"Open alerts: {formatting.named(titles, _NAMED)}.")
         steps = list(status.steps)
         if self.silence() and not status.voided_days:

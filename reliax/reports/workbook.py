@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from datetime import date
+from functools import cache
 from typing import Any
 
 from xlsxwriter import Workbook
@@ -60,7 +61,7 @@ class _Sheet:
     def __init__(self, book: Workbook, name: str) -> None:
         name = textwrap.shorten(name, _LONGEST_NAME, placeholder="")
         self.book, self.name, self.sheet, self.row = book, name, book.add_worksheet(name), 0
-        self.formats: dict[tuple[Any, ...], Any] = {}
+        self._format = cache(lambda **style: book.add_format({"text_wrap": True, "valign": "top", **style}))
         self.charts: list[tuple[int, int, Chart]] = []
         self.breaks = [0]
         self.wide = {0}  # the columns with long text
@@ -253,12 +254,6 @@ class _Sheet:
     def _spanning(self, column: int, text: str, style: Any) -> None:
         self.sheet.merge_range(self.row, column, self.row, _COLUMNS - 1, "", style)
         self.sheet.write_string(self.row, column, text, style)
-
-    def _format(self, **style: Any) -> Any:
-        key = tuple(style.items())
-        if key not in self.formats:
-            self.formats[key] = self.book.add_format({"text_wrap": True, "valign": "top", **style})
-        return self.formats[key]
 
 
 def _lines(text: str, columns: int) -> int:

@@ -24,7 +24,7 @@ def test_outcomes_that_never_came_are_overdue_and_give_no_coverage(lender):
     assert "8.3% Some are overdue at 30, 60, 90 days" in page["tile#arrival"]
     assert "Not yet" in page["tile#coverage"]
     assert "30 days 200 50 150 70 0 0 Overdue" in page["arrival"]
-    assert f"Open alerts: {lender.status().open_alerts[0]}" in page["guarantee"]
+    assert f"Open alerts: {', '.join(lender.status().open_alerts.values())}" in page["guarantee"]
     assert lender.status().next_step == f"reliax report {lender.file} --out report.html"
 
 
@@ -170,7 +170,7 @@ def test_status_the_digest_and_the_page_all_lead_with_the_model(tmp_path):
     send_outcomes(lender, lender.live(day(0), 1_500, odds=4), 90)
     check_outcomes_and_health(lender.monitor, day(91))
     assert lender.status().model == "red"
-    assert "The model is red" in lender.status().open_alerts and lender.status().next_step
+    assert "The model is red" in lender.status().open_alerts.values() and lender.status().next_step
     assert run_cli("status", lender.file).stdout.splitlines()[1].split()[:5] == [
         "Model",
         "The",
