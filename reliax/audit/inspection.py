@@ -68,10 +68,11 @@ def records_between(connection: sa.Connection, batch_id: int, start: int, stop: 
 def _sound_values(column: sa.Column[Any], values: Sequence[object], damaged: np.ndarray) -> pa.Array:
     """Arrow alone would take 1.5 for the integer 1, and bytes for text."""
     allowed = {python_type(column), NoneType} if column.nullable else {python_type(column)}
-    if not allowed.issuperset(map(type, values)):
+    if not (found := set(map(type, values))) <= allowed:
         damaged |= [type(value) not in allowed for value in values]
         values = [value if type(value) in allowed else None for value in values]
-    return pa.array(values, arrow_type(column))
+    kind = arrow_type(column)
+    return pa.nulls(len(values), kind) if found == {NoneType} else pa.array(values, kind)
 
 
 def records_outside(

@@ -21,12 +21,12 @@ from reliax.governance.audit_log import Entry
 from reliax.governance.bundles import load_bundle
 from reliax.governance.events import Score
 from reliax.governance.state import load_state
-from reliax.health.book import NOT_DUE, complete_labels
 from reliax.methods import metrics
 from reliax.methods.counts import Counts
 from reliax.methods.discrimination import gini_difference
 from reliax.methods.labels import UNKNOWN
 from reliax.methods.metrics import ENOUGH_DEFAULTS, Z_95, Measurement
+from reliax.outcomes.book import NOT_DUE, complete_labels
 from reliax.outcomes.events import OutcomesLoaded
 from reliax.outcomes.loans import counted_horizons, outcomes_feed, with_histories, with_late_bookings
 from reliax.scores import source_of
@@ -326,23 +326,15 @@ def _swap_set(members: np.ndarray, labels: np.ndarray, lent: np.ndarray, amounts
 def _contender(
     monitor: Monitor, decisions: int, scores: np.ndarray, labels: dict[int, np.ndarray], horizon: int
 ) -> Contender:
-    order = np.argsort(scores)
-
-    def loans_at(days: int) -> Counts | None:
-        known = labels[days][order] if days in labels else np.empty(0)
-        rows = np.flatnonzero(known != UNKNOWN)
-        return Counts({"score": scores[order], "label": known}, rows) if len(rows) else None
-
-    ranked, predicted = (
-        loans_at(horizon),
-        loans_at(monitor.outcomes.score_horizon if monitor.outcomes else horizon),
-    )
+    own_horizon = monitor.outcomes.score_horizon if monitor.outcomes else horizon
+    unknown = np.full(len(scores), UNKNOWN)
+    ranked, predicted = (Counts.of(scores, labels.get(days, unknown)) for days in (horizon, own_horizon))
     return Contender(
         monitor.name,
         decisions,
-        gini=_interval(metrics.gini(ranked, None)) if ranked else None,
-        actual_to_expected=_interval(metrics.actual_to_expected(predicted, None)) if predicted else None,
-        brier=float(np.mean((predicted.scores - predicted["label"]) ** 2)) if predicted else None,
+        gini=_interval(metrics.gini(ranked, None)) if ranked.n else None,
+        actual_to_expected=_interval(metrics.actual_to_expected(predicted, None)) if predicted.n else None,
+        brier=float(np.mean((predicted.scores - predicted["label"]) ** 2)) if predicted.n else None,
     )
 
 

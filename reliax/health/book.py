@@ -1,3 +1,0 @@
-from reliax.outcomes.book import NOT_DUE, complete_labels
-
-__all__ = ["NOT_DUE", "complete_labels"]
