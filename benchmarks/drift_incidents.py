@@ -1,7 +1,7 @@
-"""Incidents that do harm, and changes that do none, on three books: who alarms, how soon, and why.
+"""Incidents that do harm, and changes that do none, on six books: who alarms, how soon, and why.
 
-    python -m benchmarks.drift_incidents "$RELIAX_DATA_DIR/taiwan.csv" [--streams 10]
-        [--nannyml PYTHON] [--evidently PYTHON] [--rival-streams 2]
+    python -m benchmarks.drift_incidents "$RELIAX_DATA_DIR" [--streams 10] [--books NAME...]
+        [--nannyml PYTHON] [--evidently PYTHON] [--rival-streams 1]
 
 PYTHON is the interpreter of an environment that holds that tool. A stream is a fresh reference of 7,500
 rows, two quiet batches, and three changed ones that each hold 1,000 affected decisions. The lender's model
@@ -21,9 +21,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.optimize import brentq
 from scipy.special import expit, logit
+from scipy.stats import norm
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.drift_books import NOT_FIELDS
@@ -34,8 +35,10 @@ from reliax.columns import feature
 from reliax.config import Monitor
 from reliax.methods.conformal import SET_NAMES, fit_thresholds, holds
 from reliax.methods.diagnosis import DecisionSample, diagnose
+from reliax.methods.misses import miss_chances
+from reliax.methods.venn_abers import fit_brackets
 
-REFERENCE_ROWS, BATCH, BATCHES, SEGMENT_SHARE = 7_500, 1_000, 3, 0.15
+REFERENCE_ROWS, BATCH, BATCHES, SEGMENT_SHARE, COST = 7_500, 1_000, 3, 0.15, 0.02
 
 
 @dataclass
@@ -60,9 +63,7 @@ class Portfolio:
             n: logit(self.model(some.assign(**{n: some[n].to_numpy()[::-1]}))) - logit(some.pd)
             for n in self.fields
         }
-        self.by_use = sorted(
-            (n for n in self.fields if n not in self.categorical), key=lambda n: -moved[n].std()
-        )
+        self.by_use = sorted(self.fields, key=lambda name: -moved[name].std())
         self.thresholds = fit_thresholds(self.rows.pd.to_numpy(), self.rows.bad.to_numpy(), 0.95)
 
     def covered(self, rows):
@@ -72,13 +73,39 @@ class Portfolio:
         chances = None if weights is None else weights / weights.sum()
         return self.rows.iloc[random.choice(len(self.rows), count, p=chances)].reset_index(drop=True)
 
-    def tilt(self, cost):
-        """The riskiest 40% of the scores whose set is not `both` come often enough to cost this much."""
+    def usual(self, name):
+        return self.rows[name].mode()[0] if name in self.categorical else self.rows[name].median()
+
+    def shift(self, cost, smooth=False):
+        """Weights that cost this much coverage, if any do.
+
+        The riskiest 40% of the scores whose set is not `both` come more often. Or, if `smooth`, each score
+        does so by a power of its odds, which puts more of the loss in a few decisions.
+        """
         covered, scores = self.covered(self.rows), self.rows.pd.to_numpy()
         settled = self.thresholds.sets(scores) != SET_NAMES.index("both")
-        more = settled & (scores > np.quantile(scores[settled], 0.6))
-        times = brentq(lambda k: covered.mean() - np.average(covered, weights=1 + k * more) - cost, 0, 50)
-        return 1 + times * more
+        along = settled & (scores >= np.quantile(scores[settled], 0.6))
+        if smooth:
+            # Scores whose set is `both` cannot miss, so they grow no commoner than the typical one.
+            along = np.where(settled, logit(scores), np.median(logit(scores[settled])))
+        for power in np.arange(0, 6, 0.005):
+            if covered.mean() - np.average(covered, weights=(weights := np.exp(power * along))) >= cost:
+                return weights
+        return None
+
+    def best_power(self, weights, margin, reference_rows):
+        """The most streams that any test can catch, if it has a risk of 1% at a loss of `margin`.
+
+        The difference of two means is the efficient estimate of the loss, and this is its one-sided test,
+        in the normal approximation. It looks once, after 3,000 decisions, and knows where the change began.
+        """
+        scores = self.rows.pd.to_numpy()
+        default = fit_brackets(scores, self.rows.bad.to_numpy()).probability(scores)
+        chances = miss_chances(self.thresholds.sets(scores), default)
+        error = np.sqrt(
+            chances.var() / reference_rows + np.cov(chances, aweights=weights) / (BATCH * BATCHES)
+        )
+        return norm.cdf((COST - margin) / error - norm.isf(0.01))
 
 
 def taiwan(path, default_rate=None):
@@ -149,6 +176,97 @@ def simulated(count=200_000):
     return Portfolio("Simulated", rows, model, block, ["income", "amount"], "rate", "amount")
 
 
+def german(path):
+    """Mostly categories, 30% defaults, and a score in seven grades."""
+    used = [
+        "account",
+        "months",
+        "history",
+        "purpose",
+        "amount",
+        "savings",
+        "employed",
+        "instalment",
+        "status",
+        "guarantor",
+        "residence",
+        "property",
+        "age",
+    ]
+    names = [*used, "plans", "housing", "credits", "job", "dependants", "telephone", "foreign", "bad"]
+    rows = pd.read_csv(path, sep=" ", names=names).assign(bad=lambda rows: rows.bad - 1)
+    columns = pd.get_dummies(rows[used]).columns
+    usual, spread = rows[used].median(numeric_only=True), rows[used].std(numeric_only=True)
+
+    def matrix(some):
+        scaled = some[used].assign(**((some[usual.index] - usual) / spread).fillna(0))
+        return pd.get_dummies(scaled).reindex(columns=columns, fill_value=0).to_numpy(float)
+
+    model = LogisticRegression(C=0.3).fit(matrix(rows), rows.bad)
+    edges, grades = [0.07, 0.12, 0.2, 0.3, 0.45, 0.6], np.array([0.045, 0.095, 0.16, 0.25, 0.37, 0.52, 0.7])
+
+    def graded(some):
+        return grades[np.digitize(model.predict_proba(matrix(some))[:, 1], edges)]
+
+    # Its thousand applicants are too few for a book, so each is copied with a new amount, age and outcome.
+    random = np.random.default_rng(0)
+    rows = rows.sample(40_000, replace=True, random_state=0, ignore_index=True)
+    rows[["amount", "age"]] = (rows[["amount", "age"]] * random.lognormal(0, 0.1, (len(rows), 2))).round()
+    rows = rows.astype(dict.fromkeys(rows.select_dtypes("number"), float))
+    rows["bad"] = (random.random(len(rows)) < graded(rows)).astype(int)
+    return Portfolio("German", rows, graded, ["months", "purpose"], ["amount"], "amount", "months")
+
+
+def four_fields(count=100_000):
+    """A scorecard of whole points on three fields, with 2% defaults."""
+    random = np.random.default_rng(0)
+    risk, *noise = random.normal(size=(5, count))
+    rows = pd.DataFrame(
+        {
+            "bureau": (650 - 60 * (0.8 * risk + 0.6 * noise[0])).round(),
+            "loan_to_value": (70 + 12 * (0.5 * risk + 0.85 * noise[1])).clip(20, 100).round(),
+            "income": np.exp(10.9 - 0.15 * risk + 0.4 * noise[2]).round(-3),
+            "fee": np.exp(6 + 0.3 * noise[3]).round(),
+        }
+    )
+
+    def model(rows):
+        points = 14 * np.digitize(rows.bureau.fillna(630), [560, 600, 640, 680, 720])
+        points -= 10 * np.digitize(rows.loan_to_value.fillna(80), [60, 75, 85])
+        return 1 / (1 + 35 * 2 ** ((points + 6 * np.digitize(rows.income, [35_000, 70_000]) - 19) / 20))
+
+    rows["bad"] = (random.random(count) < model(rows)).astype(int)
+    return Portfolio("Four fields", rows, model, ["bureau"], ["income", "fee"], "fee", "income")
+
+
+def wide(count=40_000, width=120):
+    """Skewed fields from six sources, a tenth of each blank, under a linear model that uses 40 of them."""
+    random = np.random.default_rng(0)
+    risk, sources = random.normal(size=(count, 1)), random.normal(size=(count, 6))
+    values = 0.45 * risk + 0.5 * sources[:, np.arange(width) % 6] + 0.75 * random.normal(size=(count, width))
+    values = np.where(random.random(values.shape) < 0.1, np.nan, (100 * np.exp(values / 2)).round())
+    rows = pd.DataFrame(values).add_prefix("x")
+    weights = 0.45 * 0.85 ** np.arange(width) * (np.arange(width) < 40)
+
+    def model(rows):
+        logs = 2 * np.log(rows.filter(like="x").to_numpy() / 100)
+        return expit(-3.9 + np.nan_to_num(logs).clip(-3, 3) @ weights / 1.5)
+
+    rows["bad"] = (random.random(count) < model(rows)).astype(int)
+    fields = list(rows)[:width]
+    return Portfolio("120 fields", rows, model, fields[::6], fields[11::12], "x17", "x41")
+
+
+BOOKS = {
+    "taiwan": lambda folder: taiwan(folder / "taiwan.csv"),
+    "thinned": lambda folder: taiwan(folder / "taiwan.csv", 0.03),
+    "simulated": lambda folder: simulated(),
+    "german": lambda folder: german(folder / "german.data"),
+    "few": lambda folder: four_fields(),
+    "wide": lambda folder: wide(),
+}
+
+
 @dataclass
 class Incident:
     name: str
@@ -158,6 +276,7 @@ class Incident:
     weights: np.ndarray | None = None
     in_segment: bool = False
     within: int = BATCHES  # the batches by which Reliax should alarm
+    mild: bool = False  # it is enough that the guarantee ends
 
     def affected(self, book, count, random):
         rows = book.draw(count, random, self.weights)
@@ -183,17 +302,24 @@ def with_channels(rows, random):
 
 
 def incidents(book):
-    first, second, *_, least = book.by_use
-    usual = book.rows[[first, second, least]].median()
-    seasonal = book.rows[book.seasonal].rank(pct=True).to_numpy()
+    first, second, *_ = book.by_use
+    least = next(name for name in reversed(book.by_use) if name not in book.categorical)
+    usual = {name: book.usual(name) for name in (first, second)}
+    seasonal = book.rows[book.seasonal].rank(pct=True).fillna(0.5).to_numpy()
     repriced = 1.2 if book.price in book.money else 1.13
     harmful = [
         ("strongest field stuck", [first], {"change": lambda rows: {first: usual[first]}, "within": 1}),
-        ("strongest field blank", [first], {"change": lambda rows: {first: np.nan}, "within": 1}),
+        (
+            "strongest field blank",
+            [first],
+            {"change": lambda rows: {first: None if first in book.categorical else np.nan}, "within": 1},
+        ),
         ("second field stuck", [second], {"change": lambda rows: {second: usual[second]}, "within": 1}),
         ("wrong join", book.block, {"change": lambda rows: {n: np.roll(rows[n], 1) for n in book.block}}),
-        ("scores shift by 2 points", book.by_use[:3], {"weights": book.tilt(0.02)}),
     ]
+    for name, smooth in (("scores shift by 2 points", False), ("scores shift smoothly by 2 points", True)):
+        if (weights := book.shift(COST, smooth)) is not None:
+            harmful.append((name, book.by_use[:3], {"weights": weights, "mild": True}))
     return [
         *(Incident(name, True, causes, **how) for name, causes, how in harmful),
         *(
@@ -205,7 +331,7 @@ def incidents(book):
         Incident("least field × 100", False, [least], lambda rows: {least: 100 * rows[least]}),
         Incident("repricing", False, [book.price], lambda rows: {book.price: rows[book.price] * repriced}),
         Incident("inflation of 10%", False, book.money, lambda rows: {n: rows[n] * 1.1 for n in book.money}),
-        Incident("a season", False, book.money, weights=np.exp(1.2 * seasonal)),
+        Incident("a season", False, [book.seasonal, *book.money], weights=np.exp(1.2 * seasonal)),
     ]
 
 
@@ -232,7 +358,12 @@ class Reliax:
 
     def table(self, rows):
         columns = {
-            feature(name): pa.array(rows[name].to_numpy(), from_pandas=True) for name in self.book.fields
+            feature(name): pa.array(
+                rows[name].to_numpy(),
+                pa.string() if name in self.book.categorical else None,
+                from_pandas=True,
+            )
+            for name in self.book.fields
         }
         columns |= {
             "score": rows.pd.to_numpy(),
@@ -247,15 +378,18 @@ class Reliax:
         return self.bundle.drift_counts(table, self.bundle.fields.encode(table), self.claims)
 
     def watch(self, quiet, batches):
-        """The batch that alarms, from 1, and the segments that were set apart."""
-        test, state = self.bundle.drift, self.bundle.drift.start()
+        """The batch that ends the guarantee and the one that alarms, from 1, and the segments stopped."""
+        test, state, ended = self.bundle.drift, self.bundle.drift.start(), None
         for counts in quiet:
             state = test.advance(state, counts, self.tolerance)
         for number, rows in enumerate(batches, start=1):
             state = test.advance(state, self.count(rows), self.tolerance)
             if test.weigh(state).level == "ALARM":
-                return number, self.bundle.suspended_segments(state)
-        return None, ()
+                return ended or number, number, self.bundle.suspended_segments(state)
+            lost = self.bundle.coverage_lost_in(state)
+            # Only the affected records count, and brokers are among them in every incident.
+            ended = ended or (number if lost is not None and "broker" in (lost or ["broker"]) else None)
+        return ended, None, ()
 
     def explain(self, batches):
         """The field that comes first, and the segments named."""
@@ -285,7 +419,7 @@ def run_reliax(book, streams, seed):
         reliax = Reliax(book, reference)
         counted = [reliax.count(rows) for rows in quiet]
         for case, batches in cases:
-            alarm, stopped = reliax.watch(counted, batches)
+            ended, alarm, stopped = reliax.watch(counted, batches)
             cause, named = reliax.explain(batches)
             where = ("broker",) if case.in_segment else ()
             yield {
@@ -294,8 +428,11 @@ def run_reliax(book, streams, seed):
                 "stream": stream,
                 "tool": "Reliax",
                 "harmful": case.harmful,
-                "alarm": alarm,
-                "on target": (alarm or np.inf) <= case.within if case.harmful else alarm is None,
+                "alarm": ended,
+                "ALARM": alarm is not None,
+                "on target": ((ended if case.mild else alarm) or np.inf) <= case.within
+                if case.harmful
+                else ended is None,
                 "stops the right part": stopped == where if alarm else None,
                 "cause first": cause in case.causes if case.causes else cause is None,
                 "names the right part": named == where,
@@ -324,12 +461,17 @@ def run_rival(python, tool, book, streams, seed):
 def costs(book):
     """What each incident really does to the decisions that it affects."""
     for case in incidents(book):
-        rows = case.affected(book, 60_000, np.random.default_rng(0))
+        rows = case.affected(book, 40_000, np.random.default_rng(0))
         yield {
             "book": book.name,
             "incident": case.name,
             "coverage": book.covered(rows).mean(),
             "AUC": roc_auc_score(rows.bad, rows.pd),
+        } | {
+            f"best at {margin:.1%}": book.best_power(
+                case.weights, margin, REFERENCE_ROWS * (SEGMENT_SHARE if case.in_segment else 1)
+            )
+            for margin in (0.005, 0.01) * case.mild
         }
 
 
@@ -348,16 +490,17 @@ def scoreboard(results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("taiwan", type=Path)
+    parser.add_argument("data", type=Path, help="The folder with taiwan.csv and german.data.")
+    parser.add_argument("--books", nargs="+", choices=BOOKS, default=list(BOOKS))
     parser.add_argument("--streams", type=int, default=10)
-    parser.add_argument("--rival-streams", type=int, default=2)
+    parser.add_argument("--rival-streams", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     for tool in ("nannyml", "evidently"):
         parser.add_argument(f"--{tool}", metavar="PYTHON")
     arguments = parser.parse_args()
-    books = [taiwan(arguments.taiwan), taiwan(arguments.taiwan, 0.03), simulated()]
+    books = [BOOKS[name](arguments.data) for name in arguments.books]
     ours = pd.DataFrame(row for book in books for row in run_reliax(book, arguments.streams, arguments.seed))
-    checks = ["on target", "stops the right part", "cause first", "names the right part"]
+    checks = ["on target", "ALARM", "stops the right part", "cause first", "names the right part"]
     table = ours.astype(dict.fromkeys(checks, float)).groupby(["book", "incident"], sort=False)[checks].mean()
     true = pd.DataFrame(row for book in books for row in costs(book)).set_index(["book", "incident"])
     print(

@@ -19,13 +19,13 @@ from benchmarks.drift_books import HARMLESS_HIGH, HARMLESS_LOW, Taiwan, sparse_b
 from reliax.bundle.bins import count_bins, fit_bins
 from reliax.bundle.fields import Fields, NumericField
 from reliax.config import Policy
-from reliax.methods import drift, harm, psi
+from reliax.methods import drift, misses, psi
 from reliax.methods.conformal import fit_thresholds
 from reliax.methods.input_check import fit_input_check
 from reliax.methods.venn_abers import fit_brackets
 
 POLICY = Policy()
-LEVELS = ("OK", "WATCH", "ALARM")
+LEVELS = ("OK", "WATCH", "coverage lost", "ALARM")
 STREAMS_A_REFERENCE = 4  # of the stable streams; every other stream has a reference of its own
 QUIET, PATIENCE = 100_000, 20_000
 # 100,000 decisions in batches that grow from 5 to about 4,500, so that early looks are frequent.
@@ -44,16 +44,16 @@ class Stream:
         labels = (random.random(len(reference)) < reference.scores).astype(np.int8)
         self.thresholds = fit_thresholds(reference.scores, labels, POLICY.coverage)
         self.brackets = fit_brackets(reference.scores, labels)
-        self.usual = harm.reference_misses(
-            self.miss_chances(reference), reference.segments, len(self.test.tails.bound)
+        self.usual = misses.MissReference(
+            self.miss_chances(reference), reference.segments, 1 - POLICY.coverage
         )
 
     def miss_chances(self, book):
-        return harm.miss_chances(self.thresholds.sets(book.scores), self.brackets.probability(book.scores))
+        return misses.miss_chances(self.thresholds.sets(book.scores), self.brackets.probability(book.scores))
 
     def count(self, book):
-        misses = harm.ExpectedMisses(self.miss_chances(book), self.usual, 1 - POLICY.coverage)
-        return self.test.count(book.inputs, book.scores, book.segments, misses)
+        missed = self.usual.count(self.miss_chances(book), book.segments)
+        return self.test.count(book.inputs, book.scores, book.segments, missed)
 
     def cells(self, book):
         """What each row adds to its own stream, and the rows' streams."""
@@ -65,19 +65,23 @@ class Stream:
             tails=replace(test.tails, reference=np.zeros(len(book) + 1)),
             relations=replace(test.relations, centres=centres),
         )
-        usual = self.usual[np.append(0, book.segments)]
-        misses = harm.ExpectedMisses(self.miss_chances(book), usual, 1 - POLICY.coverage)
-        return apart.count(inputs, book.scores, rows, misses)[1:].astype(float), book.segments
+        _, first, kinds = np.unique(
+            np.column_stack([chances := self.miss_chances(book), book.segments]), True, True, axis=0
+        )
+        missed = [self.usual.count(chances[[row]], book.segments[[row]])[book.segments[row]] for row in first]
+        missed = np.array(missed)[np.append(0, kinds)]
+        return apart.count(inputs, book.scores, rows, missed)[1:].astype(float), book.segments
 
     def add_up(self, cells, times):
         """The counts of batches that hold each row that many times."""
         adds, segments = cells
-        counts = np.zeros((times.shape[0], len(self.usual), adds.shape[1]))
+        counts = np.zeros((times.shape[0], len(self.test.tails.bound), adds.shape[1]))
         counts[:, 0] = times @ adds
-        for segment in range(1, len(self.usual)):
+        for segment in range(1, counts.shape[1]):
             counts[:, segment] = times[:, segments == segment] @ adds[segments == segment]
-        # The book's own reference misses, in place of the sum of its segments'.
-        counts[:, 0, -4:-2] = counts[:, 0, -1:] * np.rint(self.usual[0, 1:] * 10_000)
+        # The book's own reference misses and their errors, in place of the sums of its segments'.
+        own, one = np.array([3, 4, 9, 10]), self.usual.count(np.zeros(1), np.zeros(1, int))[0]
+        counts[:, 0, own - misses.COLUMNS - 1] = counts[:, 0, -1:] * one[own]
         return counts.astype(np.int64)
 
     def levels(self, cells, batches, weights=None):
@@ -93,7 +97,8 @@ class Stream:
                 )
             for counts in self.add_up(cells, times):
                 self.state = self.test.advance(self.state, counts, POLICY.drift_tolerance)
-                yield self.test.weigh(self.state).level
+                level = self.test.weigh(self.state).level
+                yield "coverage lost" if level != "ALARM" and self.state.lost.any() else level
 
     def worst(self, cells, batches, weights=None):
         return max(self.levels(cells, batches, weights), key=LEVELS.index)
@@ -130,7 +135,7 @@ def harmless_levels(book, rows, streams, random, months=14):
     """
     for _ in range(streams):
         stream = Stream(book.draw(rows, random), random)
-        stream.miss_chances = lambda book, usual=stream.usual[0, 1]: np.full(len(book), usual)
+        stream.miss_chances = lambda book, usual=stream.usual: np.full(len(book), usual.chances.mean())
         cells, distances = (
             stream.cells(book),
             stream.test.anchor.measure(stream.test.watched(book.inputs)).distance,

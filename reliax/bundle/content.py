@@ -21,8 +21,8 @@ from reliax.methods.calibration import auc, calibration_error
 from reliax.methods.cells import Cells, fit_cells
 from reliax.methods.conformal import Thresholds
 from reliax.methods.drift import DriftReference, DriftState
-from reliax.methods.harm import ExpectedMisses, miss_chances, reference_misses
 from reliax.methods.input_check import Distances, InputCheck, Inputs
+from reliax.methods.misses import MissReference, miss_chances
 from reliax.methods.rounding import NO_LEVELS, Levels
 from reliax.methods.scales import Scale
 from reliax.methods.venn_abers import Brackets, fit_brackets
@@ -223,23 +223,20 @@ class Bundle:
 
     def drift_counts(self, rows: pa.Table, inputs: Inputs, claims: "Claims | None") -> np.ndarray:
         """What these decisions add to the drift test. `inputs` is the rows as `fields` encodes them."""
-        streams, scores = (
-            1 + places_in(self.drift_segments, rows, "segment"),
-            self.snap(rows["score"].to_numpy()),
-        )
-        misses = None
+        streams = 1 + places_in(self.drift_segments, rows, "segment")
+        scores, missed = self.snap(rows["score"].to_numpy()), None
         if claims and self.labelled and self.streams is not None:
-            key = claims.thresholds
-            if key not in self._usual_misses:
-                usual = self.labelled.miss_chances(self.scores, key)
-                self._usual_misses[key] = reference_misses(usual, self.streams, 1 + len(self.drift_segments))
-            misses = ExpectedMisses(
-                self.labelled.miss_chances(scores, key), self._usual_misses[key], 1 - claims.coverage
+            key = claims.thresholds, claims.coverage
+            if key not in self._miss_references:
+                usual = self.labelled.miss_chances(self.scores, claims.thresholds)
+                self._miss_references[key] = MissReference(usual, self.streams, 1 - claims.coverage)
+            missed = self._miss_references[key].count(
+                self.labelled.miss_chances(scores, claims.thresholds), streams
             )
-        return self.drift.count(inputs, scores, streams, misses)
+        return self.drift.count(inputs, scores, streams, missed)
 
     @cached_property
-    def _usual_misses(self) -> dict[Thresholds, np.ndarray]:
+    def _miss_references(self) -> dict[tuple[Thresholds, float], MissReference]:
         return {}
 
     def suspended_segments(self, state: DriftState) -> tuple[str, ...]:
@@ -247,6 +244,12 @@ class Bundle:
         if state.alarmed is None or state.alarmed[0]:
             return ()
         return tuple(self.drift_segments[stream - 1] for stream in np.flatnonzero(state.alarmed))
+
+    def coverage_lost_in(self, state: DriftState) -> tuple[str, ...] | None:
+        """None where no coverage is lost. No segment at all is the whole book."""
+        if state.lost is None or state.alarmed is None or not (lost := state.lost & ~state.alarmed).any():
+            return None
+        return () if lost[0] else tuple(self.drift_segments[stream - 1] for stream in np.flatnonzero(lost))
 
     def bin_counts(self, inputs: Inputs, scores: np.ndarray) -> list[list[int]]:
         return count_bins(self.bins, self.fields, inputs, self.snap(scores))

@@ -76,7 +76,8 @@ def fit_labelled(monitor: Monitor, reference: pa.Table, reference_scores: np.nda
     reach = score_reach(reference_scores, known)
     # Nothing is claimed beyond the reach, so the few outcomes there must not move the thresholds.
     known = known & (reference_scores >= reach[0]) & (reference_scores <= reach[1])
-    rows, scores = reference.filter(known), reference_scores[known]
+    fields = [name for name in map(feature, monitor.features.names) if name in reference.column_names]
+    rows, scores = reference.drop_columns(fields).filter(known), reference_scores[known]
     labels = rows["label"].to_numpy()
     if labels.min() == labels.max():
         raise FeedError(

@@ -20,7 +20,7 @@ from reliax.formatting import named
 from reliax.governance import audit_log
 from reliax.governance.conditions import require_bundle
 from reliax.governance.registry import describe_bundle
-from reliax.governance.state import DRIFT_ALARM, MonitorState, load_state
+from reliax.governance.state import COVERAGE_LOSS, DRIFT_ALARM, MonitorState, load_state
 from reliax.methods import psi
 from reliax.methods.conformal import SET_NAMES
 from reliax.methods.estimates import estimate_outcomes
@@ -215,7 +215,11 @@ def _warn(connection: sa.Connection, monitor: Monitor, state: MonitorState, week
     if week.last_day != weekly.last_judged(connection, monitor.name):
         return
     active = [field for field in week.fields if field.bundle_id in state.active.values()]
-    costly = {field.bundle_id for field in active if field.is_score and field.moved}
+    costly = {
+        field.bundle_id
+        for field in active
+        if field.is_score and field.moved and COVERAGE_LOSS not in state.suspensions[field.bundle_id]
+    }
     worth_telling = [
         field
         for field in active

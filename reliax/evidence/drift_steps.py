@@ -1,6 +1,6 @@
 """The drift test's stored steps, and the bin counts behind PSI."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import date
 from typing import Any
 
@@ -13,9 +13,12 @@ def add_step(connection: sa.Connection, monitor: str, bundle_id: str, **step: ob
     connection.execute(drift_steps.insert(), {"monitor": monitor, "bundle_id": bundle_id, **step})
 
 
-def latest_step(connection: sa.Connection, monitor: str, bundle_id: str) -> sa.Row[*tuple[Any, ...]] | None:
+def latest_steps(
+    connection: sa.Connection, monitor: str, bundle_id: str, most: int
+) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+    """Newest first."""
     query = drift_steps.select().filter_by(monitor=monitor, bundle_id=bundle_id)
-    return connection.execute(query.order_by(drift_steps.c.step_id.desc()).limit(1)).first()
+    return connection.execute(query.order_by(drift_steps.c.step_id.desc()).limit(most)).all()
 
 
 def counted_steps(

@@ -1,7 +1,7 @@
 """From an assessment to a verdict. The first rule that fires decides the route."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from datetime import date
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -68,6 +68,7 @@ class Conditions:
     waived_until: date | None
     segments: tuple[str, ...] = ()  # if any, a drift alarm suspends these alone
     provisional: bool = False
+    lost_in: tuple[str, ...] | None = None  # the segments whose coverage is lost; empty for the whole book
 
     def suspension_on(self, day: date) -> str | None:
         expired = self.last_valid_day is not None and day > self.last_valid_day
@@ -81,11 +82,9 @@ class Conditions:
             return "none"
         if self.suspension_on(day):
             return "suspended"
-        return "none" if unguaranteed else "provisional" if self.provisional else "active"
-
-    def of_the_rest(self) -> "Conditions":
-        """For the segments that an alarm has spared."""
-        return Conditions("WATCH", None, self.last_valid_day, self.waived_until, (), self.provisional)
+        if unguaranteed or self.lost_in is not None:
+            return "none"
+        return "provisional" if self.provisional else "active"
 
 
 @dataclass(frozen=True)
@@ -109,8 +108,12 @@ class Router:
         else:
             unguaranteed = found.unguaranteed is not None
             if conditions.segments and found.segment not in conditions.segments:
+                conditions = replace(conditions, drift="WATCH", suspension=None)
                 # A threshold for the whole book promises nothing about the part of it that is left.
-                conditions, unguaranteed = conditions.of_the_rest(), unguaranteed or not found.per_segment
+                unguaranteed |= not found.per_segment
+            if conditions.lost_in and found.segment not in conditions.lost_in:
+                # The whole book is tested too, and its coverage has held.
+                conditions = replace(conditions, lost_in=None)
             drift, waived = conditions.drift, conditions.waived_on(day)
             guarantee = conditions.guarantee_on(day, unguaranteed)
             suspension = None if waived else conditions.suspension_on(day)

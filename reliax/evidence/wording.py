@@ -98,8 +98,9 @@ def _guarantee(record: Mapping[str, Any], policy: Policy) -> str:
         return "Suspended. Nothing is claimed for this decision."
     if record["guarantee"] == "none" and record["reason"] in _WITHIN_REACH:
         return (
-            "None is claimed: another segment was suspended, and the guarantee is about the whole book. "
-            "The rest of the book had not changed, so it was routed as usual."
+            "None is claimed, though it was routed as usual. Either the scores had moved enough to "
+            "cost coverage, "
+            "or another segment was suspended and the guarantee is about the whole book."
         )
     if record["guarantee"] == "none":
         return "None is claimed for this decision."

@@ -1,6 +1,7 @@
 """How a bundle stands now. `status` uses this, so it reads no bundle's content."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -8,24 +9,22 @@ import sqlalchemy as sa
 
 from reliax.config import Monitor, Policy
 from reliax.errors import ReliaxError
-from reliax.evidence.drift_steps import latest_step
+from reliax.evidence.drift_steps import latest_steps
 from reliax.evidence.routing import Conditions, Router
 from reliax.governance.audit_log import Entry
-from reliax.governance.events import (
-    Propose,
-)
+from reliax.governance.events import Propose
 from reliax.governance.registry import describe_bundle, policy_id
-from reliax.governance.state import DRIFT_ALARM, MonitorState, load_state
+from reliax.governance.state import COVERAGE_LOSS, DRIFT_ALARM, MonitorState, load_state
 from reliax.warehouse.database import NoWarehouse, reading, warehouse_name
 
 
 def bundle_conditions(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle_id: str
 ) -> Conditions:
-    step = latest_step(connection, monitor.name, bundle_id)
+    steps = latest_steps(connection, monitor.name, bundle_id, 1)
     period_end = describe_bundle(connection, monitor.name, bundle_id).period_end
     return conditions_at(
-        monitor.policy, monitor.timezone, state, bundle_id, step.level if step else "OK", period_end
+        monitor.policy, monitor.timezone, state, bundle_id, steps[0].level if steps else "OK", period_end
     )
 
 
@@ -40,15 +39,25 @@ def conditions_at(
     policy: Policy, timezone: ZoneInfo, state: MonitorState, bundle_id: str, level: str, period_end: datetime
 ) -> Conditions:
     """`level` is that of the drift test's last step."""
-    suspensions, age = state.suspensions[bundle_id], policy.bundle_max_age_days
-    return Conditions(
+    age = policy.bundle_max_age_days
+    last_valid_day = period_end.astimezone(timezone).date() + timedelta(age) if age else None
+    unsuspended = Conditions(
+        level, None, last_valid_day, state.waived_until(bundle_id), (), bundle_id in state.provisional
+    )
+    return with_suspensions(unsuspended, level, state.scopes(bundle_id))
+
+
+def with_suspensions(conditions: Conditions, level: str, scopes: Mapping[str, tuple[str, ...]]) -> Conditions:
+    """`scopes` is as `MonitorState.scopes` gives."""
+    blocking = [cause for cause in scopes if cause != COVERAGE_LOSS]
+    watch = level != "OK" or COVERAGE_LOSS in scopes
+    return replace(
+        conditions,
         # ALARM latches in the log, whatever the evidence does next.
-        drift="ALARM" if DRIFT_ALARM in suspensions else "OK" if level == "OK" else "WATCH",
-        suspension=next(iter(suspensions), None),
-        last_valid_day=period_end.astimezone(timezone).date() + timedelta(age) if age else None,
-        waived_until=state.waived_until(bundle_id),
-        provisional=bundle_id in state.provisional,
-        segments=suspensions[DRIFT_ALARM].event.segments if list(suspensions) == [DRIFT_ALARM] else (),
+        drift="ALARM" if DRIFT_ALARM in scopes else "WATCH" if watch else "OK",
+        suspension=next(iter(blocking), None),
+        segments=scopes[DRIFT_ALARM] if blocking == [DRIFT_ALARM] else (),
+        lost_in=scopes.get(COVERAGE_LOSS),
     )
 
 
@@ -81,10 +90,14 @@ def staleness(monitor: Monitor, state: MonitorState, proposal: Entry[Propose]) -
         return "the suspension that it would end is over"
     replaced = candidate.same_model and candidate.replaces
     for suspension in state.suspensions[replaced].values() if replaced else ():
-        if candidate.provisional and suspension.sequence > proposal.sequence:
+        if suspension.sequence < proposal.sequence:
+            continue
+        # More proof of the same change of applicants is no news to a bundle that was fitted on them.
+        same_kind = suspension.event.cause in (DRIFT_ALARM, COVERAGE_LOSS) and not suspension.event.feed_fault
+        if candidate.provisional and not same_kind:
             return "the bundle that it would replace was suspended again, for another cause"
         # Promoting it would end the suspension with a bundle that knows nothing of the change.
-        if suspension.sequence > proposal.sequence and suspension.event.began > candidate.fitted_from:
+        if suspension.event.began > candidate.fitted_from:
             return f"it was fitted on decisions from before the change of {suspension.event.began}"
     if datetime.now(UTC) > lapses_at(monitor, proposal):
         return f"it has waited more than {monitor.schedule.approval_days} days"

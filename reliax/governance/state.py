@@ -52,6 +52,10 @@ class MonitorState:
         """With no column to tell versions apart, the latest bundle serves every decision."""
         return self.active if by_version else {None: list(self.active.values())[-1]}
 
+    def scopes(self, bundle_id: str) -> dict[str, tuple[str, ...]]:
+        """The segments that each cause in force suspends. No segment at all is the whole book."""
+        return {cause: entry.event.segments for cause, entry in self.suspensions[bundle_id].items()}
+
     def waived_until(self, bundle_id: str) -> date | None:
         waiver = self.waivers.get(bundle_id)
         return waiver.event.until if waiver else None
@@ -74,8 +78,9 @@ class MonitorState:
                 del lineage[lineage.index(target) + 1 if target else 0 :]
                 self.last_change[version] = entry
             case Suspend(cause=cause):
-                # A suspension of some segments may widen. One of the whole book stands as it began.
-                if (earlier := self.suspensions[subject].get(cause)) is None or earlier.event.segments:
+                # An alarm in some segments may widen. One in the whole book stands as it began.
+                earlier = self.suspensions[subject].get(cause)
+                if earlier is None or earlier.event.segments or cause == COVERAGE_LOSS:
                     self.suspensions[subject][cause] = entry
             case Clear(causes=causes):
                 for cause in causes:

@@ -6,7 +6,7 @@ from reliax.alerts import outbox
 from reliax.alerts.content import Alert
 from reliax.config import Monitor
 from reliax.governance.audit_log import Entry
-from reliax.governance.state import DRIFT_ALARM, MODEL_FAILURE, OUTCOME_BREACH
+from reliax.governance.state import MODEL_FAILURE, OUTCOME_BREACH
 
 
 def drift_topic(bundle_id: str) -> str:
@@ -22,9 +22,7 @@ def model_topic(bundle_id: str) -> str:
 
 
 def suspension_topic(cause: str, bundle_id: str) -> str:
-    return {DRIFT_ALARM: drift_topic, OUTCOME_BREACH: breach_topic, MODEL_FAILURE: model_topic}[cause](
-        bundle_id
-    )
+    return {OUTCOME_BREACH: breach_topic, MODEL_FAILURE: model_topic}.get(cause, drift_topic)(bundle_id)
 
 
 def expiry_topic(bundle_id: str) -> str:

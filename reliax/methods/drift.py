@@ -24,7 +24,7 @@ from typing import Literal
 
 import numpy as np
 
-from reliax.methods import harm
+from reliax.methods import harm, misses
 from reliax.methods.input_check import InputCheck, Inputs, fit_input_check
 from reliax.methods.intervals import upper_bound
 from reliax.methods.surrogate import fit_surrogate
@@ -50,6 +50,10 @@ _TAILS, _COLLAPSES, _RELATIONS, _MISSES = 0.35, 0.075, 0.2, 0.25
 _TAIL_PACE, _HARM_PACE = 10, 1_000
 # Capping a bet's winnings only lowers them, and lets WATCH end once the movement does.
 _LOG_CAP = np.log(1e9)
+# The expected misses by which a run of decisions must be over the line to lose coverage, or under it to
+# regain it.
+_LOSS_MISSES, _RECOVERY_MISSES = 5, 10
+_MISS_COLUMNS = slice(-1 - misses.COLUMNS, -1)
 
 
 @dataclass(frozen=True)
@@ -89,13 +93,18 @@ class Tails:
 
 @dataclass(frozen=True)
 class DriftState:
-    """The last three are None for a test of the tails alone."""
+    """All but the first two are None for a test of the tails alone."""
 
     decisions: np.ndarray  # (streams,)
     log_capital: np.ndarray  # as `Tails.log_gains`
     log_harm: np.ndarray | None = None  # (streams, bets, stakes)
     recent: np.ndarray | None = None  # the counts since the bets were last behind
     alarmed: np.ndarray | None = None  # (streams,): the segments that were set apart; 0 is the whole book
+    log_loss: np.ndarray | None = None  # as `Misses.loss_gains`
+    run: np.ndarray | None = None  # (streams,): the expected misses that speak for changing `lost`
+    lost: np.ndarray | None = (
+        None  # (streams,): coverage has fallen by the margin, on less proof than ALARM's
+    )
 
     def close_to(self, other: "DriftState") -> bool:
         """Equal, but for another machine's last bits."""
@@ -154,16 +163,15 @@ class DriftReference:
         inputs: Inputs,
         scores: np.ndarray,
         streams: np.ndarray,
-        misses: harm.ExpectedMisses | None = None,
+        missed: np.ndarray | None = None,
     ) -> np.ndarray:
-        """(streams, columns). The last column is the decisions."""
+        """(streams, columns). The last column is the decisions. `missed` is from `MissReference.count`."""
         tails = self.tails.count(self.anchor.measure(self.watched(inputs)).distance, scores, streams)
         if not (self.collapses and self.relations):
             return tails
         found = [kind.count(inputs, streams, len(tails)) for kind in (self.collapses, self.relations)]
-        return np.hstack(
-            [tails[:, :-1], *found, harm.count_misses(misses, streams, len(tails)), tails[:, -1:]]
-        )
+        missed = np.zeros((len(tails), misses.COLUMNS), int) if missed is None else missed
+        return np.hstack([tails[:, :-1], *found, missed, tails[:, -1:]])
 
     def watched(self, inputs: Inputs) -> Inputs:
         return inputs if self.matters is None else inputs.of_fields(self.matters)
@@ -175,8 +183,14 @@ class DriftReference:
         )
         if self.matters is None:
             return state
-        log_harm = np.full((streams, len(self._weights) - tails, 3), -np.inf)
-        return replace(state, log_harm=log_harm, alarmed=np.zeros(streams, bool))
+        return replace(
+            state,
+            log_harm=np.full((streams, len(self._weights) - tails, 3), -np.inf),
+            alarmed=np.zeros(streams, bool),
+            log_loss=np.full((streams, 2, 3), -np.inf),
+            run=np.zeros(streams),
+            lost=np.zeros(streams, bool),
+        )
 
     def advance(self, state: DriftState, counts: np.ndarray, tolerance: float) -> DriftState:
         """Stake the capital that was kept back for this batch's decisions, then settle every bet."""
@@ -189,11 +203,18 @@ class DriftReference:
             return np.minimum(np.logaddexp(capital, staked[:, None, None]) + gains, _LOG_CAP)
 
         capital = settled(state.log_capital, test.tails.log_gains(tested, tolerance), _TAIL_PACE)
-        if state.log_harm is None:
+        if state.log_harm is None or state.log_loss is None:
             return DriftState(decisions, capital)
-        log_harm = settled(state.log_harm, test._harm_gains(tested, tolerance), _HARM_PACE)
-        recent = counts if state.recent is None else state.recent + counts
-        return self._scoped(DriftState(decisions, capital, log_harm, recent, state.alarmed), tolerance)
+        missed = _misses(tested, tolerance)
+        state = replace(
+            state,
+            decisions=decisions,
+            log_capital=capital,
+            log_harm=settled(state.log_harm, test._harm_gains(tested, tolerance), _HARM_PACE),
+            recent=counts if state.recent is None else state.recent + counts,
+            log_loss=settled(state.log_loss, missed.loss_gains(), _HARM_PACE),
+        )
+        return self._scoped(self._with_losses(state, missed), tolerance)
 
     def weigh(self, state: DriftState) -> DriftEvidence:
         watch = np.exp(state.log_capital[0]).mean(axis=(1, 2)) + _unstaked(state.decisions, _TAIL_PACE)
@@ -216,7 +237,8 @@ class DriftReference:
         cause, after = str(self._causes[bet]), since[first, stream]
         side, before, now, faulty = 0, 0.0, 0.0, cause in ("collapse", "relation")
         if cause == "misses":
-            now, _, _, before, *_ = harm.miss_rates(after[-1 - harm.MISS_COLUMNS : -1], after[-1])
+            missed = _misses(since[first], tolerance)
+            before, now = missed.usual[stream, 0], missed.mean[stream, 0]
         elif cause in SIGNALS:
             usual = tails.reference[stream, :-1] / max(tails.reference[stream, -1], 1)
             shares = after[: len(usual)] / max(after[-1], 1)
@@ -229,9 +251,26 @@ class DriftReference:
             int(first), int(stream), cause, side, float(before), float(now), float(gains.max()), faulty
         )
 
+    def _with_losses(self, state: DriftState, missed: misses.Misses) -> DriftState:
+        """Coverage is lost once half of the margin is proven and all of it is estimated (a CUSUM, Page 1954).
+
+        It is regained only under half of the margin, so that a book near the line does not come and go.
+        """
+        assert state.log_loss is not None and state.run is not None and state.lost is not None
+        proven = np.exp(state.log_loss).mean(axis=(1, 2)) * self._streams >= WATCH_LINE
+        run = state.run + np.where(state.lost, -missed.excess(less=0.5), missed.excess())
+        turns = np.where(state.lost, run >= _RECOVERY_MISSES, proven & (run >= _LOSS_MISSES))
+        return replace(
+            state,
+            log_loss=np.where((turns & state.lost)[:, None, None], -np.inf, state.log_loss),
+            run=np.where(turns, 0, run.clip(0, _RECOVERY_MISSES)),
+            lost=state.lost ^ turns,
+        )
+
     def _scoped(self, state: DriftState, tolerance: float) -> DriftState:
         """An alarm is for the segments that changed, if the rest did not, or else for the whole book."""
         assert state.alarmed is not None and state.recent is not None and state.log_harm is not None
+        assert state.log_loss is not None and state.lost is not None
         staked, kept = (worth[~state.alarmed].sum() for worth in self._worth(state))
         if state.alarmed[0] or staked + kept < ALARM_LINE:
             ahead = len(state.alarmed) > 1 and not state.alarmed[0] and staked > kept
@@ -250,7 +289,9 @@ class DriftReference:
                 array[leader], array[0] + np.log(self._streams[0] / self._streams[leader])
             )
             array[0] = -np.inf
-        return DriftState(state.decisions, capital, log_harm, None, alarmed)
+        log_loss, lost = state.log_loss.copy(), state.lost.copy()
+        log_loss[0], lost[0] = -np.inf, False
+        return DriftState(state.decisions, capital, log_harm, None, alarmed, log_loss, state.run, lost)
 
     def _rest_is_unchanged(
         self, counts: np.ndarray, apart: np.ndarray, changed: np.ndarray, tolerance: float
@@ -275,10 +316,9 @@ class DriftReference:
         def less(counts: np.ndarray) -> np.ndarray:
             return np.vstack([counts[0] - counts[segments].sum(axis=0), counts[1:]])
 
-        rest, misses = less(counts), slice(-1 - harm.MISS_COLUMNS, -1)
-        rest[0, misses] = harm.misses_of_rest(
-            counts[0, misses], rest[0, misses], rest[0, -1] / max(counts[0, -1], 1)
-        )
+        rest = less(counts)
+        share = rest[0, -1] / max(counts[0, -1], 1)
+        rest[0, _MISS_COLUMNS] = misses.of_the_rest(counts[0, _MISS_COLUMNS], rest[0, _MISS_COLUMNS], share)
         collapses = self.collapses.against(less(self.collapses.reference))
         relations = self.relations.against(less(self.relations.reference))
         tails = self.tails.against(less(self.tails.reference))
@@ -294,12 +334,12 @@ class DriftReference:
         ends = np.cumsum(
             [len(self.tails.cut), self.collapses.reference.shape[1], self.relations.reference.shape[1]]
         )
-        _, collapses, relations, misses = np.split(counts[:, :-1], ends, axis=1)
+        _, collapses, relations, _ = np.split(counts, ends, axis=1)
         return np.hstack(
             [
                 self.collapses.log_gains(collapses, tolerance),
                 self.relations.log_gains(relations, tolerance),
-                harm.miss_gains(misses, counts[:, -1], tolerance),
+                _misses(counts, tolerance).alarm_gains(),
             ]
         )
 
@@ -340,7 +380,7 @@ def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray)
     # A fixed shuffle, so that a reference sorted by amount or by branch still splits at random.
     shuffled, size = np.random.default_rng(0).permutation(len(scores)), streams.max() + 1
     chosen, others = np.split(shuffled, [min(len(scores) // 4, MAX_DESIGN_ROWS)])
-    design, trials = inputs.take(chosen), inputs.take(others)
+    design = inputs.take(chosen)
     surrogate = fit_surrogate(design, scores[chosen])
     anchor = fit_input_check(inputs.take(chosen[:MAX_ANCHOR_ROWS]).of_fields(surrogate.matters), blur=True)
     cuts = [
@@ -350,16 +390,37 @@ def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray)
         for cut in _cuts(values, side)
     ]
     tails = Tails(*(np.array(column) for column in zip(*cuts, strict=True)), *np.zeros((2, size, 0)))
-    distances = anchor.measure(trials.of_fields(surrogate.matters)).distance
-    tails = tails.against(tails.count(distances, scores[others], streams[others]))
 
     order = np.argsort(-surrogate.shares, kind="stable")
     places = order[surrogate.matters[order]][: harm.MAX_FIELDS]
     collapses = harm.design_collapses(design, places)
     relations = harm.design_relations(design, scores[chosen], streams[chosen], size, surrogate, places)
-    collapses = collapses.against(collapses.count(trials, streams[others], size))
-    relations = relations.against(relations.count(trials, streams[others], size))
+
+    def count(rows: np.ndarray) -> tuple[np.ndarray, ...]:
+        trials, of_stream = inputs.take(rows), streams[rows]
+        distances = anchor.measure(trials.of_fields(surrogate.matters)).distance
+        in_tails = tails.count(distances, scores[rows], of_stream)
+        return in_tails, collapses.count(trials, of_stream, size), relations.count(trials, of_stream, size)
+
+    # A slice at a time, or a large reference would be copied several times over.
+    counts = [count(rows) for rows in np.array_split(others, len(others) // 50_000 + 1)]
+    tails, collapses, relations = (
+        signal.against(sum(own)) for signal, *own in zip((tails, collapses, relations), *counts, strict=True)
+    )
     return DriftReference(anchor, tails, surrogate.matters, collapses, relations)
+
+
+def locate_loss(batches: np.ndarray, streams: np.ndarray, tolerance: float) -> Change:
+    """The closing run of batches with the most misses in excess, in the worst of these streams."""
+    since = [_misses(counts, tolerance) for counts in batches[::-1].cumsum(axis=0)[::-1]]
+    excess = np.where(streams, [missed.excess() for missed in since], -np.inf)
+    first, stream = map(int, np.unravel_index(np.argmax(excess), excess.shape))
+    before, now = since[first].usual[stream, 0], since[first].mean[stream, 0]
+    return Change(first, stream, "misses", 0, float(before), float(now), 0.0, False)
+
+
+def _misses(counts: np.ndarray, tolerance: float) -> misses.Misses:
+    return misses.Misses(counts[:, _MISS_COLUMNS], counts[:, -1], tolerance)
 
 
 def _cuts(values: np.ndarray, side: int) -> np.ndarray:

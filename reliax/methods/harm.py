@@ -1,4 +1,4 @@
-"""The drift test's bets on harm: collapsed fields, broken relations and expected misses.
+"""The drift test's bets on faults of the feed: collapsed fields and broken relations.
 
 Each kind counts a batch as (streams, columns) whole numbers, which add up, and turns counts into
 (streams, bets, 3) log gains, for three sizes of stake. Stream 0 is the whole book; then come segments.
@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from reliax.methods.conformal import holds
 from reliax.methods.input_check import Inputs
 from reliax.methods.intervals import upper_bound
 from reliax.methods.surrogate import Grid, Surrogate, rank_scores
@@ -28,12 +27,6 @@ _UNIT = 16  # ranks and weights are whole sixteenths, so that their sums are exa
 _PRODUCTS = np.arange(-3, 4)
 _PRODUCT_SCALE = 1.25
 _RELATION_STAKES = np.array([0.05, 0.12, 0.25])
-
-_MILLI = 1_000
-_MISS_STAKES = np.array([0.4, 1.2, 2.5])
-# At the usual tolerance, misses may rise by this share of those that the policy allows: 1 point in 5.
-_MISS_MARGIN = 0.2
-_MISS_DEVIATIONS = 3.6
 
 
 def stream_weights(streams: int) -> np.ndarray:
@@ -176,77 +169,6 @@ class Relations:
 def _log_wealth(sizes: np.ndarray, returns: np.ndarray) -> np.ndarray:
     factors = np.maximum(1 + returns[..., None] * _RELATION_STAKES, 1e-300)
     return (sizes[..., None] * np.log(factors)).sum(axis=-2)
-
-
-@dataclass(frozen=True)
-class ExpectedMisses:
-    """What the labelled rows say of a batch's scores, and of the reference's, under the policy's sets."""
-
-    chances: np.ndarray  # that each decision's set misses its outcome
-    reference: np.ndarray  # (streams, 3): see `reference_misses`
-    allowed: float  # one minus the policy's coverage
-
-
-MISS_COLUMNS = 6
-
-
-def miss_chances(sets: np.ndarray, default: np.ndarray) -> np.ndarray:
-    """That each set misses its outcome, given each decision's chance of default."""
-    return ~holds(sets, 1) * default + ~holds(sets, 0) * (1 - default)
-
-
-def reference_misses(chances: np.ndarray, streams: np.ndarray, size: int) -> np.ndarray:
-    """For each stream: the mean chance of the rows with its code, the stream's mean, and a bound on that.
-
-    The first two differ only for stream 0, whose code is that of the rows in no segment.
-    """
-    rows, sums, squares = (np.bincount(streams, chances**power, size) for power in range(3))
-    own = np.where(rows > 0, sums / np.maximum(rows, 1), chances.mean())
-    rows[0], sums[0], squares[0] = rows.sum(), sums.sum(), squares.sum()
-    means = sums / rows
-    # The second term allows for skew, since a few decisions give most of the misses.
-    margins = (
-        _MISS_DEVIATIONS * np.sqrt(np.maximum(squares / rows - means**2, 0) / rows) + 4 * chances.max() / rows
-    )
-    return np.column_stack([own, means, means + margins])
-
-
-def count_misses(misses: ExpectedMisses | None, streams: np.ndarray, size: int) -> np.ndarray:
-    """Sums over the rows: of the chances, their squares, the reference's three figures and the policy's.
-
-    Those depend on the policy, so they travel with the counts, and a step can be replayed without it.
-    """
-    if misses is None:
-        return np.zeros((size, MISS_COLUMNS), int)
-    chances, usual = np.rint(misses.chances * _MILLI), np.rint(misses.reference * _MILLI * 10)
-    rows, sums, squares = (np.bincount(streams, chances**power, size) for power in range(3))
-    counts = np.column_stack([10 * sums, squares, rows * usual[:, 0], rows])
-    counts[0] = counts.sum(axis=0)
-    figures = np.column_stack([usual[:, 1:], np.full(size, round(misses.allowed * _MILLI * 10))])
-    return np.hstack([counts[:, :3], counts[:, 3:] * figures]).astype(np.int64)
-
-
-def miss_rates(counts: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """(MISS_COLUMNS, streams): the same, as means."""
-    units = np.array([10, _MILLI, 10, 10, 10, 10]) * _MILLI
-    return (counts / units).T / np.maximum(rows, 1)
-
-
-def misses_of_rest(book: np.ndarray, rest: np.ndarray, share: float) -> np.ndarray:
-    """The book's counts less some segments' have the wrong reference: give them that of their own rows."""
-    return np.array([*rest[:3], rest[2], rest[2] + share * (book[4] - book[3]), rest[5]])
-
-
-def miss_gains(counts: np.ndarray, rows: np.ndarray, tolerance: float) -> np.ndarray:
-    """ln(1 + x) ≥ x − ψx² for x ≥ −c (Fan, Grama and Liu 2015), so two sums bound the wealth from below."""
-    mean, square, _, usual, bound, target = (rate[:, None] for rate in miss_rates(counts, rows))
-    allowed = np.maximum.reduce([usual + _MISS_MARGIN * (tolerance - 1) * target, bound, target]) + 1e-9
-    stakes = np.minimum(_MISS_STAKES, 0.5 / allowed)
-    worst = np.maximum(stakes * allowed, 0.01)
-    curve = (-np.log1p(-worst) - worst) / worst**2
-    gains = stakes * (mean - allowed) - curve * stakes**2 * (square - 2 * mean * allowed + allowed**2)
-    # With no labelled rows nothing is claimed, and the stake is lost.
-    return np.where((target > 0) | (rows[:, None] == 0), rows[:, None] * gains, -np.inf)[:, None]
 
 
 def design_collapses(inputs: Inputs, places: np.ndarray) -> Collapses:

@@ -9,23 +9,24 @@ import numpy as np
 import sqlalchemy as sa
 
 from reliax.alerts import outbox
-from reliax.alerts.content import Alert, Option
+from reliax.alerts.content import Alert, Option, recovery
 from reliax.bundle.bins import sum_counts
 from reliax.bundle.content import Bundle
 from reliax.bundle.tables import investigations
 from reliax.config import Monitor
 from reliax.evidence import drift_steps
 from reliax.evidence.tables import bin_counts
-from reliax.formatting import named, percent, rough_percent
+from reliax.formatting import percent, rough_percent
 from reliax.governance.events import Suspend
-from reliax.governance.state import DRIFT_ALARM, MonitorState
+from reliax.governance.state import COVERAGE_LOSS, DRIFT_ALARM, MonitorState
 from reliax.governance.topics import drift_topic
-from reliax.methods.drift import Change
+from reliax.methods.drift import Change, locate_loss
 from reliax.methods.psi import MODERATE, judge_stability
 from reliax.scoring.field_warnings import Movement, warn
-from reliax.scoring.investigation import Investigation, investigate
+from reliax.scoring.investigation import Investigation, investigate, quoted_segments
 
 _SUGGESTED_WAIVER = timedelta(14)
+_FRESH = timedelta(28)
 _LOOKS_A_YEAR = 3_650
 _TAILS = {
     ("distance", 1): "are unlike the applicants in the calibration data",
@@ -55,11 +56,52 @@ def tell(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle, day: date, batch: int
 ) -> None:
     """Call it once a batch that the bundle counted is written."""
-    entry = state.suspensions[bundle.id].get(DRIFT_ALARM)
-    if entry is None:
-        _warn_of_broken_fields(connection, monitor, state, bundle, day, batch)
+    suspensions = state.suspensions[bundle.id]
+    if DRIFT_ALARM in suspensions:
+        _tell_of_alarm(connection, monitor, state, bundle, day, batch)
         return
-    alarm, waiver = entry.event, state.waived_until(bundle.id)
+    _warn_of_broken_fields(connection, monitor, state, bundle, day, batch)
+    if COVERAGE_LOSS in suspensions:
+        _tell_of_loss(connection, monitor, state, bundle, day, batch)
+    else:
+        said = f"The expected misses of bundle {bundle.id} have fallen back, so records claim it from {day}."
+        outbox.resolve(
+            connection, monitor, drift_topic(bundle.id), day, recovery("The guarantee is back", said)
+        )
+
+
+def _tell_of_loss(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle, day: date, batch: int
+) -> None:
+    loss = state.suspensions[bundle.id][COVERAGE_LOSS].event
+    level = f"coverage lost in {sorted(loss.segments)}"
+    if not outbox.due(connection, monitor, drift_topic(bundle.id), level, day):
+        return
+    steps = drift_steps.counted_steps(connection, monitor.name, bundle.id, state.voided)
+    shown = [step for step in steps if step.run_date >= min(max(loss.began, day - _FRESH), day)]
+    streams = [name in loss.segments for name in bundle.drift_segments]
+    counts = np.sum([step.counts for step in shown], axis=0)
+    change = locate_loss(
+        counts[None], np.array([not loss.segments, *streams]), monitor.policy.drift_tolerance
+    )
+    found = _investigate(connection, monitor, state, bundle, [step.batch for step in shown], batch)
+    where = f" for {quoted_segments(loss.segments)}" * bool(loss.segments)
+    alert = Alert(
+        severity="warning",
+        title=f"The scores have cost coverage: no guarantee is claimed{where}",
+        summary=f"{_what_the_test_saw(bundle, change, _seen(bundle, shown))} {found.headline}",
+        details=tuple(found.lines),
+        effect=f"From {loss.date}, records{where} claim no guarantee. This changes no route. "
+        "It lifts by itself if the scores return, and becomes an ALARM if the loss is proven.",
+        options=tuple(_options(monitor, bundle, loss, day)[place] for place in (0, -1)),
+    )
+    outbox.raise_alert(connection, monitor, drift_topic(bundle.id), level, day, alert)
+
+
+def _tell_of_alarm(
+    connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle, day: date, batch: int
+) -> None:
+    alarm, waiver = state.suspensions[bundle.id][DRIFT_ALARM].event, state.waived_until(bundle.id)
     waived_until = waiver if waiver and waiver >= alarm.date else None
     # The end of a waiver changes routes, and so does a wider suspension. Each is a change of state.
     level = "ALARM" + f" in {sorted(alarm.segments)}" * bool(alarm.segments)
@@ -68,18 +110,17 @@ def tell(
         return
     since, _ = since_change(connection, monitor, state, bundle)
     # Later word describes the last week alone, which shows whether the movement goes on.
-    fresh = since if day == alarm.date and day - alarm.began < timedelta(28) else []
+    fresh = since if day == alarm.date and day - alarm.began < _FRESH else []
     shown = fresh or [step for step in since if (day - step.run_date).days < 7] or since[-1:]
     counts = np.sum([step.counts for step in shown], axis=0)
     change = bundle.drift.locate_change(counts[None], monitor.policy.drift_tolerance)
-    seen = f"the {counts[0, -1]:,} {'accounts counted' if bundle.by_account else 'decisions'} since "
-    seen += str(min(step.run_date for step in shown))
+    seen = _seen(bundle, shown)
     saw = _what_the_test_saw(bundle, change, seen)
     if not change.material and day != alarm.date:
         saw = f"The test sees no material movement in {seen}, but an alarm stays until it is cleared."
     found = _investigate(connection, monitor, state, bundle, [step.batch for step in shown], batch)
     version = f" of model version {bundle.model_version}" if bundle.model_version else ""
-    segments = named([f"“{name[:80]}”" for name in alarm.segments])
+    segments = quoted_segments(alarm.segments)
     alert = Alert(
         severity="critical",
         title="Drift ALARM: the guarantee is suspended" + f" for {segments}" * bool(segments),
@@ -136,6 +177,11 @@ def _warn_of_broken_fields(
             sorted(broken, key=lambda movement: -movement.psi),
             list(state.voided),
         )
+
+
+def _seen(bundle: Bundle, steps: list[sa.Row[*tuple[Any, ...]]]) -> str:
+    rows, since = sum(step.counts[0][-1] for step in steps), min(step.run_date for step in steps)
+    return f"the {rows:,} {'accounts counted' if bundle.by_account else 'decisions'} since {since}"
 
 
 def _what_the_test_saw(bundle: Bundle, change: Change, seen: str) -> str:

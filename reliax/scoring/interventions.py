@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 
 import sqlalchemy as sa
 
 from reliax.alerts.content import Alert, recovery
 from reliax.config import Monitor
+from reliax.dates import FIRST_PLAUSIBLE_DAY, last_plausible_day
 from reliax.errors import ReliaxError
 from reliax.evidence import drift_steps, records
 from reliax.formatting import counted, named
@@ -20,6 +21,9 @@ from reliax.governance.topics import announce, resolve_today, suspension_topic
 from reliax.scoring import drift_test, intake, messages
 from reliax.scoring.latest import last_day_asked
 from reliax.warehouse.database import writing
+
+# A waiver must reach into the future, but a slip in its year must not turn BLOCK off for good.
+_LONGEST_WAIVER = timedelta(366)
 
 
 def clear_alarm(monitor: Monitor, bundle_id: str | None, by: str, reason: str) -> str:
@@ -45,6 +49,8 @@ def clear_alarm(monitor: Monitor, bundle_id: str | None, by: str, reason: str) -
 
 def waive(monitor: Monitor, bundle_id: str | None, until: date, by: str, reason: str) -> str:
     """A later waiver replaces an earlier one, so a past date ends it."""
+    if not FIRST_PLAUSIBLE_DAY <= until <= last_plausible_day() + _LONGEST_WAIVER:
+        raise ReliaxError(f"{until} is before {FIRST_PLAUSIBLE_DAY.year} or over a year away; check the year")
     said = f"Decisions up to {until} are routed as usual, and their records carry no guarantee."
     with writing(monitor.name, create=False) as connection:
         state = load_state(connection, monitor.name)
@@ -151,10 +157,11 @@ def _void(
     days |= records.days_in_conflict(connection, monitor.name, after=batch)
     intake.reopen(connection, monitor.name, batch, days, state.voided)
     for name in tested:
-        alarm = drift_test.replay(connection, monitor, state, load_bundle(connection, monitor.name, name))
-        if alarm is None and DRIFT_ALARM in state.suspensions[name]:
+        if causes := drift_test.replay(
+            connection, monitor, state, load_bundle(connection, monitor.name, name)
+        ):
             why = f"without voided batch {batch}, the test does not alarm"
-            _clear(connection, monitor, state, name, Clear(causes=(DRIFT_ALARM,), scored_until=None), by, why)
+            _clear(connection, monitor, state, name, Clear(causes=causes, scored_until=None), by, why)
     return True
 
 

@@ -366,9 +366,13 @@ def _headline(
         "moved": "moved",
     }
     what = f"{named(alike, 6)} {'have' if len(alike) > 1 else 'has'} {verb[kind]}"
-    where = f" in segment {named([f'“{name[:80]}”' for name in segments])}" if segments else ""
+    where = f" in segment {quoted_segments(segments)}" if segments else ""
     since = f", since {start}{' or earlier' * or_earlier}" if start else ""
     return f"The likeliest cause: {what}{where}{since}."
+
+
+def quoted_segments(segments: Sequence[str]) -> str:
+    return named([f"“{name[:80]}”" for name in segments])
 
 
 def worst_few(lines: Sequence[str], shown: int = 8) -> list[str]:

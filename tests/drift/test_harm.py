@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import drift_incidents
-from reliax.methods import drift, harm
+from reliax.methods import drift, harm, misses
 from reliax.methods.diagnosis import DecisionSample, diagnose
 from reliax.methods.input_check import Inputs
 
@@ -28,11 +28,11 @@ def test():
 
 def test_counts_add_up_whatever_the_order_and_the_chunks(test):
     inputs, scores, streams = related(np.random.default_rng(1), 500)
-    usual = harm.reference_misses(scores / 4, streams, 3)
+    usual = misses.MissReference(scores / 4, streams, 0.05)
 
     def count(rows):
-        misses = harm.ExpectedMisses(scores[rows] / 4, usual, 0.05)
-        return test.count(inputs.take(rows), scores[rows], streams[rows], misses)
+        missed = usual.count(scores[rows] / 4, streams[rows])
+        return test.count(inputs.take(rows), scores[rows], streams[rows], missed)
 
     pieces = np.split(np.random.default_rng(2).permutation(500), [1, 130])
     assert np.array_equal(sum(map(count, pieces)), count(np.arange(500)))
@@ -55,14 +55,18 @@ def test_a_bet_on_a_collapse_is_fair_at_the_edge_of_what_is_allowed():
 @pytest.mark.parametrize("high", [0.1, 0.3, 1.0])
 def test_a_bet_on_misses_never_gains_on_average_at_the_edge_of_what_is_allowed(high):
     """Each decision's chance of a miss is 0 or `high`, with a mean of 5% and the margin of one point."""
-    usual, rows, mean = np.full((1, 3), 0.05), 30, 0
+    usual, rows, mean = (
+        misses.MissReference(np.full(10_000, 0.05), np.zeros(10_000, int), 0.05),
+        30,
+        np.zeros((2, 3)),
+    )
     for risky in range(rows + 1):
-        misses = harm.ExpectedMisses(high * (np.arange(rows) < risky), usual, 0.05)
-        counts = harm.count_misses(misses, np.zeros(rows, int), 1)
-        mean += stats.binom.pmf(risky, rows, 0.06 / high) * np.exp(
-            harm.miss_gains(counts, np.array([rows]), 2)
-        )
-    assert 0.8 < mean[0, 0, 0] <= 1 and (mean <= 1).all()
+        counts = usual.count(high * (np.arange(rows) < risky), np.zeros(rows, int))
+        found = misses.Misses(counts, np.array([rows]), 2)
+        mean[0] += stats.binom.pmf(risky, rows, 0.06 / high) * np.exp(found.alarm_gains()[0, 0])
+        # The milder bet allows half of the margin.
+        mean[1] += stats.binom.pmf(risky, rows, 0.055 / high) * np.exp(found.loss_gains()[0, 0])
+    assert (mean[:, 0] > 0.8).all() and (mean <= 1).all()
 
 
 def test_the_relations_bounds_lie_under_their_true_strength_and_not_far(test):
@@ -79,14 +83,11 @@ def results():
 
 
 def test_faults_alarm_in_time_and_harmless_changes_do_not(results):
-    # A shift of 2 points is near the limit of what 3,000 decisions can prove, so the benchmark reports it.
-    assert [
-        row["incident"] for row in results if not row["on target"] and "shift" not in row["incident"]
-    ] == []
+    assert [row["incident"] for row in results if not row["on target"]] == []
 
 
 def test_an_alarm_stops_a_segment_only_where_the_rest_is_unchanged(results):
-    assert {row["stops the right part"] for row in results if row["alarm"]} == {True}
+    assert {row["stops the right part"] for row in results if row["ALARM"]} == {True}
 
 
 def test_the_true_cause_comes_first_in_nine_incidents_of_ten(results):

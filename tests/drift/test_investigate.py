@@ -1,6 +1,7 @@
 """Incidents through the real jobs: the alarm, the routes, and what `reliax investigate` says."""
 
 import json
+from datetime import date, timedelta
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ from typer.testing import CliRunner
 
 from reliax.alerts.deliver import deliver
 from reliax.audit.erasure import erase
+from reliax.audit.verify import verify
 from reliax.cli import build_app
 from reliax.drift.queries import latest_investigation
+from reliax.errors import ReliaxError
+from reliax.governance.state import load_state
 from reliax.scoring import interventions
 from reliax.warehouse.database import reading
 from tests.lender import CALIBRATION_DAY, Lender, day, query, scalar
@@ -18,7 +22,8 @@ from tests.lender import CALIBRATION_DAY, Lender, day, query, scalar
 class Bureau(Lender):
     """Its `bureau` and `arrears` go with debt and matter to the score. Brokers bring 15% of it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, good_odds=2.5):
+        self.good_odds = good_odds
         numeric = ["income", "debt", "age", "bureau", "arrears"]
         super().__init__(folder, decisions={"segment": "region"}, features={"numeric": numeric})
         self.calibrate(self.rows(4_000, CALIBRATION_DAY))
@@ -36,7 +41,7 @@ class Bureau(Lender):
 
     def score_of(self, row):
         odds = (700 - (row["bureau"] or 700)) / 55 + 0.4 * row["arrears"] + (row["debt"] - 9_000) / 5_000
-        return round(1 / (1 + np.exp(2.5 - odds + (row["income"] - 50_000) / 30_000)), 6)
+        return round(1 / (1 + np.exp(self.good_odds - odds + (row["income"] - 50_000) / 30_000)), 6)
 
     def days(self, first, last, *fault):
         for offset in range(first, last + 1):
@@ -150,3 +155,53 @@ def test_a_warning_gives_the_share_in_the_segment_that_has_the_fault(book):
     (warning,) = deliver(book.monitor).printed
     assert "age has gone blank in segment “broker”" in warning
     assert "age: missing in 100% of decisions" in warning
+
+
+def somewhat_riskier(rows):
+    """Leaves out much of the safer half. Where few default, that costs coverage long before it alarms."""
+    return [row for place, row in enumerate(rows) if row["bureau"] < 700 or place % 9 < 4]
+
+
+def test_a_loss_of_coverage_ends_the_guarantee_blocks_nothing_and_lifts(each_database, tmp_path):
+    book = Bureau(tmp_path, good_odds=4.6)
+    book.days(0, 1)
+    book.days(2, 7, somewhat_riskier)
+    (warning,) = deliver(book.monitor).printed
+    assert "[warning] cards: The scores have cost coverage" in warning and f"since {day(2)}" in warning
+    assert (book.status().guarantee, book.status().drift) == ("none", "WATCH")
+    last = f"SELECT DISTINCT guarantee FROM evidence WHERE decision_date = '{day(7)}'"
+    assert query(last) == [("none",)]
+    assert scalar("SELECT count(*) FROM evidence WHERE reason IN ('drift_alarm', 'coverage_loss')") == 0
+    book.days(8, 14)
+    assert book.status().guarantee == "active"
+    assert "The guarantee is back" in deliver(book.monitor).printed[-1]
+    assert verify(book.monitor, replay=True).findings == []
+
+
+def test_a_loss_of_coverage_ends_with_a_void_and_gives_way_to_an_alarm(tmp_path):
+    book = Bureau(tmp_path, good_odds=4.6)
+    book.days(0, 9, somewhat_riskier)
+    assert book.status().guarantee == "none"
+    interventions.void(book.monitor, interventions.DaySpan(day(0), day(9)), "ana", "a test file")
+    assert book.status().guarantee == "active"
+    book.days(10, 19, somewhat_riskier)
+    assert book.status().guarantee == "none"
+    book.days(20, 20, setting(bureau=""))
+    with reading() as connection:
+        assert load_state(connection, "cards").scopes(book.status().bundle) == {"drift_alarm": ()}
+    assert verify(book.monitor, replay=True).findings == []
+
+
+def test_the_state_is_stored_every_tenth_step_and_the_test_goes_on_from_it(book):
+    for offset in range(12):
+        book.send(book.rows(20, day(offset)))
+        book.score(day(offset))
+    steps = query("SELECT decisions, length(state) > 0 FROM drift_steps ORDER BY step_id")
+    assert steps == [(20 * number, number == 10) for number in range(1, 13)]
+    assert verify(book.monitor, replay=True).findings == []
+
+
+@pytest.mark.parametrize("until", [date(1970, 1, 1), date.today() + timedelta(400)])
+def test_a_waiver_with_a_slip_in_its_year_is_refused(book, until):
+    with pytest.raises(ReliaxError, match="check the year"):
+        interventions.waive(book.monitor, None, until, "ana", "a campaign")

@@ -19,7 +19,7 @@ def test_stable_streams_stay_quiet(taiwan, random, case):
     books = {"sparse": sparse_book(random), "grades": taiwan.in_grades(), "segments": taiwan.in_segments()}
     book, rows = books.get(case, taiwan.book), int(case) if case.isdigit() else 1_000
     levels = list(study.stable_levels(book, rows, 16, random, sort=case == "sorted"))
-    assert "ALARM" not in levels
+    assert "ALARM" not in levels and "coverage lost" not in levels
     assert levels.count("WATCH") <= 2
 
 
