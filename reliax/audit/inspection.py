@@ -49,30 +49,32 @@ def rows(connection: sa.Connection, table: sa.Table, *names: str, **equal: Any) 
 
 def records_between(connection: sa.Connection, batch_id: int, start: int, stop: int) -> pa.Table:
     """In order of position. Values of the wrong type are null, and `damaged` marks their rows."""
-    columns, position = list(records.c)[1:], records.c.position
-    query = _untyped(columns).where(records.c.batch_id == batch_id).order_by(position).limit(2 * _FETCHED)
-    pieces = []
+    position, stored = records.c.position, list(records.c)[1:]
+    schema = pa.schema([*((column.name, arrow_type(column)) for column in stored), ("damaged", pa.bool_())])
+    ours = records.c.batch_id == batch_id, position >= start, position < stop
+    # Most monitors leave several columns null throughout, and counting one costs less than fetching it.
+    nullable = [column for column in records.c if column.nullable]
+    filled = connection.execute(sa.select(*map(sa.func.count, nullable)).where(*ours)).one()
+    blank = {column.name for column, count in zip(nullable, filled, strict=True) if not count}
+    columns = [column for column in stored if column.name not in blank]
+    query = _untyped(columns).where(ours[0]).order_by(position).limit(2 * _FETCHED)
+    pieces = [schema.empty_table()]
     for first in range(start, stop, _FETCHED):
-        found = fetch_tuples(
-            connection, query.where(position >= first, position < min(first + _FETCHED, stop))
-        )
-        damaged, arrays = np.zeros(len(found), bool), {}
-        for column, values in zip(
-            columns, list(zip(*found, strict=True)) or [()] * len(columns), strict=True
-        ):
-            arrays[column.name] = _sound_values(column, values, damaged)
-        pieces.append(pa.table(arrays | {"damaged": damaged}))
-    return pa.concat_tables(pieces).combine_chunks()
+        within = position >= first, position < min(first + _FETCHED, stop)
+        if found := fetch_tuples(connection, query.where(*within)):
+            damaged, values = np.zeros(len(found), bool), zip(columns, zip(*found, strict=True), strict=True)
+            arrays = {column.name: _sound_values(column, each, damaged) for column, each in values}
+            pieces.append(pa.table(arrays | {"damaged": damaged}))
+    return pa.concat_tables(pieces, promote_options="default").combine_chunks()
 
 
 def _sound_values(column: sa.Column[Any], values: Sequence[object], damaged: np.ndarray) -> pa.Array:
     """Arrow alone would take 1.5 for the integer 1, and bytes for text."""
     allowed = {python_type(column), NoneType} if column.nullable else {python_type(column)}
-    if not (found := set(map(type, values))) <= allowed:
+    if not allowed.issuperset(map(type, values)):
         damaged |= [type(value) not in allowed for value in values]
         values = [value if type(value) in allowed else None for value in values]
-    kind = arrow_type(column)
-    return pa.nulls(len(values), kind) if found == {NoneType} else pa.array(values, kind)
+    return pa.array(values, arrow_type(column))
 
 
 def records_outside(

@@ -200,8 +200,12 @@ class ModelFindings:
 
     def business_section(self) -> ReportSection:
         blocks = self._blocks_or_why_not("business")
-        if not (self.facts.monitor.decisions.decision and self.facts.monitor.cutoff is not None):
-            blocks.append("An override rate needs both decisions.decision and cutoff in the monitor file.")
+        if not self.facts.monitor.decisions.decision:
+            blocks.append("Approval and override rates need decisions.decision in the monitor file.")
+        elif self.facts.monitor.cutoff is None:
+            blocks.append(
+                "With no cutoff in the monitor file, overrides are counted from the one that fits best."
+            )
         return ReportSection("business", "Approvals and overrides", blocks)
 
     def calibration_section(self) -> ReportSection:
