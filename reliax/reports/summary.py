@@ -120,6 +120,8 @@ class Summary:
     def _why(self, bundle: BundleStatus) -> str:
         causes = []
         for cause, entry in self.state.suspensions[bundle.bundle].items():
+            if cause == COVERAGE_LOSS and bundle.guarantee == "suspended":
+                continue  # a graver cause has overtaken it, and routes are not as usual
             event = entry.event
             causes.append(
                 _CAUSES[cause].format(day=formatting.day(event.date), began=formatting.day(event.began))

@@ -98,7 +98,10 @@ def test_an_alarm_that_was_hushed_is_found(lender):
     ("statement", "finding"),
     [
         ("UPDATE drift_steps SET level = 'OK' WHERE batch = 6", "of batch 6: does not follow"),
-        ("UPDATE drift_steps SET state = substr(state, 9) WHERE batch = 6", "of batch 6: is damaged"),
+        (
+            "UPDATE drift_steps SET state = (SELECT substr(content, 9) FROM bundles LIMIT 1) WHERE batch = 6",
+            "of batch 6: is damaged",
+        ),
         (
             "UPDATE drift_steps SET counts = (SELECT counts FROM drift_steps WHERE batch = 3)"
             " WHERE batch = 6",

@@ -100,7 +100,8 @@ def test_names_stay_text_in_the_page_and_in_its_downloads(eventful):
     assert not [cell for cell in cells if cell.startswith(("=", "@", "+"))]
 
 
-def test_the_page_is_made_without_reading_any_decision(eventful):
+@pytest.mark.parametrize("period", [None, (date(2025, 4, 1), date(2025, 6, 30))])
+def test_the_page_is_made_without_reading_any_decision(eventful, period):
     statements = []
 
     def note(connection, cursor, statement, *_):
@@ -108,7 +109,7 @@ def test_the_page_is_made_without_reading_any_decision(eventful):
 
     sa.event.listen(sa.Engine, "before_cursor_execute", note)
     try:
-        page = Page.of(eventful)
+        page = Page.of(eventful, period=period, as_of=period and LAST_DAY)
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", note)
     tables = set(re.findall(r"(?:FROM|JOIN) (\w+)", " ".join(statements)))

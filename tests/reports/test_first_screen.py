@@ -10,6 +10,7 @@ from reliax.run import run_days
 from reliax.scoring import interventions
 from reliax.scoring.tables import scored_days
 from reliax.warehouse.database import writing
+from tests.drift.test_investigate import Bureau, somewhat_riskier
 from tests.lender import CALIBRATION_DAY, Lender, day, write_csv
 from tests.recalibration.test_provisional import book  # noqa: F401
 from tests.reports.pages import Page
@@ -179,3 +180,14 @@ def test_a_replay_of_the_past_is_as_of_its_last_day_until_live_scoring_begins(le
     assert "the end of a replay" in page.html
     lender.live(day(30))
     assert "days ago. Nothing is known" in Page.of(lender)["guarantee"]
+
+
+def test_lost_coverage_claims_nothing_and_is_not_said_to_block(tmp_path, morning_after):
+    lender = Bureau(tmp_path, good_odds=4.6)
+    lender.days(0, 9, somewhat_riskier)
+    morning_after(day(9))
+    page = Page.of(lender)
+    assert page["guarantee"].startswith("No guarantee is claimed On")
+    assert "Routes are as usual" in page["guarantee"] and "BLOCK" not in page["guarantee"]
+    assert [step.command.split()[-4] for step in lender.status().steps] == ["recalibrate"]
+    assert "stopped claiming the guarantee" in page.row("Coverage lost")[2]

@@ -97,6 +97,7 @@ def test_gate_mode_shows_its_zones_and_how_often_reviewers_override(tmp_path):
     assert ["REVIEW", "4", "3", "25.0%"] in [row[:3] + row[-1:] for row in page.rows]
     assert page.row("Zone")[1].startswith("approve")
     assert "each group by region" in page["groups"]
+    assert page.row("Override rate") and "counted from the one that fits best" in page["business"]
 
 
 def test_too_few_defaults_for_each_class_claim_nothing_just_as_the_records_do(tmp_path, morning_after):
