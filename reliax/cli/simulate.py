@@ -50,9 +50,11 @@ def simulate(
     for study in [] if as_json else studies:
         _print_study(study)
     if out:
-        from reliax.recalibration.simulation_chart import save_chart, simulation_chart
+        from reliax.charts import save_charts
+        from reliax.recalibration.simulation_chart import simulation_chart
 
-        save_chart(simulation_chart({_heading(study): study.simulation for study in studies}), out)
+        charts = simulation_chart({_heading(study): study.simulation for study in studies})
+        save_charts(charts, out, width=1100)
 
 
 def _heading(study: "Study") -> str:

@@ -1,7 +1,7 @@
 """What policies would do to labelled rows that they were not fitted on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,8 +9,8 @@ from reliax.bundle.claims import fit_claims
 from reliax.bundle.content import Grouping, Labelled
 from reliax.config import Policy
 from reliax.evidence.rules import APPROVE, DECLINE, UNSETTLED, apply_rule
+from reliax.methods.conformal import holds
 from reliax.methods.economics import Book, nearest_the_cut, tally_book
-from reliax.methods.venn_abers import fit_brackets
 
 FOLDS = 10
 
@@ -72,7 +72,7 @@ def simulate_policies(
     doubt, bad = nearest_the_cut(trial.scores, cut), trial.labels == 1
     effects = []
     for policy, given, codes in zip(policies, answers, sets, strict=True):
-        covered = (codes >> trial.labels) & 1
+        covered = holds(codes, trial.labels)
         effects.append(
             Effect(
                 rule=policy.rule,
@@ -88,14 +88,7 @@ def simulate_policies(
 
 
 def _folds(labelled: Labelled) -> Iterator[tuple[Labelled, np.ndarray]]:
-    """What the rules read of the labelled rows, refitted without each fold in turn; and that fold."""
+    """The labelled rows without each fold in turn; and that fold."""
     folds = np.random.default_rng(0).permutation(len(labelled.scores)) % FOLDS
     for fold in np.unique(folds):
-        kept = folds != fold
-        scores, labels = labelled.scores[kept], labelled.labels[kept]
-        groupings = tuple(replace(each, codes=each.codes[kept]) for each in labelled.groupings)
-        brackets = fit_brackets(scores, labels)
-        yield (
-            replace(labelled, scores=scores, labels=labels, groupings=groupings, brackets=brackets),
-            np.flatnonzero(~kept),
-        )
+        yield labelled.take(np.flatnonzero(folds != fold)), np.flatnonzero(folds == fold)

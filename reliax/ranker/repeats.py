@@ -6,16 +6,18 @@ The choice rests on ids and dates alone, never on a value.
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from reliax.ranker import work_queue
 from reliax.ranker.fitted_rows import id_digests
-from reliax.ranker.work_queue import TURNS
+from reliax.ranker.tables import account_turns
+from reliax.warehouse.bulk import fetch_table, index_lookups, insert_table, one_of
 
+TURNS = pa.schema([("account_id", pa.string()), ("day", pa.date32())])
 DAYS_WITHOUT_OUTCOMES = 90
 
 
@@ -47,7 +49,7 @@ class AccountSample:
     def clashes(self, connection: sa.Connection, taken: pa.Table, staggered: bool) -> bool:
         """Whether turns that another run has since stored would have changed these."""
         if staggered:
-            return work_queue.has_turns(connection, self.monitor, self.voided)
+            return has_turns(connection, self.monitor, self.voided)
         if not len(taken):
             return False
         stored = self._stored_near(connection, taken).rename_columns({"day": "other"})
@@ -56,10 +58,25 @@ class AccountSample:
 
     def _stored_near(self, connection: sa.Connection, records: pa.Table) -> pa.Table:
         span, reach = pc.min_max(records["day"]).as_py(), timedelta(self.gap - 1)
-        accounts = records["account_id"].unique().to_pylist()
-        return work_queue.turns_between(
-            connection, self.monitor, accounts, span["min"] - reach, span["max"] + reach, self.voided
-        )
+        turns, accounts = account_turns.c, records["account_id"].unique().to_pylist()
+        query = _turns(self.monitor, self.voided).where(one_of(connection, turns.account_id, accounts))
+        query = query.where(turns.day.between(span["min"] - reach, span["max"] + reach))
+        with index_lookups(connection):
+            return fetch_table(connection, query, TURNS)
+
+
+def has_turns(connection: sa.Connection, monitor: str, voided: Collection[int]) -> bool:
+    return connection.scalar(_turns(monitor, voided).limit(1)) is not None
+
+
+def add_turns(connection: sa.Connection, monitor: str, batch: int, turns: pa.Table) -> None:
+    turns = turns.append_column("monitor", pa.repeat(monitor, len(turns)))
+    insert_table(connection, account_turns, turns, batch=batch)
+
+
+def _turns(monitor: str, voided: Collection[int]) -> sa.Select[Any]:
+    turns = account_turns.c
+    return sa.select(turns.account_id, turns.day).filter_by(monitor=monitor).where(turns.batch.not_in(voided))
 
 
 def _numbers(rows: pa.Table, column: str = "day") -> np.ndarray:

@@ -1,6 +1,6 @@
-"""The SQL of a monitor that names a ranker: its queue, its accounts' turns and its raw scores' counts."""
+"""The SQL of a monitor that names a ranker: its queue and its raw scores' counts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from datetime import date
 
 import numpy as np
@@ -9,14 +9,13 @@ import sqlalchemy as sa
 
 from reliax.evidence.tables import batches, quarantine, records
 from reliax.feeds.record_ids import SEPARATOR, SUFFIX_LENGTH
-from reliax.ranker.tables import REASON_COLUMNS, account_turns, queued_accounts, raw_score_counts
-from reliax.warehouse.bulk import fetch_table, index_lookups, insert_table, one_of
-
-TURNS = pa.schema([("account_id", pa.string()), ("day", pa.date32())])
+from reliax.ranker.tables import REASON_COLUMNS, queued_accounts, raw_score_counts
+from reliax.warehouse.bulk import insert_table
 
 
 def add_queued(connection: sa.Connection, monitor: str, batch: int, capacity: int, rows: pa.Table) -> None:
-    insert_table(connection, queued_accounts, _of(monitor, rows), batch=batch, capacity=capacity)
+    rows = rows.append_column("monitor", pa.repeat(monitor, len(rows)))
+    insert_table(connection, queued_accounts, rows, batch=batch, capacity=capacity)
 
 
 def blank_reasons(connection: sa.Connection, monitor: str, batch: int, positions: np.ndarray) -> None:
@@ -50,36 +49,6 @@ def ids_of_account(connection: sa.Connection, monitor: str, account: str) -> lis
     return sorted(connection.scalars(sa.union(stored, held)))
 
 
-def add_turns(connection: sa.Connection, monitor: str, batch: int, turns: pa.Table) -> None:
-    insert_table(connection, account_turns, _of(monitor, turns), batch=batch)
-
-
-def has_turns(connection: sa.Connection, monitor: str, voided: Collection[int]) -> bool:
-    query = sa.select(account_turns.c.batch).filter_by(monitor=monitor)
-    return connection.scalar(query.where(account_turns.c.batch.not_in(voided)).limit(1)) is not None
-
-
-def turns_between(
-    connection: sa.Connection,
-    monitor: str,
-    accounts: Sequence[str],
-    first: date,
-    last: date,
-    voided: Collection[int],
-) -> pa.Table:
-    turns = account_turns.c
-    query = sa.select(turns.account_id, turns.day).filter_by(monitor=monitor)
-    query = query.where(one_of(connection, turns.account_id, accounts), turns.day.between(first, last))
-    with index_lookups(connection):
-        return fetch_table(connection, query.where(turns.batch.not_in(voided)), TURNS)
-
-
-def days_with_turns(connection: sa.Connection, monitor: str, accounts: Sequence[str]) -> Sequence[date]:
-    query = sa.select(account_turns.c.day).filter_by(monitor=monitor).distinct()
-    with index_lookups(connection):
-        return connection.scalars(query.where(one_of(connection, account_turns.c.account_id, accounts))).all()
-
-
 def add_score_counts(
     connection: sa.Connection, monitor: str, batch: int, day: date, counts: list[int]
 ) -> None:
@@ -91,7 +60,3 @@ def score_counts(connection: sa.Connection, monitor: str, day: date, numbers: Co
     """The day's counts, summed over those batches."""
     query = sa.select(raw_score_counts.c.counts).filter_by(monitor=monitor, decision_date=day)
     return np.sum(connection.scalars(query.where(raw_score_counts.c.batch.in_(numbers))).all(), axis=0)
-
-
-def _of(monitor: str, rows: pa.Table) -> pa.Table:
-    return rows.append_column("monitor", pa.repeat(monitor, len(rows)))

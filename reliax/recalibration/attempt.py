@@ -42,7 +42,7 @@ class Attempt:
     tested_until: date | None = None
     comparison: tuple[SideBySide, ...] = ()
     cautions: tuple[str, ...] = ()
-    no_provisional: tuple[str, ...] = ()  # why none can stand in for a candidate that failed
+    no_provisional: Gate | None = None  # why none can stand in for a candidate that failed
 
     @property
     def failed(self) -> list[Gate]:

@@ -97,8 +97,8 @@ def low_default_note(scores: np.ndarray, labels: np.ndarray, policy: Policy) -> 
     if policy.rule == "set":
         note += (
             "The rule that suits such a book is `policy.rule: cutoff`, which proves that the default rate "
+            "among approvals is under `policy.max_default_rate`."
         )
-        note += "among approvals is under `policy.max_default_rate`."
     return note.strip()
 
 

@@ -13,7 +13,7 @@ from reliax.evidence.routing import Assessment, Conditions, Router
 from reliax.formatting import UNKNOWN, percent
 from reliax.governance.events import SideBySide
 from reliax.methods.calibration import auc, calibration_error
-from reliax.methods.psi import MODERATE, psi
+from reliax.methods.psi import MODERATE, psi, psi_by_bin
 from reliax.recalibration.messages import REVIEW_SHARE
 from reliax.recalibration.trial import ClaimedOutcomes, claimed_outcomes
 from reliax.scores import source_of
@@ -105,10 +105,10 @@ def _field_changes(incumbent: Bundle, candidate: Bundle, rows: pa.Table) -> Iter
         yield SideBySide("Fields that moved", UNKNOWN, f"none has a PSI of {MODERATE:.2f}")
     for value, bins, now in moved[:FIELDS_SHOWN]:
         shares = np.array(bins.reference) / sum(bins.reference), now / now.sum()
-        grown = int((shares[1] - shares[0]).argmax())
+        largest = int(psi_by_bin(np.array(bins.reference), now).argmax())
         yield SideBySide(
             f"Moved: {bins.name} (PSI {value:.2f})",
-            *(f"{share[grown]:.0%} {bins.labels[grown]}" for share in shares),
+            *(f"{share[largest]:.0%} {bins.labels[largest]}" for share in shares),
         )
 
 

@@ -1,6 +1,6 @@
 """What is said about a candidate bundle."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
@@ -86,7 +86,7 @@ def candidate_waits(monitor: Monitor, request: ApprovalRequest) -> Alert:
     )
 
 
-def no_candidate(monitor: Monitor, day: date, reasons: Sequence[str], causes: Collection[str]) -> Alert:
+def no_candidate(monitor: Monitor, day: date, reason: str, causes: Collection[str]) -> Alert:
     """`causes` are those of the active bundle's suspensions."""
     effect = "The active bundle stays."
     if causes:
@@ -95,8 +95,7 @@ def no_candidate(monitor: Monitor, day: date, reasons: Sequence[str], causes: Co
     return Alert(
         severity="warning" if causes else "info",
         title="No new bundle yet",
-        summary=f"On {day}, Reliax tried to fit a bundle to replace the active one. {reasons[0]}",
-        details=tuple(reasons[1:]),
+        summary=f"On {day}, Reliax tried to fit a bundle to replace the active one. {reason}",
         effect=effect,
         next_step="The gate tries again as outcomes land. If you hold other calibration data, offer it.",
         command=monitor.command("recalibrate", f"--date {day} --data FILE"),

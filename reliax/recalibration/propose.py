@@ -141,16 +141,16 @@ def _try_each_version(
         # A candidate that was tested and failed goes on record, or it could be retried until it passed.
         if stand_in and not stand_in.failed:
             return [*attempts, *([full] if full and full.candidate else []), stand_in], not_due
-        why_not = (
-            tuple(f"Nor is there a provisional one. {g.words}" for g in stand_in.failed[:1])
-            if stand_in
-            else ()
-        )
+        why_not = stand_in.failed[0] if stand_in else None
         if too_soon:
-            not_due += [too_soon, *why_not]
+            not_due += [*_no_provisional(why_not), too_soon]
         elif full and (full.candidate or not state.pending):
             attempts.append(replace(full, no_provisional=why_not))
     return attempts, not_due
+
+
+def _no_provisional(gate: Gate | None) -> list[str]:
+    return [f"There is no provisional bundle yet. {gate.words} As for a full one:"] if gate else []
 
 
 def _propose(connection: sa.Connection, monitor: Monitor, made: Attempt, day: date) -> Recalibration:
@@ -178,13 +178,15 @@ def _refuse(
 ) -> Recalibration:
     """A candidate that failed is not stored, but its figures are. Like refusals share a row."""
     history, gate, reasons = made.history, made.failed[0].name, [gate.words for gate in made.failed]
-    said = [*reasons, *made.no_provisional]
+    said = [*_no_provisional(made.no_provisional), *reasons]
     lead = "The gate refused the candidate." if made.candidate else "There is no candidate."
-    message = " ".join([lead, *said])
+    message = " ".join(said if made.no_provisional else [lead, *said])
     replaces = history.incumbent.id if history.incumbent else None
     tested = made.candidate.bundle.id if made.candidate else None
     last_try = history.last_try.sequence if history.last_try and not made.file else None
     shared = [history.version, replaces, history.change_began, last_try, made.file, tested, gate]
+    # Each new obstacle to a provisional bundle is news, since a person may have to act on it.
+    shared += [made.no_provisional.name] if made.no_provisional else []
     key = {"monitor": monitor.name, "occasion": content_id(canonical([*shared, policy_id(monitor.policy)]))}
     row = {
         "model_version": history.version,
@@ -205,7 +207,7 @@ def _refuse(
         connection.execute(recalibration_refusals.update().filter_by(**key).values(**row))
     # Whoever offers a file reads the answer, and a healthy book that is short of outcomes is no news.
     if not (quietly or made.file) and (tested or history.suspensions):
-        alert = no_candidate(monitor, day, said, history.suspensions)
+        alert = no_candidate(monitor, day, message, history.suspensions)
         outbox.notify(connection, monitor, f"gate:{key['occasion']}", day, alert)
     return Recalibration(message, gates=made.gates, comparison=made.comparison)
 

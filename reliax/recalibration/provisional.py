@@ -63,6 +63,9 @@ def provisional_attempt(
     if not gates[-1].passed:
         return Attempt(history, tuple(gates))
     support, kept = _reweigh(connection, monitor, history, base, rows, day)
+    if vouched_by and not support[-1].passed:
+        words = f"{support[-1].words} State again that the change is real when you next try."
+        support[-1] = replace(support[-1], words=words)
     assumption = _assumption(support[0].figures.get("factor"))
     caution = (
         f"It is provisional: no mature outcome of these applicants has tested it. {assumption} "
@@ -135,12 +138,12 @@ def _real_change(
     broken = [field for found in findings for field in found.fields if field.kind != "moved"]
     faults = [
         *feed_faults(monitor, history.incumbent, rows),
-        *(field.words for field in broken if field.share_of_score >= MINOR_SHARE),
+        *(f"{field.words}." for field in broken if field.share_of_score >= MINOR_SHARE),
     ][:3]
     if not faults and not any(suspension.feed_fault for suspension in history.suspensions.values()):
         return Gate("data", True, "The change shows no sign of a broken feed.")
     vouch = monitor.command("recalibrate", f"--date {day} --change-is-real --by NAME")
-    words = f"Mend the feed and void those days, or if the change is real, say so: {vouch}"
+    words = f"Mend the feed and void those days, or if the change is real, say so with `{vouch}`."
     return Gate("data", False, " ".join(["The change looks like a fault of the feed.", *faults, words]))
 
 

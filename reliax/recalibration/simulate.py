@@ -50,17 +50,6 @@ class Study:
     simulation: Simulation
 
 
-@dataclass(frozen=True)
-class _Setup:
-    """The rows that rules are fitted on, and those that they are tried on."""
-
-    model_version: str | None
-    labelled: Labelled
-    trial: Trial
-    applications: int  # with an outcome or without
-    note: str
-
-
 def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[Study]:
     """One study for each model version."""
     if monitor.outcomes is None:
@@ -75,16 +64,14 @@ def simulate(monitor: Monitor, data: Location | None, choices: Choices) -> list[
         raise ReliaxError(f"{monitor.name} has no bundle yet; give decisions with outcomes as --data FILE")
     with progress("Simulating"):
         if data is None:
-            return [_study(monitor, choices, _on_bundle(monitor, bundle)) for bundle in bundles.values()]
+            return [_on_bundle(monitor, choices, bundle) for bundle in bundles.values()]
         scores, source, studies = source_of(monitor).pinned(), source_at(data), []
         for version, given in by_model_version(_labelled_rows(scores.monitor, source)):
             active = bundles.get(version)
             # A bundle's rules say nothing of another model's scores.
             active = None if active is None or scores.made(active) is False else active
             rows = scores.without_repeats(scores.for_calibration(given, active)[0])
-            studies.append(
-                _study(scores.monitor, choices, _on_file(scores.monitor, active, rows, version, source))
-            )
+            studies.append(_on_file(scores.monitor, choices, active, rows, version, source))
         return studies
 
 
@@ -102,17 +89,22 @@ def _labelled_rows(monitor: Monitor, source: Source) -> pa.Table:
             os.environ[URL_VARIABLE] = real
 
 
-def _on_bundle(monitor: Monitor, bundle: Bundle) -> _Setup:
+def _on_bundle(monitor: Monitor, choices: Choices, bundle: Bundle) -> Study:
     labelled = _enough(bundle.labelled, f"bundle {bundle.id}")
     grouping = labelled.grouping(monitor.policy.per_group)
     trial = Trial(labelled.scores, labelled.labels, grouping, lender=None, cross_fit=True)
     note = f"Cross-fitted in {FOLDS} folds of the calibration rows of bundle {bundle.id}."
-    return _Setup(bundle.model_version, labelled, trial, len(bundle.scores), note)
+    return _study(monitor, choices, bundle.model_version, labelled, trial, len(bundle.scores), note)
 
 
 def _on_file(
-    monitor: Monitor, active: Bundle | None, rows: pa.Table, version: str | None, data: Source
-) -> _Setup:
+    monitor: Monitor,
+    choices: Choices,
+    active: Bundle | None,
+    rows: pa.Table,
+    version: str | None,
+    data: Source,
+) -> Study:
     """Rules come from the active bundle if the file is mostly new to it, and else from the file itself."""
     known = rows.filter(rows["label"].is_valid())
     if len(known) < MIN_ROWS:
@@ -127,12 +119,22 @@ def _on_file(
             note = f"Rules from bundle {active.id}, tried on {data.name}"
             note += f", without the {repeats:,} rows that it was fitted on." if repeats else "."
             trial = _trial(monitor, active.labelled, fresh, cross_fit=False)
-            return _Setup(active.model_version, active.labelled, trial, len(rows) - repeats, note)
+            return _study(
+                monitor, choices, active.model_version, active.labelled, trial, len(rows) - repeats, note
+            )
     # In a bundle's order, so that the folds do not depend on the file's.
     rows = rows.sort_by("decision_id")
     labelled = _enough(fit_labelled(monitor, rows, rows["score"].to_numpy()), data.name)
     trial = _trial(monitor, labelled, rows.take(labelled.rows), cross_fit=True)
-    return _Setup(version, labelled, trial, len(rows), f"Cross-fitted in {FOLDS} folds of {data.name}.")
+    return _study(
+        monitor,
+        choices,
+        version,
+        labelled,
+        trial,
+        len(rows),
+        f"Cross-fitted in {FOLDS} folds of {data.name}.",
+    )
 
 
 def _trial(monitor: Monitor, labelled: Labelled, rows: pa.Table, cross_fit: bool) -> Trial:
@@ -144,9 +146,18 @@ def _trial(monitor: Monitor, labelled: Labelled, rows: pa.Table, cross_fit: bool
     return Trial(scores, labels, grouping, lender if lender.any() else None, cross_fit)
 
 
-def _study(monitor: Monitor, choices: Choices, setup: _Setup) -> Study:
+def _study(
+    monitor: Monitor,
+    choices: Choices,
+    version: str | None,
+    labelled: Labelled,
+    trial: Trial,
+    applications: int,
+    note: str,
+) -> Study:
+    """Rules are fitted on `labelled`. `applications` counts the trial's rows and those with no outcome."""
     assert monitor.outcomes
-    policy, trial, notes = monitor.policy, setup.trial, [setup.note]
+    policy, notes = monitor.policy, [note]
     money = {"margin": choices.margin or policy.margin, "loss": choices.loss or policy.loss}
     if monitor.outcomes.score_horizon != monitor.outcomes.label_horizon:
         money = {"margin": None, "loss": None}
@@ -154,9 +165,9 @@ def _study(monitor: Monitor, choices: Choices, setup: _Setup) -> Study:
     elif None in money.values():
         notes.append("Give both --margin and --loss to see the margin, and the `bracket` and `zones` rules.")
     policy = policy.model_copy(update=money)
-    if len(trial.scores) < setup.applications:
+    if len(trial.scores) < applications:
         notes.append(
-            f"Only {len(trial.scores):,} of {setup.applications:,} applications count, as when only booked "
+            f"Only {len(trial.scores):,} of {applications:,} applications count, as when only booked "
             "loans have outcomes. The figures are per 1,000 of those, and say nothing of applicants who were "
             "declined."
         )
@@ -170,9 +181,9 @@ def _study(monitor: Monitor, choices: Choices, setup: _Setup) -> Study:
         "Reviewed applications count for nothing. The input check would send about "
         f"{policy.review_below * 100:g}% more to a person."
     )
-    policies = list(_policies(policy, choices, float(setup.labelled.labels.mean())))
-    simulation = simulate_policies(policy, policies, setup.labelled, trial)
-    return Study(setup.model_version, len(trial.scores), float(trial.labels.mean()), tuple(notes), simulation)
+    policies = list(_policies(policy, choices, float(labelled.labels.mean())))
+    simulation = simulate_policies(policy, policies, labelled, trial)
+    return Study(version, len(trial.scores), float(trial.labels.mean()), tuple(notes), simulation)
 
 
 def _policies(policy: Policy, choices: Choices, base_rate: float) -> Iterator[Policy]:

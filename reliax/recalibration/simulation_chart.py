@@ -1,9 +1,8 @@
 """A simulation's charts: where each policy sends applications, and what that costs or earns."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
-from reliax.charts import Chart, Point, Series, save_charts
+from reliax.charts import Chart, Point, Series
 from reliax.evidence.simulation import Simulation
 
 _ROUTES = {"approved": "green", "reviewed": "orange", "declined": "grey"}
@@ -34,10 +33,6 @@ def simulation_chart(simulations: Mapping[str, Simulation]) -> list[list[Chart]]
                 charts.append(Chart(heading, [rule, cut], x_unit="text"))
         rows += [charts[:2], charts[2:]]
     return rows
-
-
-def save_chart(rows: list[list[Chart]], path: Path) -> None:
-    save_charts(rows, path, width=1100)
 
 
 def _points(books: Mapping[str, object], measure: str) -> list[Point]:

@@ -23,7 +23,7 @@ from reliax.methods.scales import Scale
 from reliax.ranker import work_queue
 from reliax.ranker.fitted_rows import id_digests
 from reliax.ranker.queue import ROWS_THAT_PROVE_A_LOSS, reasons, refuse_lost_features, riskiest
-from reliax.ranker.repeats import DAYS_WITHOUT_OUTCOMES, AccountSample
+from reliax.ranker.repeats import DAYS_WITHOUT_OUTCOMES, AccountSample, add_turns, has_turns
 from reliax.ranker.scoring import Ranker
 from reliax.ranker.store import StoredRanker, latest_run, load_ranker
 from reliax.ranker.tables import REASON_COLUMNS, queued_accounts
@@ -109,12 +109,6 @@ class RankerSource(ScoreSource):
         """An account's id stands for all of its days."""
         return work_queue.ids_of_account(connection, self.monitor.name, name) or [name]
 
-    def days_of(self, connection: sa.Connection, ids: Sequence[str]) -> Sequence[date]:
-        """A tape names accounts, and bears on the days when it was their turn."""
-        if self.monitor.outcomes and self.monitor.outcomes.is_tape:
-            return work_queue.days_with_turns(connection, self.monitor.name, ids)
-        return super().days_of(connection, ids)
-
     def development_bins(
         self, connection: sa.Connection, bundle: Bundle, day: date, batches: Sequence[int]
     ) -> list[tuple[FieldBins, np.ndarray]]:
@@ -138,7 +132,7 @@ class RankerSource(ScoreSource):
         assert feed.ranker and feed.capacity
         with reading() as connection:
             named = latest_run(connection, feed.ranker)
-            opening = not work_queue.has_turns(connection, monitor.name, voided)
+            opening = not has_turns(connection, monitor.name, voided)
         if named is None or named.ranker_id != bundle.ranker_id:
             now = f"now stands for {named.ranker_id}" if named else "is not in the warehouse"
             self.notices = (
@@ -215,13 +209,13 @@ class QueueWriter(SourceWriter):
         self._source = source
         self._place = connection, source.sample.monitor, batch
         self._top: list[pa.Table] = []
-        self._counts: dict[str, list[list[int]]] = defaultdict(list)
+        self._counts: dict[str, Any] = defaultdict(int)
 
     def add(self, extra: bytes, verdicts: Sequence[Verdict], places: np.ndarray, first_position: int) -> None:
         ranked = archive.load(RankedChunk, extra)
-        work_queue.add_turns(*self._place, ranked.turns)
+        add_turns(*self._place, ranked.turns)
         for day, counts in ranked.score_counts.items():
-            self._counts[day].append(counts)
+            self._counts[day] += np.array(counts)
         rows = ranked.contenders
         offsets = rows["position"].to_numpy()
         rows = rows.drop_columns("position").append_column("position", pa.array(offsets + first_position))
@@ -232,9 +226,7 @@ class QueueWriter(SourceWriter):
 
     def finish(self, erased: np.ndarray) -> None:
         for day, counts in self._counts.items():
-            work_queue.add_score_counts(
-                *self._place, date.fromisoformat(day), np.sum(counts, axis=0).tolist()
-            )
+            work_queue.add_score_counts(*self._place, date.fromisoformat(day), counts.tolist())
         for top in self._top:
             work_queue.add_queued(*self._place, self._source.capacity, self._explained(top))
         if len(erased):

@@ -40,8 +40,8 @@ class ScaledSource(ScoreSource):
         if (bundle.scale or self.stated()) is None or (bundle.scale and bundle.scale.unit != self.column):
             raise ConfigError(
                 f"{self.monitor.file}: the bundle {bundle.id} was not fitted on this kind of "
-                f"`decisions.scale`; "
-                "put the setting back until a bundle from `reliax recalibrate --data` is approved"
+                f"`decisions.scale`; put "
+                " the setting back until a bundle from `reliax recalibrate --data` is approved"
             )
 
     def serve(self, bundles: Mapping[str | None, Bundle], voided: Collection[int]) -> None:
@@ -50,8 +50,7 @@ class ScaledSource(ScoreSource):
         if newest.scale and self.stated() not in (None, newest.scale):
             self.notices = (
                 f"`decisions.scale` has changed, and these were scored on the scale of the bundle "
-                f"{newest.id}; "
-                "a new scale goes live through `reliax recalibrate --data`",
+                f"{newest.id}; a new scale goes live through `reliax recalibrate --data`",
             )
 
     def score(self, rows: pa.Table) -> tuple[pa.Table, bytes]:
@@ -144,7 +143,6 @@ def _fitted(rows: pa.Table) -> PointScale:
         raise FeedError(
             f"a fitted scale needs scores that vary, and {MIN_DEFAULTS} loans of each outcome among the "
             f"{SCALE_SHARE:.0%} of rows set apart for it; {bad:,} went bad and {len(labels) - bad:,} "
-            f"did not. "
-            "Bring more outcomes, or state the scale under `decisions.scale`"
+            "did not. Bring more outcomes, or state the scale under `decisions.scale`"
         )
     return replace(fit_scale(points, labels), fitted_until=pc.max(known["day"].cast(pa.int32())).as_py())

@@ -95,7 +95,7 @@ def _range(name: str, label: str) -> tuple[float, float]:
     else:
         raise ValueError(
             f"the bin {label!r} of {name!r} is not a range such as [20, 30), 20-29, <20, 60+ or 0, "
-            f"nor Missing"
+            "nor Missing"
         )
     least, greatest = (
         float({"low": "-inf", "high": "inf"}.get(end, end).replace(",", "")) for end in (low, high)

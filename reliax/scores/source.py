@@ -13,11 +13,9 @@ from reliax.bundle.content import Bundle
 from reliax.bundle.fitting import fit_bundle
 from reliax.config import Monitor
 from reliax.errors import ConfigError
-from reliax.evidence import records
 from reliax.evidence.routing import Verdict
 from reliax.methods.scales import Scale
 from reliax.scores.scorecard import read_scorecard
-from reliax.warehouse.bulk import index_lookups
 
 
 class SourceWriter:
@@ -63,8 +61,8 @@ class ScoreSource:
             fitted_for = "a ranker" if bundle.ranker_id else "a `score` column"
             raise ConfigError(
                 f"{self.monitor.file}: the bundle {bundle.id} of {self.monitor.name} was fitted for "
-                f"{fitted_for}. "
-                "A ranker's records have other ids than a column's, so give this monitor another `name`"
+                f"{fitted_for}. A ranker's records have other ids than a column's, so give this monitor "
+                "another `name`"
             )
 
     def check(self, bundle: Bundle) -> None:
@@ -74,9 +72,8 @@ class ScoreSource:
             fitted = {field.name for field in getattr(bundle.fields, kind)}
             if dropped := sorted(fitted - set(getattr(monitor.features, kind))):
                 raise ConfigError(
-                    f"{monitor.file}: `features.{kind}` no longer lists {dropped[0]!r}, which the "
-                    f"active bundle "
-                    f"{bundle.id} uses; put it back until a bundle without it is approved"
+                    f"{monitor.file}: `features.{kind}` no longer lists {dropped[0]!r}, which the active "
+                    f"bundle {bundle.id} uses; put it back until a bundle without it is approved"
                 )
 
     def for_calibration(self, rows: pa.Table, same_model: Bundle | None) -> tuple[pa.Table, Scale | None]:
@@ -131,12 +128,6 @@ class ScoreSource:
     def record_ids(self, connection: sa.Connection, name: str) -> list[str]:
         """The records that one of the lender's ids stands for."""
         return [name]
-
-    def days_of(self, connection: sa.Connection, ids: Sequence[str]) -> Sequence[date]:
-        """The days of the records that outcomes under these ids bear on."""
-        query = records.with_ids(connection, self.monitor.name, ids, ["decision_date"])
-        with index_lookups(connection):
-            return connection.scalars(query.distinct()).all()
 
     def development_bins(
         self, connection: sa.Connection, bundle: Bundle, day: date, batches: Sequence[int]

@@ -12,6 +12,7 @@ from reliax.recalibration import promotion
 from reliax.recalibration.propose import recalibrate
 from reliax.scoring import interventions
 from reliax.warehouse.database import writing
+from tests.drift.test_investigate import Bureau, somewhat_riskier
 from tests.lender import day, query, run_cli
 from tests.recalibration.book import Book
 
@@ -89,6 +90,17 @@ def test_erased_calibration_rows_give_a_plain_refusal(book):
     assert "have been erased, so they cannot be weighted" in book.recalibrate(day(2)).message
 
 
+def test_a_loss_of_coverage_that_blocks_nobody_has_the_same_way_back(tmp_path):
+    book = Bureau(tmp_path, good_odds=4.6)
+    book.days(0, 9, somewhat_riskier)
+    assert book.status().guarantee == "none"
+    result = recalibrate(book.monitor, day(9))
+    assert "Records claim no guarantee now" in result.message
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
+    book.days(10, 19, somewhat_riskier)
+    assert book.status().guarantee == "provisional"
+
+
 def test_a_rejection_holds_for_a_week_and_a_rollback_brings_the_suspension_back(book):
     book.campaign(0, 1, 2)
     promotion.reject(book.monitor, book.recalibrate(day(2)).candidate, "risk-lead")
@@ -130,8 +142,10 @@ def test_a_feed_fault_gets_none_unless_an_approver_says_that_it_is_real(book):
         rows = [row for row in book.applicants(4_400, day(offset)) if row["pd"] > 0.19][:1_100]
         book.send([row | {"product": "card"} for row in rows])
         book.score(day(offset))
-    refused = book.recalibrate(day(2))
+        refused = book.recalibrate(day(offset))
     assert refused.candidate is None and "--change-is-real --by NAME" in refused.message
+    # Too few decisions on the first two days, and then the fault.
+    assert len(query("SELECT 1 FROM alerts WHERE topic LIKE 'gate:%'")) == 2
     with pytest.raises(ReliaxError, match="may not answer"):
         recalibrate(book.monitor, day(2), vouched_by="someone")
     said = run_cli("recalibrate", book.file, "--date", day(2), "--change-is-real", "--by", "risk-lead").stdout
