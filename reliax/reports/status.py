@@ -25,7 +25,6 @@ from reliax.governance.state import (
     load_state,
 )
 from reliax.health.results import Colour, read_health
-from reliax.outcomes.tables import outcome_checks
 from reliax.scoring import latest
 from reliax.scoring.tables import scored_days
 
@@ -38,6 +37,8 @@ _CAUSES = {
 }
 # The check is daily. One that has fallen further behind the scoring vouches for nothing.
 _STALE_DAYS = 7
+# Not the declared table: its module loads SQLAlchemy's PostgreSQL dialect, which slows `status` by a tenth.
+_OUTCOME_CHECKS = sa.table("outcome_checks", sa.column("monitor"), sa.column("check_date", sa.Date))
 _SIGNED = "--by NAME --reason TEXT"
 
 
@@ -122,8 +123,8 @@ def read_status(connection: sa.Connection, monitor: Monitor, cutoff: Cutoff | No
     days = scored_days.select().filter_by(monitor=monitor.name).where(scored_days.c.day.between(*span))
     asked = connection.execute(days.order_by(scored_days.c.day.desc()).limit(1)).first()
     last_day = asked.day if asked else None
-    checks = sa.select(sa.func.max(outcome_checks.c.check_date)).filter_by(monitor=monitor.name)
-    checked = connection.scalar(checks.where(outcome_checks.c.check_date.between(*span)))
+    checks = sa.select(sa.func.max(_OUTCOME_CHECKS.c.check_date)).filter_by(monitor=monitor.name)
+    checked = connection.scalar(checks.where(_OUTCOME_CHECKS.c.check_date.between(*span)))
     late = False
     if monitor.outcomes and last_day:
         since = checked or connection.execute(days.order_by(scored_days.c.day).limit(1)).one().day
