@@ -42,7 +42,8 @@ def cbpe(file):
 
 def realised(folder):
     """AUC by month, for the book and each segment, from one Parquet file each of reference and outcomes."""
-    past, live = (pd.read_parquet(folder / f"{name}.parquet") for name in ("past", "live"))
+    used = ["decided", "pd", "channel", "bad"]
+    past, live = (pd.read_parquet(folder / f"{name}.parquet", columns=used) for name in ("past", "live"))
     past, live = (rows.assign(predicted=(rows["pd"] > 0.1).astype(int)) for rows in (past, live))
     for segment in (None, *live["channel"].unique()):
         parts = [rows if segment is None else rows[rows["channel"] == segment] for rows in (past, live)]

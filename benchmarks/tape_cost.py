@@ -1,25 +1,29 @@
-"""The CPU time of loading and checking each month's tape, for three years of a book of constant size.
+"""The time of loading and checking a month's tape, in year one and in year three of a book of constant size.
+
+    python -m benchmarks.tape_cost [--accounts 1000000] [--months 6 12 36]
 
 Loans run for 24 months. The book starts with loans from before monitoring began, which have no decisions.
-So the cost rises through year one, as the loans that are followed build up.
+So the cost rises through year one, as the loans that are followed build up. Every month's decisions are scored
+and its tape is loaded, but a check runs only in the months that are timed, and in the month before each.
 """
 
 import argparse
 import os
 import tempfile
-import time
 from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks import timing
 from reliax.config import load_monitor
-from reliax.outcomes.check import check_outcomes
+from reliax.health.check import check_outcomes_and_health
+from reliax.outcomes.loading import load_outcomes
 from reliax.recalibration.calibrate import calibrate
 from reliax.scoring.daily import score_days
 
-TERM, MONTHS, DAYS = 24, 36, 4
+TERM, DAYS = 24, 4
 MONITOR = """
 name: loans
 decisions: {path: decisions/*.parquet, id: id, time: at, score: pd}
@@ -51,32 +55,35 @@ def vintage(random: np.random.Generator, month: int, size: int) -> pd.DataFrame:
     )
 
 
-def tape_seconds(folder: Path, accounts: int) -> list[float]:
-    os.environ["RELIAX_WAREHOUSE_URL"] = f"sqlite:///{folder}/reliax.db"
+def time_tapes(folder: Path, accounts: int, timed: list[int]) -> None:
+    """`timed` counts months from 1."""
+    warehouse = os.environ.setdefault("RELIAX_WAREHOUSE_URL", f"sqlite:///{folder}/reliax.db")
     for name in ("decisions", "tapes"):
         (folder / name).mkdir()
     (folder / "loans.yaml").write_text(MONITOR)
-    monitor, random, seconds = load_monitor(folder / "loans.yaml"), np.random.default_rng(0), []
+    monitor, random = load_monitor(folder / "loans.yaml"), np.random.default_rng(0)
     vintage(random, -40, 2_000).to_parquet(folder / "past.parquet")
     calibrate(monitor, folder / "past.parquet")
     book = [vintage(random, month, accounts // TERM) for month in range(-TERM, 0)]
-    for month in range(MONTHS):
+    for month in range(max(timed)):
         book = [*book[1:], vintage(random, month, accounts // TERM)]
         book[-1].to_parquet(folder / "decisions" / f"{month}.parquet")
         list(score_days(monitor, month_start(month), month_start(month) + timedelta(DAYS - 1)))
         loans, end = pd.concat(book), month_start(month + 1) - timedelta(1)
         tape = loans[["id"]].assign(as_of=end, dpd=30 * np.maximum(month - loans["late_from"] + 1, 0))
         tape.to_parquet(folder / "tapes" / f"{end}.parquet")
-        started = time.process_time()
-        check_outcomes(monitor, end)
-        seconds.append(time.process_time() - started)
-    return seconds
+        if month + 1 in timed:
+            timing.row(f"Month {month + 1}", timing.reliax(warehouse, "outcomes", monitor.file, "--date", end))
+        elif month + 2 in timed:
+            check_outcomes_and_health(monitor, end)
+        else:
+            load_outcomes(monitor, end)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--accounts", type=int, default=24_000)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--accounts", type=int, default=1_000_000)
+    parser.add_argument("--months", type=int, nargs="+", default=[6, 12, 36])
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        found = tape_seconds(Path(scratch), parser.parse_args().accounts)
-    print("CPU seconds by month:", " ".join(f"{seconds:.2f}" for seconds in found))
-    print("Median by year:", np.median(np.reshape(found, (3, 12)), axis=1).round(2))
+        time_tapes(Path(scratch), given.accounts, given.months)
