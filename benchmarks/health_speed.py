@@ -2,10 +2,10 @@
 
     python -m benchmarks.health_speed PYTHON [--rows 1000000]
 
-PYTHON is that of an environment with NannyML. Each side is a whole process that starts from scores and labels
-that are already joined: Reliax from its warehouse, and NannyML from Parquet. Reliax computes and stores all of
-its metrics, by quarter and score band too, and NannyML the AUC alone. The time that Reliax took to store and
-join the outcomes is shown too, as is the part of each side that is imports.
+PYTHON is that of an environment with NannyML. Each side is a whole process that starts from joined scores and
+labels: Reliax from its warehouse, and NannyML from Parquet. Reliax computes and stores all of its metrics,
+by quarter and score band too, and NannyML the AUC alone. The time that Reliax took to store and join the
+outcomes is shown too, as is the part of each side that is imports.
 """
 
 import argparse
@@ -79,7 +79,9 @@ def main():
             Path("loans.yaml").write_text(yaml.safe_dump(settings))
             return ours()
 
-        both = timing.medians(given.runs, every_metric, lambda: timing.process(given.python, peer, "realised", folder))
+        both = timing.medians(
+            given.runs, every_metric, lambda: timing.process(given.python, peer, "realised", folder)
+        )
         timing.compare("By month and segment", *both)
         imports = ours("import reliax.health.check"), timing.process(given.python, "-c", "import nannyml")
         timing.compare("Imports alone", *imports)

@@ -3,8 +3,8 @@
     python -m benchmarks.tape_cost [--accounts 1000000] [--months 6 12 36]
 
 Loans run for 24 months. The book starts with loans from before monitoring began, which have no decisions.
-So the cost rises through year one, as the loans that are followed build up. Every month's decisions are scored
-and its tape is loaded, but a check runs only in the months that are timed, and in the month before each.
+So the cost rises through year one, as the loans that are followed build up.
+The month before a timed one catches up on all the tapes so far.
 """
 
 import argparse
@@ -19,7 +19,6 @@ import pandas as pd
 from benchmarks import timing
 from reliax.config import load_monitor
 from reliax.health.check import check_outcomes_and_health
-from reliax.outcomes.loading import load_outcomes
 from reliax.recalibration.calibrate import calibrate
 from reliax.scoring.daily import score_days
 
@@ -73,11 +72,11 @@ def time_tapes(folder: Path, accounts: int, timed: list[int]) -> None:
         tape = loans[["id"]].assign(as_of=end, dpd=30 * np.maximum(month - loans["late_from"] + 1, 0))
         tape.to_parquet(folder / "tapes" / f"{end}.parquet")
         if month + 1 in timed:
-            timing.row(f"Month {month + 1}", timing.reliax(warehouse, "outcomes", monitor.file, "--date", end))
+            timing.row(
+                f"Month {month + 1}", timing.reliax(warehouse, "outcomes", monitor.file, "--date", end)
+            )
         elif month + 2 in timed:
             check_outcomes_and_health(monitor, end)
-        else:
-            load_outcomes(monitor, end)
 
 
 if __name__ == "__main__":

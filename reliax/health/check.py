@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import sqlalchemy as sa
@@ -126,7 +127,6 @@ class _Check:
         }
         self._sliced = SlicedBook(monitor, book, model_of, references)
         self._measurer = Measurer(self._sliced, first, day, self.settings)
-        self._computed: dict[Part, Computed] = {}
 
     def store_changed_figures(self) -> None:
         connection, name, measurer, day = self._connection, self._monitor.name, self._measurer, self._day
@@ -141,12 +141,12 @@ class _Check:
             for part in wanted | stored
             if wanted.get(part, "") != stored.get(part, "") or (self._afresh and wanted.get(part))
         ]
-        before = results.read_parts(connection, name, day, changed)
+        before, computed = results.read_parts(connection, name, day, changed), {}
         for part in changed:
             colours = {figure.key: figure.status for figure in before[part].figures} if part in before else {}
             figures = measurer.figures(part, {} if self._afresh else colours) if wanted.get(part) else []
-            self._computed[part] = Computed(wanted.get(part, ""), figures)
-        results.store_parts(connection, name, day, self._computed)
+            computed[part] = Computed(wanted.get(part, ""), figures)
+        results.store_parts(connection, name, day, computed)
         connection.execute(
             cohort_days.update().where(*self._days, ~cohort_days.c.measured).values(measured=True)
         )
@@ -161,8 +161,8 @@ class _Check:
         ]
         judged += [failure[1] for failure in self._failures.values() if failure]
         colour = worst(model_colour(figure.status, figure.kind) for figure in judged)
-        if colour == "green" and not self._is_shown_sound(judged):
-            colour = "unknown"
+        waiting_for = None if colour in ("amber", "red") else self._waiting_for(judged)
+        colour = "unknown" if waiting_for else colour
         drivers = [figure for figure in judged if figure.status in ("amber", "red")]
         drivers.sort(
             key=lambda f: (_KINDS.index(f.kind), -SEVERITY[f.status], -(f.horizon_days or 0), f.p_value or 0)
@@ -193,6 +193,7 @@ class _Check:
             odds_factor=self._odds_factor(newest),
             forecast_basis="early_outcomes" if early else "scores" if forecast else None,
             forecast_needs=messages.needs_history(monitor) if lacks_history else None,
+            waiting_for=waiting_for,
         )
 
     def suspend_failed_models(self) -> Iterator[str]:
@@ -219,8 +220,7 @@ class _Check:
     def _recent_figures(self) -> list[Figure]:
         measurer = self._measurer
         parts = [part for part in measurer.recent_parts() if measurer.inputs(part)]
-        unread = [part for part in parts if part not in self._computed]
-        known = self._computed | results.read_parts(self._connection, self._monitor.name, self._day, unread)
+        known = results.read_parts(self._connection, self._monitor.name, self._day, parts)
         return [
             figure
             for part in parts
@@ -231,14 +231,16 @@ class _Check:
             )
         ]
 
-    def _is_shown_sound(self, judged: Sequence[Figure]) -> bool:
-        """Recent outcomes speak for it, and its trailing year shows nothing that only awaits more proof."""
+    def _waiting_for(self, judged: Sequence[Figure]) -> Literal["defaults", "outcomes", "proof"] | None:
+        """Green needs recent outcomes that speak for it, and no trailing figure that only awaits proof."""
+        whole = [figure for figure in judged if figure.kind in ("all", "version") and figure.horizon_days]
+        if any(f.period == TRAILING and f.is_past_red and (f.p_value or 1) < _DOUBT for f in whole):
+            return "proof"
+        if not any(figure.status == "green" for figure in whole):
+            return "defaults"
         book = self._sliced.book
         due = min(day_number(self._day), int(book["day"].max()) + self._feed.label_horizon)
-        whole = [figure for figure in judged if figure.kind in ("all", "version") and figure.horizon_days]
-        doubtful = (f.period == TRAILING and f.is_past_red and (f.p_value or 1) < _DOUBT for f in whole)
-        recent = book.last_report >= due - _STALE_DAYS
-        return recent and any(figure.status == "green" for figure in whole) and not any(doubtful)
+        return "outcomes" if book.last_report < due - _STALE_DAYS else None
 
     @cached_property
     def _failures(self) -> dict[str, tuple[date, Figure] | None]:

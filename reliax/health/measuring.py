@@ -117,7 +117,7 @@ class Measurer:
         earlier_span = Span(span.first - QUARTER, span.first - 1)
         earlier_rows = self.rows(part.name, earlier_span) if part.name != FORECAST else np.empty(0, int)
         earlier_days, days = self._days_covered(earlier_span), self._days_covered(span)
-        earlier = {piece: Counts(columns, rows, earlier_days) for piece, rows in sliced.split(earlier_rows)}
+        earlier = dict(sliced.split(earlier_rows))
 
         found = []
         for piece, rows in sliced.split(self.rows(part.name, span)):
@@ -130,8 +130,9 @@ class Measurer:
                 now, calibration = Counts(columns, rows, days, self.forecaster.forecast(piece, rows)), None
             else:
                 now, calibration = Counts(columns, rows, days), sliced.calibration(shares, horizon, piece)
+            previous = Counts(columns, earlier[piece], earlier_days) if piece in earlier else None
             for metric in applying:
-                then = calibration if metric.against == "calibration" else earlier.get(piece)
+                then = calibration if metric.against == "calibration" else previous
                 if measured := metric.measure(now, then):
                     found.append(self.figure(metric, part, piece, now, measured, model, before))
         return found
@@ -183,12 +184,12 @@ class Measurer:
     def latest_windows(self, name: str, rows: np.ndarray, defaults: int) -> Iterator[tuple[date, Counts]]:
         """The latest days of these loans that hold so many defaults, then twice as many, and so on."""
         columns, days = self.columns(name), self._book["day"][rows]
-        bad_days = np.sort(days[columns["label"][rows] == 1])[::-1]
+        bad_days, starts = np.sort(days[columns["label"][rows] == 1])[::-1], []
         while defaults < len(bad_days):
-            yield day_of(bad_days[defaults - 1]), Counts(columns, rows[days >= bad_days[defaults - 1]])
+            starts.append(bad_days[defaults - 1])
             defaults *= 2
-        if len(bad_days):
-            yield day_of(days.min()), Counts(columns, rows)
+        for start in dict.fromkeys([*starts, days.min()]) if len(bad_days) else ():
+            yield day_of(start), Counts(columns, rows[days >= start])
 
     def _rows_of(self, name: str) -> np.ndarray:
         if name == FORECAST:

@@ -1,20 +1,20 @@
 """The model's health in words, for alerts and the terminal."""
 
-from collections.abc import Callable
 from datetime import date
+from functools import partial
 
 from reliax import formatting
 from reliax.alerts.content import Alert, Option, recovery
 from reliax.config import Monitor
 from reliax.health.results import TRAILING, Figure, ModelHealth
-from reliax.methods.metrics import METRIC, Limits, Metric
+from reliax.methods.metrics import ENOUGH_DEFAULTS, METRIC, Limits, Metric
 
 COLOUR_TOPIC = "model_colour"
 _DRIVERS_SHOWN = 6
-_UNITS: dict[str, Callable[[float], str]] = {
-    "count": formatting.count,
-    "percent": formatting.percent,
-    "decimal": formatting.decimal,
+_WAITING_FOR = {
+    "defaults": f"its outcomes do not yet say enough. A figure needs about {ENOUGH_DEFAULTS} defaults",
+    "outcomes": "no outcomes have come for some months",
+    "proof": "a figure for the trailing year is past red, and more outcomes must show whether that is chance",
 }
 
 
@@ -26,7 +26,10 @@ def limits_of(monitor: Monitor, metric: Metric) -> Limits:
 def thresholds_in_words(monitor: Monitor, metric: Metric) -> str:
     limits = limits_of(monitor, metric)
     if not limits.relative:
-        side, show = "above" if limits.red > limits.amber else "below", _UNITS[metric.unit]
+        side, show = (
+            "above" if limits.red > limits.amber else "below",
+            partial(formatting.write, unit=metric.unit),
+        )
         return f"amber {side} {show(limits.amber)}, red {side} {show(limits.red)}"
     side = {"lower": "below", "higher": "above", "either": "from"}[metric.worse]
     reference = "the calibration's" if metric.against == "calibration" else "that of the three months before"
@@ -37,7 +40,7 @@ def thresholds_in_words(monitor: Monitor, metric: Metric) -> str:
 def describe(figure: Figure) -> str:
     """As in "Gini at 365 days, channel=broker, 2026-Q1: 0.31 (0.24 to 0.38), against 0.55"."""
     metric = METRIC[figure.metric]
-    show = _UNITS[metric.unit]
+    show = partial(formatting.write, unit=metric.unit)
     names = [f"{metric.title} at {figure.horizon_days} days" if figure.horizon_days else metric.title]
     names += [] if figure.kind == "all" else [figure.slice]
     trailing = "all immature loans" if metric.basis == "forecast" else "trailing year"
@@ -48,14 +51,20 @@ def describe(figure: Figure) -> str:
 
 def summary_lines(health: ModelHealth, drivers: int = _DRIVERS_SHOWN) -> list[str]:
     if health.colour == "unknown":
-        lines = ["The model's colour is unknown: its outcomes do not yet say enough."]
+        lines = [f"The model's colour is unknown: {_WAITING_FOR[health.waiting_for or 'defaults']}."]
     else:
         lines = [f"The model is {health.colour}, since {health.since}."]
     headline = [figure for figure in (health.gini, health.actual_to_expected, health.forecast) if figure]
     told = {(figure.metric, figure.slice, figure.status) for figure in headline}
     others = [f for f in health.drivers if (f.metric, f.slice, f.status) not in told]
-    lines += [f"  {describe(figure)} [{figure.status}]" for figure in headline + others[:drivers]]
+    lines += [f"  {describe(figure)} [{_status(figure)}]" for figure in headline + others[:drivers]]
     return lines + [f"  {note}" for note in (mending(health), health.forecast_needs) if note]
+
+
+def _status(figure: Figure) -> str:
+    if figure.is_unproven:
+        return "unknown: past its threshold, but not proven"
+    return "unknown: too little data" if figure.status == "unknown" else figure.status
 
 
 def mending(health: ModelHealth) -> str | None:

@@ -50,11 +50,17 @@ class Figure:
 
     @property
     def is_past_red(self) -> bool:
-        return (
-            self.amber is not None
-            and self.red is not None
-            and (self.value - self.red) * (self.red - self.amber) > 0
-        )
+        return self._is_past(self.red)
+
+    @property
+    def is_unproven(self) -> bool:
+        """It has no colour, though it lies past amber. Otherwise a figure with none has too little data."""
+        return self.status == "unknown" and self._is_past(self.amber)
+
+    def _is_past(self, limit: float | None) -> bool:
+        if limit is None or self.amber is None or self.red is None:
+            return False
+        return (self.value - limit) * (self.red - self.amber) > 0
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,7 @@ class ModelHealth:
     odds_factor: float | None = None  # multiplying the scores' odds by this would mend them
     forecast_basis: Literal["early_outcomes", "scores"] | None = None
     forecast_needs: str | None = None
+    waiting_for: Literal["defaults", "outcomes", "proof"] | None = None  # while the colour is unknown
 
 
 class Part(NamedTuple):
@@ -202,8 +209,13 @@ def _latest_parts(
 
 
 def _values(value: Figure | date) -> Any:
-    """A figure is stored as its fields in order, so a new field goes last and has a default."""
-    return list(vars(value).values()) if isinstance(value, Figure) else value.isoformat()
+    """A figure is stored as its fields in order, so a new field goes last and has a default.
+
+    Seven digits are more than any page shows, and take half the room. The `metrics` view has all of them.
+    """
+    if isinstance(value, date):
+        return value.isoformat()
+    return [float(f"{field:.7g}") if isinstance(field, float) else field for field in vars(value).values()]
 
 
 def _figure(values: list[Any]) -> Figure:

@@ -75,16 +75,16 @@ class SlicedBook:
         if len(rows):
             yield BookSlice("all"), rows
         for kind, slices in self.slices.items():
-            codes = self.columns[kind][rows]
+            codes = self.columns[kind].take(rows)
             ends = np.cumsum(np.bincount(codes, minlength=len(slices))).tolist()
-            ordered = rows[np.argsort(codes, kind="stable")]
+            ordered = rows.take(np.argsort(codes, kind="stable"))
             for piece, start, end in zip(slices, [0, *ends], ends, strict=False):
                 if end > start:
                     yield piece, ordered[start:end]
 
     def shares(self, rows: np.ndarray) -> dict[int, float]:
         """The models that scored these rows, the commonest first."""
-        counts = np.bincount(self.columns["model"][rows] + 1)[1:].tolist()
+        counts = np.bincount(self.columns["model"].take(rows) + 1)[1:].tolist()
         found = sorted(((count, model) for model, count in enumerate(counts) if count), reverse=True)
         return {model: count / sum(counts) for count, model in found}
 
@@ -177,7 +177,7 @@ class SlicedBook:
                 lowest.setdefault((column, name), int(name) if reference.grades is None else start)
         order = {key: code for code, key in enumerate(sorted(lowest, key=lambda key: (key[0], lowest[key])))}
         self.slices["band"] = [BookSlice("band", code, *key) for key, code in order.items()]
-        self.columns["band"] = np.zeros(len(models), np.int16)
+        self.columns["band"] = np.zeros(len(models), np.min_scalar_type(len(order)))
         self._edges: dict[tuple[int, int], tuple[float, float]] = {}
         self._reference_bands = []
         for model, (rows, keys, bands, ends) in enumerate(cuts):

@@ -32,9 +32,15 @@ class Counts:
         return cls({"score": scores[order], "label": labels[order]}, np.flatnonzero(labels[order] >= 0))
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.columns[name][self.rows]
+        if name not in self._taken:
+            self._taken[name] = self.columns[name].take(self.rows)
+        return self._taken[name]
 
     @cached_property
+    def _taken(self) -> dict[str, np.ndarray]:
+        return {}
+
+    @property
     def scores(self) -> np.ndarray:
         return self["score"]
 
@@ -44,16 +50,16 @@ class Counts:
 
     @cached_property
     def n(self) -> float:
-        return float(self.weights.sum())
+        return float(self.weights.sum() if "weight" in self.columns else len(self.rows))
 
     @cached_property
     def defaults(self) -> float:
-        return float(self.weights @ self["label"])
+        return self._total(self["label"])
 
     @cached_property
     def expected(self) -> float:
         """The defaults that the scores predict."""
-        return float(self.weights @ self.scores)
+        return self._total(self.scores)
 
     @cached_property
     def by_score(self) -> tuple[np.ndarray, np.ndarray]:
@@ -76,10 +82,17 @@ class Counts:
     @cached_property
     def mean_score(self) -> Statistic:
         mean = self.expected / self.n
-        return Statistic(mean, float(self.weights @ (self.scores - mean) ** 2) / self.n**2)
+        return Statistic(mean, self._total((self.scores - mean) ** 2) / self.n**2)
 
     def by_band(self, bands: int = 0) -> np.ndarray:
-        return np.bincount(self["band"], self.weights, bands)
+        return np.pad(self._by_band, (0, max(bands - len(self._by_band), 0)))
+
+    @cached_property
+    def _by_band(self) -> np.ndarray:
+        return np.bincount(self["band"], self["weight"] if "weight" in self.columns else None)
+
+    def _total(self, values: np.ndarray) -> float:
+        return float(self.weights @ values if "weight" in self.columns else values.sum())
 
     def share(self, flag: str, by_amount: bool = False) -> tuple[float, float]:
         """The rows with that flag, and those for which it is known.

@@ -1,10 +1,11 @@
 """Decisions and their labels as counts that add up over days. All arrays are (n,)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from reliax.methods.conformal import holds
+from reliax.methods.conformal import SET_NAMES, holds
 from reliax.methods.labels import UNKNOWN
 
 # What is reported of a group, and then what is tested.
@@ -52,15 +53,32 @@ class LabelledSets:
         return np.array([marks[name] for name in COUNTS])
 
 
-def count_groups(marks: np.ndarray, codes: np.ndarray, groups: int) -> np.ndarray:
-    """(groups, len(COUNTS)). A code of -1 is in no group."""
-    return np.array([np.bincount(codes[marked] + 1, minlength=groups + 1)[1:] for marked in marks]).T
+def count_groups(loans: LabelledSets, divisions: Iterable[tuple[np.ndarray, int]]) -> np.ndarray:
+    """(groups, len(COUNTS)): for everyone, for each of `CLASSES`, and then for each division's groups.
+
+    A division is each decision's code, or -1 for none, and the number of its groups.
+    """
+    # Decisions are in few states, so each state is marked once and weighed by how many are in it.
+    shape = len(SET_NAMES) + 1, 3, 2, 2, 3
+    state = np.ravel_multi_index(
+        (loans.sets + 1, loans.answers, loans.due, loans.tested, loans.labels + 1), shape
+    )
+    sets, answers, due, tested, labels = np.indices(shape).reshape(len(shape), -1)
+    states = LabelledSets(sets - 1, answers, due == 1, tested == 1, labels - 1, loans.final)
+    marks, width = states.marks(), len(sets)
+    weighed = marks * np.bincount(state, minlength=width)
+    counts = [weighed.sum(axis=1)[None], count_classes(states, weighed)]
+    for codes, groups in divisions:
+        sizes = np.bincount((codes + 1) * width + state, minlength=(groups + 1) * width)
+        counts.append(sizes.reshape(-1, width)[1:] @ marks.T)
+    return np.vstack(counts)
 
 
 def count_classes(loans: LabelledSets, marks: np.ndarray) -> np.ndarray:
     """A loan whose class is not settled is tested as a covered member of each class that its set holds."""
-    counts, settled = count_groups(marks, loans.labels, len(CLASSES)), loans.settled
+    counts, settled, tested = [], loans.settled, COUNTS.index("tested")
     for label in range(len(CLASSES)):
+        counts.append(marks[:, loans.labels == label].sum(axis=1))
         member = (settled == label) | ((settled == UNKNOWN) & holds(loans.sets, label))
-        counts[label, COUNTS.index("tested")] = np.count_nonzero(loans.tested & member)
-    return counts
+        counts[-1][tested] = marks[tested, member].sum()
+    return np.array(counts)

@@ -16,7 +16,7 @@ from reliax.governance.bundles import load_bundle, load_claims
 from reliax.governance.registry import load_policy
 from reliax.methods.cells import quantile_edges
 from reliax.methods.labels import UNKNOWN
-from reliax.methods.tallies import CLASSES, COUNTS, LabelledSets, count_classes, count_groups
+from reliax.methods.tallies import CLASSES, COUNTS, LabelledSets, count_groups
 
 
 class LoanGroup(NamedTuple):
@@ -45,14 +45,10 @@ def by_group(groups: Iterable[LoanGroup], counts: np.ndarray) -> GroupCounts:
     }
 
 
-def count(loans: LabelledSets, divisions: Iterable[Division]) -> GroupCounts:
-    marks = loans.marks()
+def count(loans: LabelledSets, divisions: list[Division]) -> GroupCounts:
     groups = [EVERYONE, *(LoanGroup("class", name) for name in CLASSES)]
-    counts = [np.count_nonzero(marks, axis=1)[None], count_classes(loans, marks)]
-    for division in divisions:
-        groups += [LoanGroup(division.kind, name) for name in division.names]
-        counts.append(count_groups(marks, division.codes, len(division.names)))
-    return by_group(groups, np.vstack(counts))
+    groups += [LoanGroup(division.kind, name) for division in divisions for name in division.names]
+    return by_group(groups, count_groups(loans, ((each.codes, len(each.names)) for each in divisions)))
 
 
 @dataclass(frozen=True)

@@ -145,9 +145,10 @@ def past_breach(day: date, bundle_id: str, proofs: Sequence[ClaimTest]) -> Alert
 
 def early_warning(monitor: Monitor, day: date, warnings: Sequence[ClaimTest]) -> Alert:
     strongest = sorted(warnings, key=lambda finding: -finding.evidence)
+    horizons = ", ".join(map(str, sorted({finding.horizon_days for finding in warnings})))
     return Alert(
         severity="warning",
-        title="Early warning: outcomes are worse than at calibration",
+        title=f"Outcomes at {horizons} days are worse than at calibration",
         summary=f"As of {day}, decisions from {strongest[0].began} on are turning out worse than the "
         f"calibration rows of bundle {strongest[0].bundle_id} did at the same age.",
         details=_described(strongest),
@@ -158,7 +159,9 @@ def early_warning(monitor: Monitor, day: date, warnings: Sequence[ClaimTest]) ->
 
 
 def no_warning(day: date) -> Alert:
-    return recovery("The early warning has ended", f"As of {day}, no active bundle's outcomes support it.")
+    return recovery(
+        "Outcomes are no longer proven worse than at calibration", f"As of {day}, the warning has ended."
+    )
 
 
 def overdue(monitor: Monitor, day: date, late: Sequence[Overdue], short: MonthlyTape | None) -> Alert:
