@@ -10,6 +10,7 @@ The month before a timed one catches up on all the tapes so far.
 import argparse
 import os
 import tempfile
+from collections.abc import Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from reliax.health.check import check_outcomes_and_health
 from reliax.recalibration.calibrate import calibrate
 from reliax.scoring.daily import score_days
 
-TERM, DAYS = 24, 4
+TERM, DAYS, MONTHS = 24, 4, (6, 12, 36)
 MONITOR = """
 name: loans
 decisions: {path: decisions/*.parquet, id: id, time: at, score: pd}
@@ -54,13 +55,13 @@ def vintage(random: np.random.Generator, month: int, size: int) -> pd.DataFrame:
     )
 
 
-def time_tapes(folder: Path, accounts: int, timed: list[int]) -> None:
-    """`timed` counts months from 1."""
-    warehouse = os.environ.setdefault("RELIAX_WAREHOUSE_URL", f"sqlite:///{folder}/reliax.db")
+def tape_seconds(folder: Path, accounts: int, timed: Sequence[int] = MONTHS) -> dict[int, float]:
+    """Of a whole `reliax outcomes`, for each of these months, which count from 1."""
+    warehouse = os.environ["RELIAX_WAREHOUSE_URL"] = f"sqlite:///{folder}/reliax.db"
     for name in ("decisions", "tapes"):
         (folder / name).mkdir()
     (folder / "loans.yaml").write_text(MONITOR)
-    monitor, random = load_monitor(folder / "loans.yaml"), np.random.default_rng(0)
+    monitor, random, seconds = load_monitor(folder / "loans.yaml"), np.random.default_rng(0), {}
     vintage(random, -40, 2_000).to_parquet(folder / "past.parquet")
     calibrate(monitor, folder / "past.parquet")
     book = [vintage(random, month, accounts // TERM) for month in range(-TERM, 0)]
@@ -72,17 +73,17 @@ def time_tapes(folder: Path, accounts: int, timed: list[int]) -> None:
         tape = loans[["id"]].assign(as_of=end, dpd=30 * np.maximum(month - loans["late_from"] + 1, 0))
         tape.to_parquet(folder / "tapes" / f"{end}.parquet")
         if month + 1 in timed:
-            timing.row(
-                f"Month {month + 1}", timing.reliax(warehouse, "outcomes", monitor.file, "--date", end)
-            )
+            seconds[month + 1] = timing.reliax(warehouse, "outcomes", monitor.file, "--date", end).seconds
         elif month + 2 in timed:
             check_outcomes_and_health(monitor, end)
+    return seconds
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--accounts", type=int, default=1_000_000)
-    parser.add_argument("--months", type=int, nargs="+", default=[6, 12, 36])
+    parser.add_argument("--months", type=int, nargs="+", default=MONTHS)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        time_tapes(Path(scratch), given.accounts, given.months)
+        for month, seconds in tape_seconds(Path(scratch), given.accounts, given.months).items():
+            timing.row(f"Month {month}", timing.Timing(seconds))

@@ -180,9 +180,12 @@ def vintages_a_month(feed: Outcomes) -> int:
 
 
 def _vintages(days: np.ndarray, per_month: int) -> np.ndarray:
-    dates = days.astype("datetime64[D]")
+    # Finding a date's month is slow, so it is done once for each day.
+    numbers = days.astype(int)
+    dates = np.arange(numbers.min(), numbers.max() + 1).astype("datetime64[D]")
     months = dates.astype("datetime64[M]")
-    return months.astype(int) * per_month + (dates - months).astype(int) * per_month // 31
+    of_day = months.astype(int) * per_month + (dates - months).astype(int) * per_month // 31
+    return of_day[numbers - numbers.min()]
 
 
 def _steps_of_tape(loans: dict[str, np.ndarray], ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

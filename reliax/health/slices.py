@@ -76,15 +76,17 @@ class SlicedBook:
             yield BookSlice("all"), rows
         for kind, slices in self.slices.items():
             codes = self.columns[kind].take(rows)
-            ends = np.cumsum(np.bincount(codes, minlength=len(slices))).tolist()
-            ordered = rows.take(np.argsort(codes, kind="stable"))
+            order = np.argsort(codes, kind="stable")
+            ends = codes.searchsorted(np.arange(len(slices), dtype=codes.dtype), "right", order).tolist()
+            ordered = rows.take(order)
             for piece, start, end in zip(slices, [0, *ends], ends, strict=False):
                 if end > start:
                     yield piece, ordered[start:end]
 
     def shares(self, rows: np.ndarray) -> dict[int, float]:
         """The models that scored these rows, the commonest first."""
-        counts = np.bincount(self.columns["model"].take(rows) + 1)[1:].tolist()
+        models = self.columns["model"].take(rows)
+        counts = [int(np.count_nonzero(models == model)) for model in range(len(self.models))]
         found = sorted(((count, model) for model, count in enumerate(counts) if count), reverse=True)
         return {model: count / sum(counts) for count, model in found}
 
@@ -166,7 +168,7 @@ class SlicedBook:
         """Bands of the same number, and grades of the same name, are one slice whichever model gave them."""
         taken = self.monitor.decisions.segment, self.monitor.decisions.model_version
         # Decisions with no bundle are cut as the latest model's are.
-        models = self.columns["model"] % len(self.models)
+        models = np.where(self.columns["model"] < 0, len(self.models) - 1, self.columns["model"])
         cuts, lowest = [], dict[tuple[str, str], float]()
         for model, reference in enumerate(self.references):
             rows = np.flatnonzero(models == model)

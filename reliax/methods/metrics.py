@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from reliax.methods.discrimination import Statistic
 
 Z_95 = 1.959963984540054
-# Under these, a figure is never green.
+# Under these, a figure is never green, and the quarter before is no reference.
 ENOUGH_DEFAULTS, ENOUGH_DECISIONS = 20, 100
 
 
@@ -146,7 +146,7 @@ def default_rate(now: Counts, then: Counts | None) -> Measurement | None:
 
 def default_rate_by_amount(now: Counts, then: Counts | None) -> Measurement | None:
     enough = max(now.defaults, now.expected) >= ENOUGH_DEFAULTS
-    before = then.share("label", by_amount=True) if then else None
+    before = then.share("label", by_amount=True) if then and then.defaults >= ENOUGH_DEFAULTS else None
     return share(now.share("label", by_amount=True), before, enough)
 
 
@@ -174,7 +174,8 @@ def mean_score(now: Counts, then: Counts | None) -> Measurement:
 def rate_of(flag: str, by_amount: bool = False) -> Callable[[Counts, Counts | None], Measurement | None]:
     def measure(now: Counts, then: Counts | None) -> Measurement | None:
         counted = now.share(flag, by_amount)
-        return share(counted, then.share(flag, by_amount) if then else None, counted[1] >= ENOUGH_DECISIONS)
+        before = then.share(flag, by_amount) if then and then.n >= ENOUGH_DECISIONS else None
+        return share(counted, before, counted[1] >= ENOUGH_DECISIONS)
 
     return measure
 

@@ -262,6 +262,7 @@ outcome_claims = table(
     column("began", sa.Date, "With proof, the first decision day that it implicates.", null=True),
     column("verdict", sa.Text, "`breach`, `warning` or `not_disproved`."),
     _population(),
+    sqlite_with_rowid=False,
 )
 
 outcome_groups = table(
@@ -289,6 +290,7 @@ outcome_groups = table(
     ),
     column("arrived_review_low", sa.Double, "The lower end of its interval.", null=True),
     column("arrived_review_high", sa.Double, "Its upper end.", null=True),
+    sqlite_with_rowid=False,
 )
 
 validation_figures = table(
@@ -306,6 +308,7 @@ validation_figures = table(
     column("bracket_error", sa.Double, "The bracket's ECE, at the last horizon.", null=True),
     column("note", sa.Text, "Why a figure is null.", null=True),
     _population(),
+    sqlite_with_rowid=False,
 )
 
 validation_bands = table(
@@ -322,6 +325,7 @@ validation_bands = table(
     column("default_rate", sa.Double, "`defaults` over `loans`."),
     column("jeffreys_p_value", sa.Double, "Small where the score understates the default rate."),
     _population(),
+    sqlite_with_rowid=False,
 )
 
 vintages = table(
@@ -333,6 +337,7 @@ vintages = table(
     column("arrived", sa.BigInteger, "Those that have one."),
     column("default_rate", sa.Double, "Null until all of the month is due and complete.", null=True),
     _population(),
+    sqlite_with_rowid=False,
 )
 
 vintage_curves = table(
@@ -350,4 +355,5 @@ vintage_curves = table(
     column("bad", sa.BigInteger, "Those that were bad by the last horizon's definition."),
     column("closed", sa.BigInteger, "Those that had closed or left, less the next."),
     column("left_in_arrears", sa.BigInteger, "Those that had left while late, but not bad."),
+    sqlite_with_rowid=False,
 )

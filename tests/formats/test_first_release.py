@@ -36,8 +36,8 @@ def test_each_table_and_view_keeps_its_rows_and_its_columns_in_their_places(ware
         for [name] in names:
             cursor = stored.execute(f"SELECT * FROM {name}")
             before[name] = [column[0] for column in cursor.description], Counter(cursor)
-    # The first run after an upgrade counts `outcome_cohorts` again.
-    del before[VERSION_TABLE], before["outcome_cohorts"]
+    # The first run after an upgrade counts these two again.
+    del before[VERSION_TABLE], before["outcome_cohorts"], before["cohort_tallies"]
     with writing() as connection:
         for name, (columns, rows) in before.items():
             found = connection.exec_driver_sql(f"SELECT * FROM {name}")

@@ -10,6 +10,7 @@ from reliax.governance.topics import model_topic
 from reliax.health import results
 from reliax.health.check import check_outcomes_and_health
 from reliax.health.forecast import repayment_change
+from reliax.health.messages import summary_lines
 from reliax.methods import metrics
 from reliax.recalibration.promotion import approve
 from reliax.recalibration.propose import recalibrate
@@ -75,6 +76,7 @@ def test_too_few_outcomes_are_unknown_and_bad_labels_that_come_first_prove_nothi
     model.lend(0, each=60)
     health = model.health(95)
     assert (health.colour, figure("gini").status) == ("unknown", "unknown")
+    assert health.waiting_for == "defaults" and "unknown: too little data" in summary_lines(health)[1]
 
     rows = model.days(10, 1, each=3_000)
     model.report([row for row in rows if row["bad"]] + rows[:5], "bad-first")
@@ -278,4 +280,5 @@ def test_a_model_whose_outcomes_have_stopped_is_not_green(tmp_path):
     model.lend(0)
     assert model.health(90).colour == "green"
     model.days(150, 1)
-    assert model.health(245).colour == "unknown"
+    health = model.health(245)
+    assert (health.colour, health.waiting_for) == ("unknown", "outcomes")

@@ -189,3 +189,20 @@ def test_the_list_of_metrics_loads_no_numerical_library():
     assert len(METRIC) == len(METRICS)
     code = "import sys, reliax.health.messages; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["default_rate_by_amount", "approval_rate", "override_rate"])
+def test_a_handful_of_earlier_loans_is_no_reference(name):
+    flags = np.arange(1_000) % 10 == 9
+    columns = dict.fromkeys(("label", "approved", "overridden"), flags.astype(np.int8))
+    columns |= {"score": np.full(1_000, 0.1), "exposure": np.ones(1_000)}
+    now, few, many = (Counts(columns, np.arange(size)) for size in (1_000, 9, 500))
+    assert [METRIC[name].measure(now, then).reference for then in (few, many)] == [None, pytest.approx(0.1)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), st.booleans()), min_size=2, max_size=60))
+def test_joining_runs_of_repayers_changes_neither_gini_nor_ks(loans):
+    scores, labels = np.array([*loans, (4, False), (5, True)]).T
+    counts, goods, bads = Counts.of(scores, labels), *(np.bincount(scores, labels == side) for side in (0, 1))
+    assert vars(counts.gini) == pytest.approx(vars(discrimination.gini(goods, bads)))
+    assert counts.ks.value == pytest.approx(discrimination.ks(goods, bads).value)

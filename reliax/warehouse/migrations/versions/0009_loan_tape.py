@@ -57,7 +57,9 @@ def upgrade() -> None:
         sa.Column("months_on_book", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("as_of", sa.Date, nullable=False),
         *(sa.Column(name, sa.BigInteger, nullable=False) for name in curves),
+        sqlite_with_rowid=False,
     )
+    _store_keys_once()
     _give_cohorts_a_key()
     _replace_digests_of_erased_rows()
     for name in _NEW_COUNTS:
@@ -69,6 +71,20 @@ def upgrade() -> None:
         for table in ("outcome_cohorts", "cohort_tallies")
     )
     op.execute(f"UPDATE cohort_days SET settings = NULL, stored_rows = {' + '.join(held)}")
+
+
+def _store_keys_once() -> None:
+    """A rowid table repeats its key in an index, and these have long keys and a row for each check."""
+    if op.get_bind().dialect.name == "sqlite":
+        for table in (
+            "outcome_claims",
+            "outcome_groups",
+            "validation_figures",
+            "validation_bands",
+            "vintages",
+        ):
+            with op.batch_alter_table(table, recreate="always", table_kwargs={"sqlite_with_rowid": False}):
+                pass
 
 
 def _give_cohorts_a_key() -> None:
