@@ -21,11 +21,11 @@ This page is generated from the schema by `{COMMAND}`."""
 _WORKING_TABLES = {
     "account_turns",
     "bin_counts",
+    "calibration_loans",
     "cohort_days",
+    "cohort_loans",
     "cohort_tallies",
     "deliveries",
-    "health_days",
-    "health_references",
     "investigations",
     "metric_history",
     "outcome_runs",
