@@ -20,7 +20,7 @@ from reliax.governance.topics import model_topic
 from reliax.health import messages, results
 from reliax.health.measuring import QUARTER, YEAR, Measurer, Span, month_name
 from reliax.health.reference import load_reference
-from reliax.health.results import FORECAST, TRAILING, Computed, Figure, ModelHealth, Part
+from reliax.health.results import FORECAST, TRAILING, Figure, ModelHealth, Part
 from reliax.health.slices import BookSlice, SlicedBook
 from reliax.health.tables import health_checks
 from reliax.methods.colours import (
@@ -133,19 +133,15 @@ class _Check:
         if self._afresh:
             results.forget_checks_after(connection, name, day)
         periods = [*measurer.periods, TRAILING]
-        stored = results.read_inputs(connection, name, day, periods)
-        wanted = {Part(period, part): "" for period in periods for part in measurer.names}
-        wanted |= {part: inputs for part in wanted if (inputs := measurer.inputs(part))}
-        changed = [
-            part
-            for part in wanted | stored
-            if wanted.get(part, "") != stored.get(part, "") or (self._afresh and wanted.get(part))
-        ]
-        before, computed = results.read_parts(connection, name, day, changed), {}
-        for part in changed:
-            colours = {figure.key: figure.status for figure in before[part].figures} if part in before else {}
-            figures = measurer.figures(part, {} if self._afresh else colours) if wanted.get(part) else []
-            computed[part] = Computed(wanted.get(part, ""), figures)
+        stored, computed = results.read_parts(connection, name, day, periods), {}
+        for part in dict.fromkeys(
+            [*(Part(period, of) for period in periods for of in measurer.names), *stored]
+        ):
+            inputs, before = measurer.inputs(part) if part.name in measurer.names else "", stored.get(part)
+            if inputs != (before.inputs if before else "") or (self._afresh and inputs):
+                earlier = before.figures() if before and not self._afresh else []
+                colours = {figure.key: figure.status for figure in earlier}
+                computed[part] = inputs, measurer.figures(part, colours) if inputs else []
         results.store_parts(connection, name, day, computed)
         connection.execute(
             cohort_days.update().where(*self._days, ~cohort_days.c.measured).values(measured=True)
@@ -219,17 +215,15 @@ class _Check:
 
     def _recent_figures(self) -> list[Figure]:
         measurer = self._measurer
-        parts = [part for part in measurer.recent_parts() if measurer.inputs(part)]
-        known = results.read_parts(self._connection, self._monitor.name, self._day, parts)
-        return [
-            figure
-            for part in parts
-            for figure in (
-                known[part].figures
-                if part in known and known[part].inputs == measurer.inputs(part)
-                else measurer.figures(part, {})
-            )
-        ]
+        parts, figures = measurer.recent_parts(), []
+        stored = results.read_parts(
+            self._connection, self._monitor.name, self._day, {p.period for p in parts}
+        )
+        for part in parts:
+            if inputs := measurer.inputs(part):
+                is_current = part in stored and stored[part].inputs == inputs
+                figures += stored[part].figures() if is_current else measurer.figures(part, {})
+        return figures
 
     def _waiting_for(self, judged: Sequence[Figure]) -> Literal["defaults", "outcomes", "proof"] | None:
         """Green needs recent outcomes that speak for it, and no trailing figure that only awaits proof."""

@@ -2,8 +2,9 @@
 
 import math
 import operator
+from collections.abc import Iterator
 from datetime import date
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 import sqlalchemy as sa
@@ -12,7 +13,7 @@ from reliax.config import Monitor
 from reliax.health.reference import load_reference, vintages_a_month
 from reliax.health.slices import BookSlice, SlicedBook
 from reliax.methods import forecast
-from reliax.methods.forecast import Arrears, Forecast, Outlook, RepaymentChange
+from reliax.methods.forecast import Arrears, Forecast, Outlook, RepaymentChange, Seasoning
 from reliax.methods.labels import LATEST_SNAPSHOT_DAYS, UNKNOWN
 from reliax.outcomes.book import LONG_AGO, load_book, month_numbers
 from reliax.outcomes.loans import outcomes_feed
@@ -26,8 +27,8 @@ class Forecaster:
         book, self._sliced = sliced.book, sliced
         horizon = outcomes_feed(sliced.monitor).label_horizon
         self._per_month = vintages_a_month(outcomes_feed(sliced.monitor))
-        known = [model for model, reference in enumerate(sliced.references) if reference.ageing]
-        loans = book["lent"] & np.isin(sliced.columns["model"], known)
+        known = {model: ref.ageing for model, ref in enumerate(sliced.references) if ref.ageing}
+        loans = book["lent"] & np.isin(sliced.columns["model"], list(known))
         waiting = loans & (book[f"label_{horizon}"] == UNKNOWN)
         # One loan whose outcome never comes does not keep its vintage open.
         open_days = book["day"][waiting & (book["day"] > today - horizon - LATEST_SNAPSHOT_DAYS)]
@@ -39,16 +40,14 @@ class Forecaster:
         self.rows = np.flatnonzero(loans & np.isin(book["month"], self.months))
 
         followed = loans & (book["month"] >= self._first)
-        self._arrears: list[tuple[int, np.ndarray, Arrears]] = []
-        for model in known:
-            rows, ageing = (
-                np.flatnonzero(followed & (sliced.columns["model"] == model)),
-                sliced.references[model].ageing,
-            )
-            if len(rows) and ageing:
-                self._arrears.append((model, rows, ageing.arrears(book, rows, self._first, horizon)))
+        self._arrears: list[tuple[Seasoning, np.ndarray, Arrears]] = [
+            (ageing.seasoning, rows, ageing.arrears(book, rows, self._first, horizon))
+            for model, ageing in known.items()
+            if len(rows := np.flatnonzero(followed & (sliced.columns["model"] == model)))
+        ]
         self._outlooks: dict[BookSlice, Outlook] = {}
 
+    @cached_property
     def checksum(self) -> list[float]:
         """Changes with what has been seen of the loans, and not with each day's new ones."""
         sums = [float(self._first), *self.months]
@@ -64,18 +63,13 @@ class Forecaster:
         months = np.bincount(self._sliced.book["month"][rows] - self._first)
         return self._outlooks[piece].of(np.flatnonzero(np.repeat(months, self._per_month)))
 
-    def _by_model(self, piece: BookSlice) -> list[Outlook]:
-        outlooks = []
-        for model, rows, loans in self._arrears:
+    def _by_model(self, piece: BookSlice) -> Iterator[Outlook]:
+        vintages = (self.months[-1] - self._first + 1) * self._per_month
+        for usual, rows, loans in self._arrears:
             if piece.kind != "all":
                 loans = loans[self._sliced.columns[piece.kind][rows] == piece.code]
-            if len(loans.scores) and (ageing := self._sliced.references[model].ageing):
-                outlooks.append(
-                    forecast.look_ahead(
-                        ageing.seasoning, loans, (self.months[-1] - self._first + 1) * self._per_month
-                    )
-                )
-        return outlooks
+            if len(loans.scores):
+                yield forecast.look_ahead(usual, loans, vintages)
 
 
 def repayment_change(

@@ -74,14 +74,14 @@ class Measurer:
         days = self._days[name]
         return self._rows[name].take(np.flatnonzero((days >= span.first) & (days <= span.last)))
 
-    def inputs(self, part: Part) -> str | None:
-        """A digest that changes when the part's figures would. None where it has no loans."""
+    def inputs(self, part: Part) -> str:
+        """A digest that changes when the part's figures would. Empty where it has no loans."""
         span, sums = self.span(part), self._daily_sums[part.name]
         first, end = span.first - self._start, span.last - self._start + 1
         if not sums[first:end].any():
-            return None
+            return ""
         if part.name == FORECAST:
-            seen = np.append(self._forecast_sums, np.trim_zeros(sums[first:end]))
+            seen = np.append(self.forecaster.checksum, np.trim_zeros(sums[first:end]))
         else:
             seen = sums[max(first - QUARTER, 0) : end]
         # The order of a sum moves its last bits.
@@ -108,11 +108,10 @@ class Measurer:
     def figures(self, part: Part, before: Mapping[tuple, Colour]) -> list[Figure]:
         """`before` has the colours that its figures had last."""
         sliced, span, columns = self.sliced, self.span(part), self.columns(part.name)
-        horizon = int(part.name) if part.name.isdigit() else None
         metrics = [
             m
             for m in metrics_of(part.name)
-            if m.basis != "score_horizon" or horizon == self._feed.score_horizon
+            if m.basis != "score_horizon" or part.horizon == self._feed.score_horizon
         ]
         earlier_span = Span(span.first - QUARTER, span.first - 1)
         earlier_rows = self.rows(part.name, earlier_span) if part.name != FORECAST else np.empty(0, int)
@@ -129,7 +128,10 @@ class Measurer:
             if part.name == FORECAST:
                 now, calibration = Counts(columns, rows, days, self.forecaster.forecast(piece, rows)), None
             else:
-                now, calibration = Counts(columns, rows, days), sliced.calibration(shares, horizon, piece)
+                now, calibration = (
+                    Counts(columns, rows, days),
+                    sliced.calibration(shares, part.horizon, piece),
+                )
             previous = Counts(columns, earlier[piece], earlier_days) if piece in earlier else None
             for metric in applying:
                 then = calibration if metric.against == "calibration" else previous
@@ -147,8 +149,7 @@ class Measurer:
         model: int | None,
         before: Mapping[tuple, Colour],
     ) -> Figure:
-        horizon = {DECISIONS: None, FORECAST: self._feed.label_horizon}.get(part.name, part.name)
-        horizon = int(horizon) if horizon else None
+        horizon = self._feed.label_horizon if part.name == FORECAST else part.horizon
         limits = limits_of(self._monitor, metric)
         if metric.basis == "outcomes" and horizon != self._feed.label_horizon and not limits.relative:
             limits = metric.limits
@@ -165,7 +166,7 @@ class Measurer:
             period=part.period,
             horizon_days=horizon,
             n=len(now.rows),
-            defaults=round(now.defaults) if part.name.isdigit() else None,
+            defaults=round(now.defaults) if part.horizon else None,
             value=found.value,
             low=found.low,
             high=found.high,
@@ -178,7 +179,7 @@ class Measurer:
             score_to=score_to,
             model=None if model is None else self.sliced.models[model],
             check_date=self._today,
-            expected=now.expected if part.name.isdigit() else None,
+            expected=now.expected if part.horizon else None,
         )
 
     def latest_windows(self, name: str, rows: np.ndarray, defaults: int) -> Iterator[tuple[date, Counts]]:
@@ -209,10 +210,6 @@ class Measurer:
             values = marks[rows] * (1 + book[f"label_{name}"][rows] if name.isdigit() else 1)
             sums[name] = np.bincount(self._days[name] - self._start, values)
         return sums
-
-    @cached_property
-    def _forecast_sums(self) -> np.ndarray:
-        return np.array(self.forecaster.checksum())
 
     def _days_covered(self, span: Span) -> int:
         """Less those before the book's first decision, and after its last."""

@@ -1,7 +1,7 @@
 """What a model is compared with: the loans of a calibration, and how they aged."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 import sqlalchemy as sa
@@ -21,7 +21,6 @@ from reliax.outcomes.loans import label_settings, outcomes_feed
 MAX_GRADES = 25
 _MONTH = 30
 _COMPLETE = 0.95
-_KEPT_IN_MEMORY = 8
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,9 @@ class Ageing:
 @dataclass(frozen=True)
 class Reference:
     id: str  # changes with its content
-    bundle: Bundle
-    feed: Outcomes
-    histories: np.ndarray  # of the labelled rows
+    bundle: Bundle = field(compare=False)
+    feed: Outcomes = field(compare=False)
+    histories: np.ndarray = field(compare=False)  # of the labelled rows
 
     @cached_property
     def grades(self) -> np.ndarray | None:
@@ -203,16 +202,14 @@ def _steps_of_labels(loans: dict[str, np.ndarray], ends: np.ndarray) -> tuple[np
     return late, steps - (labels[-1] == 1), np.where(labels != UNKNOWN, step + 1, 0).max(axis=0)
 
 
-_loaded: dict[str, Reference] = {}
-
-
 def load_reference(connection: sa.Connection, monitor: Monitor, bundle_id: str) -> Reference:
-    """It is kept while its loans' histories stay the same, since fitting their ageing takes a while."""
     bundle = load_bundle(connection, monitor.name, bundle_id)
     histories = stored_calibration_loans(connection, monitor, bundle)
     name = content_id(f"{bundle_id}{label_settings(monitor)}".encode() + histories.tobytes())
-    if name not in _loaded:
-        if len(_loaded) >= _KEPT_IN_MEMORY:
-            del _loaded[next(iter(_loaded))]
-        _loaded[name] = Reference(name, bundle, outcomes_feed(monitor), histories)
-    return _loaded[name]
+    return _kept(Reference(name, bundle, outcomes_feed(monitor), histories))
+
+
+@lru_cache(maxsize=8)
+def _kept(reference: Reference) -> Reference:
+    """The first with that id, whose ageing is fitted already."""
+    return reference

@@ -84,11 +84,17 @@ class Part(NamedTuple):
     period: str
     name: str  # `DECISIONS`, `FORECAST`, or a horizon
 
+    @property
+    def horizon(self) -> int | None:
+        return int(self.name) if self.name.isdigit() else None
 
-@dataclass(frozen=True)
-class Computed:
-    inputs: str
-    figures: Sequence[Figure]
+
+class StoredPart(NamedTuple):
+    inputs: str  # a digest of the loans and settings; empty once it has no loans
+    packed: bytes
+
+    def figures(self) -> list[Figure]:
+        return list(map(_figure, _unpack(self.packed)))
 
 
 def metrics_of(part: str) -> list[Metric]:
@@ -111,9 +117,8 @@ def read_figures(
     connection: sa.Connection, monitor: str, as_of: date | None = None, periods: Collection[str] | None = None
 ) -> list[Figure]:
     """By period, with the bands in order of score."""
-    query = _latest_parts(monitor, as_of, periods, "figures").order_by("period", "part")
-    figures = (_figure(values) for row in connection.execute(query) for values in _unpack(row.figures))
-    return [figure for figure in figures if figure.metric in METRIC]
+    parts = read_parts(connection, monitor, as_of, periods).values()
+    return [figure for part in parts for figure in part.figures() if figure.metric in METRIC]
 
 
 def read_colours(
@@ -132,25 +137,25 @@ def last_check(connection: sa.Connection, monitor: str, as_of: date | None = Non
     return connection.execute(query.order_by(day.desc()).limit(1)).first()
 
 
-def read_inputs(
-    connection: sa.Connection, monitor: str, as_of: date, periods: Collection[str]
-) -> dict[Part, str]:
-    rows = connection.execute(_latest_parts(monitor, as_of, periods, "inputs"))
-    return {Part(row.period, row.part): row.inputs for row in rows}
-
-
 def read_parts(
-    connection: sa.Connection, monitor: str, as_of: date, parts: Collection[Part]
-) -> dict[Part, Computed]:
-    query = _latest_parts(monitor, as_of, {part.period for part in parts}, "inputs", "figures")
-    return {
-        part: Computed(row.inputs, list(map(_figure, _unpack(row.figures))))
-        for row in connection.execute(query)
-        if (part := Part(row.period, row.part)) in parts
-    }
+    connection: sa.Connection, monitor: str, as_of: date | None, periods: Collection[str] | None
+) -> dict[Part, StoredPart]:
+    """The last version of each, by period."""
+    history = metric_history.c
+    key = history.monitor, history.period, history.part
+    latest = sa.select(*key, sa.func.max(history.check_date)).filter_by(monitor=monitor).group_by(*key)
+    latest = latest.where(history.check_date <= (as_of or date.max))
+    if periods is not None:
+        latest = latest.where(history.period.in_(periods))
+    query = metric_history.select().where(sa.tuple_(*key, history.check_date).in_(latest.correlate(None)))
+    rows = connection.execute(query.order_by(*key))
+    return {Part(row.period, row.part): StoredPart(row.inputs, row.figures) for row in rows}
 
 
-def store_parts(connection: sa.Connection, monitor: str, day: date, parts: Mapping[Part, Computed]) -> None:
+def store_parts(
+    connection: sa.Connection, monitor: str, day: date, parts: Mapping[Part, tuple[str, Sequence[Figure]]]
+) -> None:
+    """Each with its inputs' digest."""
     if not parts:
         return
     history, latest = metric_history.c, latest_metrics.c
@@ -162,8 +167,8 @@ def store_parts(connection: sa.Connection, monitor: str, day: date, parts: Mappi
         )
     )
     rows = [
-        {"period": part.period, "part": part.name, "inputs": found.inputs, "figures": _pack(found.figures)}
-        for part, found in parts.items()
+        {"period": part.period, "part": part.name, "inputs": inputs, "figures": _pack(figures)}
+        for part, (inputs, figures) in parts.items()
     ]
     connection.execute(metric_history.insert().values(monitor=monitor, check_date=day), rows)
 
@@ -173,8 +178,8 @@ def store_parts(connection: sa.Connection, monitor: str, day: date, parts: Mappi
     names = [name for name in latest.keys() if name in Figure.__dataclass_fields__]  # noqa: SIM118
     rows = [
         {name: getattr(figure, name) for name in names} | {"part": part.name}
-        for part, found in parts.items()
-        for figure in found.figures
+        for part, (_, figures) in parts.items()
+        for figure in figures
     ]
     if rows:
         connection.execute(latest_metrics.insert().values(monitor=monitor), rows)
@@ -193,19 +198,6 @@ def store_health(
 def forget_checks_after(connection: sa.Connection, monitor: str, day: date) -> None:
     for table in (health_checks, metric_history, latest_metrics):
         connection.execute(table.delete().filter_by(monitor=monitor).where(table.c.check_date > day))
-
-
-def _latest_parts(
-    monitor: str, as_of: date | None, periods: Collection[str] | None, *columns: str
-) -> sa.Select[*tuple[Any, ...]]:
-    history = metric_history.c
-    key = history.monitor, history.period, history.part
-    latest = sa.select(*key, sa.func.max(history.check_date)).filter_by(monitor=monitor).group_by(*key)
-    latest = latest.where(history.check_date <= (as_of or date.max))
-    if periods is not None:
-        latest = latest.where(history.period.in_(periods))
-    query = sa.select(history.period, history.part, *(history[name] for name in columns))
-    return query.where(sa.tuple_(*key, history.check_date).in_(latest.correlate(None)))
 
 
 def _values(value: Figure | date) -> Any:

@@ -145,16 +145,9 @@ def fit_seasoning(loans: Arrears, steps: int, per_month: int = 1, daily: bool = 
     effects = [np.c_[np.ones(len(sizes)), timing * np.linalg.cholesky(alike)] for timing in _TIMINGS]
     fits = [_regress(tilts, sizes, each, np.empty((len(sizes), 0)), np.empty(0)) for each in effects]
     timings = _chances(np.log(_TIMING_CHANCES) + [fit.evidence[0] for fit in fits])
-    curves = (fit_odds_curve(loans.scores, event) for event in (late, loans.bad < steps))
+    to_late, to_bad = (fit_odds_curve(loans.scores, event) for event in (late, loans.bad < steps))
     return Seasoning(
-        next(curves),
-        next(curves),
-        events,
-        rolled,
-        timings,
-        1 / float(parts @ alike @ parts),
-        per_month,
-        daily,
+        to_late, to_bad, events, rolled, timings, 1 / float(parts @ alike @ parts), per_month, daily
     )
 
 

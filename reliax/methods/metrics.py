@@ -135,8 +135,8 @@ def actual_to_expected(now: Counts, _: Counts | None) -> Measurement | None:
     if rate is None or not predicted:
         return None
     p_value = jeffreys(now.defaults, now.n, predicted)
-    ratios = (value / predicted for value in (rate.value, rate.low, rate.high))
-    return Measurement(next(ratios), next(ratios), next(ratios), rate.enough, 1.0, p_value)
+    value, low, high = (end / predicted for end in (rate.value, rate.low, rate.high))
+    return Measurement(value, low, high, rate.enough, 1.0, p_value)
 
 
 def default_rate(now: Counts, then: Counts | None) -> Measurement | None:

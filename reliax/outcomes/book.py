@@ -140,7 +140,7 @@ def load_book(
 ) -> RecentLoans:
     """The decisions from `first`, with what was known of them on `as_of`.
 
-    Without `ages`, it has only `day`, `score`, `origin` and the labels.
+    Without `ages`, it has only `day`, `month`, `score`, `origin` and the labels.
     """
     day, row_type = cohort_loans.c.decision_date, _loan_type(monitor)
     query = cohort_loans.select().filter_by(monitor=monitor.name, settings=label_settings(monitor))
@@ -206,11 +206,12 @@ def read_calibration_loans(connection: sa.Connection, monitor: Monitor, bundle: 
 
 
 def stored_calibration_loans(connection: sa.Connection, monitor: Monitor, bundle: Bundle) -> np.ndarray:
-    """The same, read again only once more outcomes have come. The connection comes from `writing`."""
+    """The same, read again only after a load or an erasure. The connection comes from `writing`."""
     loads = sa.select(sa.func.max(outcome_loads.c.load_id)).filter_by(monitor=monitor.name)
     last_load = connection.scalar(loads.where(outcome_loads.c.stored > 0))
     tapes = FollowUp.load(connection, monitor).whole_tapes.tolist()
-    revision = content_id(canonical([label_settings(monitor), last_load, tapes]))
+    erased = bundle.labelled.decision_ids.count("") if bundle.labelled else 0
+    revision = content_id(canonical([label_settings(monitor), last_load, tapes, erased]))
     place = {"monitor": monitor.name, "bundle_id": bundle.id}
     if row := connection.execute(calibration_loans.select().filter_by(**place, revision=revision)).first():
         return _unpacked(row, _history_type(monitor))

@@ -273,7 +273,7 @@ class _Loader:
 
     def __init__(self, connection: sa.Connection, monitor: Monitor, source: Source, version: str) -> None:
         self.connection, self.monitor, self.source, self.version = connection, monitor, source, version
-        self.new_dates: list[date] = []  # among them, those of the first and last snapshots that it stored
+        self.new_dates: list[date] = []  # of the snapshots that it stored: each piece's first and last
         loads = outcome_loads.select().filter_by(monitor=monitor.name).order_by(outcome_loads.c.load_id)
         self._own = connection.execute(loads.filter_by(source_file=source.name)).all()
         self._last = self._own[-1] if self._own else None

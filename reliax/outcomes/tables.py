@@ -169,7 +169,7 @@ calibration_loans = table(
     "The early outcomes of a bundle's labelled rows, with no ids.",
     monitor_column(key=True),
     column("bundle_id", sa.Text, "The bundle.", key=True),
-    column("revision", sa.Text, "A digest of the settings, the last load and the whole tapes."),
+    column("revision", sa.Text, "A digest of the settings, the last load, the whole tapes and erasures."),
     column("loans", sa.Integer, "The labelled rows."),
     column("content", sa.LargeBinary, "A packed array with a row for each, compressed with zstd."),
 )

@@ -282,3 +282,19 @@ def test_a_model_whose_outcomes_have_stopped_is_not_green(tmp_path):
     model.days(150, 1)
     health = model.health(245)
     assert (health.colour, health.waiting_for) == ("unknown", "outcomes")
+
+
+def test_a_restated_calibration_label_moves_the_model_and_the_guarantee_alike(tmp_path):
+    model = Model(tmp_path).start()
+    model.lend(0)
+    model.health(90)
+    sound = [row for row in model.calibration if row["bad_on"] > 30][:150]
+    model.send_labels("restated", [(row["id"], 30, 1) for row in sound])
+    model.health(91)
+    rate = (sum(row["bad_on"] <= 30 for row in model.calibration) + len(sound)) / len(model.calibration)
+    [claim] = query(
+        "SELECT reference FROM outcome_claims WHERE (horizon_days, measure, check_date) = (30, "
+        "'default_rate', :on)",
+        on=str(day(91)),
+    )
+    assert figure("default_rate", horizon=30).reference == pytest.approx(rate) == claim.reference
