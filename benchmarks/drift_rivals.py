@@ -22,19 +22,23 @@ def nannyml(reference, batches):
     univariate = nml.UnivariateDriftCalculator(columns, treat_as_categorical=texts, **chunks).fit(reference)
     together = nml.DataReconstructionDriftCalculator(columns, **chunks).fit(reference)
     blanks = nml.MissingValuesCalculator(columns, **chunks).fit(reference)
+    # Its thresholds are constants, so two chunks of the reference are enough to fit it.
+    classifier = nml.DomainClassifierCalculator(columns, texts, chunk_number=2).fit(reference)
+    calculators = univariate, together, blanks, classifier
     for rows in batches:
         # One chunk a batch, as the other tools see it. The thresholds stay those of the reference's chunks.
-        univariate.chunker = together.chunker = blanks.chunker = nml.chunk.CountBasedChunker(1)
         alerts = []
-        for calculator in (univariate, together, blanks):
+        for calculator in calculators:
+            calculator.chunker = nml.chunk.CountBasedChunker(1)
             calculator.result = calculator.result.filter(period="reference")
             found = calculator.calculate(rows[columns]).filter(period="analysis").to_df()
             alerts.append(found.xs("alert", axis=1, level=-1).iloc[-1].astype(bool))
-        fields, reconstruction, missing = alerts
+        fields, reconstruction, missing, told_apart = alerts
         yield {
             "NannyML, any column": fields.any() or missing.any(),
             "NannyML, the score": fields["pd"].any(),
             "NannyML, reconstruction": reconstruction.any(),
+            "NannyML, domain classifier": told_apart.any(),
             "NannyML, the score or blanks": fields["pd"].any() or missing.any(),
         }
 

@@ -64,6 +64,11 @@ def fit_bundle_claims(bundle: Bundle, policy: Policy) -> Claims | None:
     if policy.queue_order not in ("auditor", "criticality"):
         return claims
     kept, inputs = bundle.inputs_of(labelled.rows)
+    if not kept.any():
+        raise ConfigError(
+            f"`policy.queue_order: {policy.queue_order}` needs the calibration rows of bundle {bundle.id}, "
+            "which are erased; choose another order, or recalibrate"
+        )
     return replace(claims, auditor=fit_auditor(inputs, labelled.scores[kept], labelled.labels[kept]))
 
 

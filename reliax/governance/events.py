@@ -89,6 +89,7 @@ class Tested(Event):
     gates: tuple[Gate, ...]
     comparison: tuple[SideBySide, ...]
     provisional: bool = False
+    change_began: dt.date | None = None  # the change that a provisional candidate answers
 
 
 class Propose(Tested):

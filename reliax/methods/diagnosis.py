@@ -84,15 +84,13 @@ def diagnose(reference: DecisionSample, live: DecisionSample) -> Differences:
     found, streams = _Comparison(before, now, surrogate, 1), []
     weights = {int(stream): compare([stream]).weight for stream in present[present > 0]}
     worst = [stream for stream, weight in weights.items() if weight > max(weights.values()) / 2]
-    if (
-        worst
-        and (rest := compare([stream for stream in present if stream not in worst])).rows >= psi.MIN_ROWS
-    ):
+    rest = compare([stream for stream in present if stream not in worst])
+    if worst and rest.rows >= psi.MIN_ROWS:
         inside = compare(worst)
-        # The rest may only be too few to show it, so the whole book must show it less, too.
-        if rest.weight < inside.weight / 3 and found.weight < inside.weight * (
-            1 - rest.rows / found.rows / 2
-        ):
+        # The rest may only be too few to prove the change, so it must look unlike it, and dilute it.
+        unlike = not any(rest.shows(lead) for lead in inside.fields[:1])
+        diluted = found.weight < inside.weight * (1 - rest.rows / found.rows / 2)
+        if rest.weight < inside.weight / 3 and unlike and diluted:
             found, streams = inside, worst
     return Differences(found.fields, found.join[1], streams, [] if streams else found.rule(), surrogate)
 
@@ -167,17 +165,22 @@ class _Comparison:
     def weight(self) -> float:
         return max([self.score_moved, *(change.weight for change in self.fields)])
 
+    def shows(self, change: FieldChange, weights: np.ndarray | None = None) -> bool:
+        """Whether a third of that field's PSI is seen here, beyond chance. `weights` are the reference's."""
+        was, now = (
+            self.before.counts(self.grids[change.place], weights),
+            self.now.counts(self.grids[change.place]),
+        )
+        noise = np.count_nonzero(now) * (1 / now.sum() + 1 / max(was.sum(), 1))
+        return (
+            change.kind != "joined" and was.any() and psi.psi(was, now) > noise + max(change.psi / 3, noise)
+        )
+
     def _follows(self, change: FieldChange, root: FieldChange) -> bool:
         """Whether applicants who were chosen by `root` alone would show most of this field's movement."""
         was, now = (side.counts(self.grids[root.place]) for side in (self.before, self.now))
-        weights = (now / np.maximum(was, 1))[self.before.cells[root.place]]
-        expected = (
-            np.average(self.before.parts[change.place], weights=weights + 1e-9)
-            - self.before.parts[change.place].mean()
-        )
-        return root.psi > 2 * change.psi and abs(expected - change.part) < max(
-            abs(change.part) / 2, _LEAST_PART
-        )
+        weights = (now / now.sum() * was.sum() / np.maximum(was, 1))[self.before.cells[root.place]]
+        return root.psi > 1.5 * change.psi and not self.shows(change, weights)
 
     def _change(self, grid: Grid, comparisons: int) -> FieldChange | None:
         place, was, now = grid.place, self.before.counts(grid), self.now.counts(grid)

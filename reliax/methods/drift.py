@@ -40,6 +40,7 @@ ODDS_RATIOS = np.array([1.3, 2.0, 5.0])
 MAX_ANCHOR_ROWS, MAX_DESIGN_ROWS = 1_000, 5_000
 MIN_SEGMENT_ROWS = 100
 MAX_SEGMENTS = 20
+_WITNESS_SHARE = 0.01
 
 # The tails' bounds fail for 0.2% of references. 1/125 brings ALARM's risk to 1%, and 1/25 WATCH's to 4.2%.
 BOUND_RISK = 0.002
@@ -392,8 +393,9 @@ def fit_drift_reference(inputs: Inputs, scores: np.ndarray, streams: np.ndarray)
     tails = Tails(*(np.array(column) for column in zip(*cuts, strict=True)), *np.zeros((2, size, 0)))
 
     order = np.argsort(-surrogate.shares, kind="stable")
-    places = order[surrogate.matters[order]][: harm.MAX_FIELDS]
-    collapses = harm.design_collapses(design, places)
+    collapses = harm.design_collapses(design, order[surrogate.matters[order]][: harm.MAX_FIELDS])
+    # A wrong join shows only against fields from another source, and those may all be close to minor.
+    places = order[(surrogate.matters | (surrogate.shares > _WITNESS_SHARE))[order]][: harm.MAX_FIELDS]
     relations = harm.design_relations(design, scores[chosen], streams[chosen], size, surrogate, places)
 
     def count(rows: np.ndarray) -> tuple[np.ndarray, ...]:

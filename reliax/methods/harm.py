@@ -16,7 +16,7 @@ from reliax.methods.surrogate import Grid, Surrogate, rank_scores
 
 # The chance that some bound of the collapses fails, and the same for the relations.
 _BOUND_RISK = 0.0004
-MAX_FIELDS, _MAX_PAIRS, _MAX_BLOCKS = 40, 14, 6
+MAX_FIELDS, _MAX_PAIRS, _MAX_BLOCKS = 40, 14, 7
 
 _BUCKETS = 10  # the commonest value, blank, and eight that share all other values by a hash
 _COLLAPSE_ODDS = np.array([2.0, 5.0, 50.0])
@@ -203,18 +203,20 @@ def design_relations(
     covariance = within @ within.T / len(scores) + 1e-6 * np.eye(len(grids))
     least = max(_LEAST_CORRELATION, 4 / np.sqrt(len(scores)))
     strength = np.abs(covariance) / np.sqrt(np.outer(*[np.diag(covariance)] * 2))
-    cluster, pairs = np.arange(len(grids)), []
-    blocks: list[np.ndarray] = []
+    cluster, formed, pairs = np.arange(len(grids)), np.zeros(len(grids)), []
+    gaps: dict[tuple[bool, ...], float] = {}
     for a, b in zip(
         *np.unravel_index(np.argsort(-strength, axis=None, kind="stable"), strength.shape), strict=True
     ):
         if cluster[a] != cluster[b] and strength[a, b] >= least:
             pairs.append(_canonical(covariance, np.array([a]), np.array([b])))
-            blocks = [cluster == cluster[a], cluster == cluster[b], *blocks]
-            cluster[cluster == cluster[b]] = cluster[a]
-    # The last to join a cluster are its natural cuts. A block and its complement are one cut.
-    cuts = list(dict.fromkeys(tuple(block != block[0]) for block in blocks if len(block) > 2))
-    cuts.sort(key=lambda cut: min(sum(cut), len(cut) - sum(cut)) == 1)
+            for block, level in ((cluster == cluster[end], formed[cluster[end]]) for end in (a, b)):
+                # A block and its complement are one cut.
+                cut = tuple(block != block[0])
+                gaps[cut] = max(gaps.get(cut, -1), level - strength[a, b])
+            cluster[cluster == cluster[b]], formed[cluster[a]] = cluster[a], strength[a, b]
+    # Fields from one source go with each other much more than with the rest. Single fields come last.
+    cuts = sorted(gaps, key=lambda cut: -gaps[cut]) if len(grids) > 2 else []
     sets = [
         _canonical(covariance, np.flatnonzero(cut), np.flatnonzero(~np.array(cut)))
         for cut in cuts[:_MAX_BLOCKS]

@@ -138,7 +138,8 @@ class _FieldFit:
         self.levels, self.slope, self.values = np.zeros(self.grid.size), 0.0, np.zeros(len(inputs))
 
     def fitted(self, target: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-        means = np.bincount(self.cells, target, self.grid.size) / self.rows
+        # Shrunk, or a few rows with rare values would make an unused field seem to matter.
+        means = np.bincount(self.cells, target, self.grid.size) / (self.rows + 3)
         slope = float(self.offsets @ target / self.spread)
         return means - slope * self.centres, slope, means[self.cells] + slope * self.offsets
 

@@ -1,7 +1,7 @@
 """What moved in some days, for whom, since when and at what cost. The command and the alarm both ask this."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 from itertools import groupby
 
@@ -63,14 +63,14 @@ class Investigation:
     first_day: date
     last_day: date
     decisions: int
-    examined: int
-    start: date | None
-    segments: list[str]
-    rule: list[str]
-    fields: list[FieldFinding]  # the likeliest cause first
-    cost: dict[str, Cost]
-    headline: str
-    lines: list[str]
+    examined: int = 0
+    start: date | None = None
+    segments: list[str] = field(default_factory=list)
+    rule: list[str] = field(default_factory=list)
+    fields: list[FieldFinding] = field(default_factory=list)  # the likeliest cause first
+    cost: dict[str, Cost] = field(default_factory=dict)
+    headline: str = ""
+    lines: list[str] = field(default_factory=list)
 
 
 def investigate(
@@ -116,9 +116,17 @@ class _Inquiry:
     def bundle(self) -> Bundle:
         return self.assessor.bundle
 
+    @property
+    def _reference(self) -> DecisionSample:
+        rows = self.bundle.reference
+        return DecisionSample(rows.inputs, rows.scores, rows.streams).at_most(MOST_ROWS)
+
     def answer(self, first: date, last: date) -> Investigation:
-        bundle, rows = self.bundle, self.bundle.reference
-        reference = DecisionSample(rows.inputs, rows.scores, rows.streams).at_most(MOST_ROWS)
+        bundle, reference = self.bundle, self._reference
+        decisions = sum(sum(part.counts[0]) for part in self.days if part.day >= first)
+        nothing = Investigation(bundle.id, bundle.model_version, first, last, decisions)
+        if not len(reference):
+            return replace(nothing, headline="The calibration rows are erased, so the cause cannot be found.")
         # Days before the change would dilute it, so they are left out once it is dated.
         start = self._tests_start()
         live, approved = self._sample(since := max(first, start or first))
@@ -137,14 +145,10 @@ class _Inquiry:
         segments = [bundle.drift_segments[stream - 1] for stream in found.streams]
         rule = [_condition(bundle, condition) for condition in found.rule]
         cost = _cost(self.assessor, found, reference, live, approved) if len(live) else {}
-        lines = worst_few([field.words for field in fields])
+        lines = worst_few([each.words for each in fields])
         lines += _where(bundle, found, rule, reference, live) + _cost_in_words(cost, found, bool(segments))
-        return Investigation(
-            bundle_id=bundle.id,
-            model_version=bundle.model_version,
-            first_day=first,
-            last_day=last,
-            decisions=sum(sum(part.counts[0]) for part in self.days if part.day >= first),
+        return replace(
+            nothing,
             examined=examined,
             start=start,
             segments=segments,
@@ -200,9 +204,7 @@ class _Inquiry:
         found = self.connection.execute(query.order_by(records.c.batch_id, records.c.position)).all()
         found = found[:: len(found) // MOST_ROWS or 1]
         if not found:
-            return DecisionSample(
-                bundle.reference.inputs, bundle.reference.scores, bundle.reference.streams
-            ).at_most(0), None
+            return self._reference.at_most(0), None
         batch_ids, positions, scores, segments, decisions = zip(*found, strict=True)
         columns = ["salt", *map(feature, bundle.fields.names)]
         rows = load_inputs(self.connection, np.array(batch_ids), np.array(positions), columns)
@@ -291,17 +293,16 @@ def _cost(
             pooled = replace(claims, group_column=None, by_group={})
             rulings = (apply_rule(assessor.policy, labelled, pooled, s, np.full(len(s), -1)) for s in sides)
             cost["approval_rate"] = [np.mean(ruling.automatic() == APPROVE) for ruling in rulings]
-        cost["expected_default_rate"] = [labelled.brackets.probability(scores).mean() for scores in sides]
+        # Beyond the outcomes' reach, as for most declines, a bracket says nothing.
         claimed = [scores[labelled.reaches(scores)] for scores in sides]
         if all(map(len, claimed)):
-            cost["coverage"] = [
-                1 - labelled.miss_chances(scores, claims.thresholds).mean() for scores in claimed
-            ]
-        if faults := _faults(found):
-            # A fault changes the scores and not the applicants, so the scores no longer say what to expect.
-            cost["expected_default_rate"][1] = cost["expected_default_rate"][0]
-            if "coverage" in cost:
-                cost["coverage"][1] = cost["coverage"][0] + _coverage_change(assessor, found, faults, live)
+            defaults = [labelled.brackets.probability(scores).mean() for scores in claimed]
+            coverage = [1 - labelled.miss_chances(scores, claims.thresholds).mean() for scores in claimed]
+            if faults := _faults(found):
+                # A fault changes the scores and not the applicants, so they no longer say what to expect.
+                defaults[1] = defaults[0]
+                coverage[1] = coverage[0] + _coverage_change(assessor, found, faults, live)
+            cost |= {"expected_default_rate": defaults, "coverage": coverage}
     return {name: Cost(*(round(float(value), 5) for value in pair)) for name, pair in cost.items()}
 
 
@@ -347,7 +348,9 @@ def _cost_in_words(cost: dict[str, Cost], found: Differences, in_segments: bool)
         if _faults(found)
         else "if a score means what it did"
     )
-    return [f"Cost{' there' * in_segments}, {basis}: {', '.join(changes)}"] if changes else []
+    return (
+        [f"Cost{' there' * in_segments}, {basis}: {', '.join(changes)}"] if changes and found.fields else []
+    )
 
 
 def _headline(
@@ -358,7 +361,7 @@ def _headline(
     if not fields:
         return "No field differs from the reference by more than chance allows."
     kind = fields[0].kind
-    alike = [field.name for field in fields if field.kind == kind] if kind != "moved" else [fields[0].name]
+    alike = [each.name for each in fields if each.kind == kind] if kind != "moved" else [fields[0].name]
     verb = {
         "blank": "gone blank",
         "collapsed": "collapsed to one value",

@@ -205,3 +205,9 @@ def test_the_state_is_stored_every_tenth_step_and_the_test_goes_on_from_it(book)
 def test_a_waiver_with_a_slip_in_its_year_is_refused(book, until):
     with pytest.raises(ReliaxError, match="check the year"):
         interventions.waive(book.monitor, None, until, "ana", "a campaign")
+
+
+def test_an_alarm_is_still_told_once_the_calibration_rows_are_erased(book):
+    erase(book.monitor, [row["id"] for row in book.calibration], "ana", "they asked")
+    book.days(0, 0, setting(bureau=""))
+    assert "The calibration rows are erased" in deliver(book.monitor).printed[-1]
