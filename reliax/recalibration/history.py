@@ -88,6 +88,7 @@ def load_history(
         if monitor.decisions.model_version or first[e.subject] == first.get(active or "")
     )
     began = [suspension.event.began for name in same_model for suspension in state.suspensions[name].values()]
+    began += [e.event.change_began for e in tries if e.subject in same_model and e.event.change_began]
     suspensions = {cause: entry.event for cause, entry in state.suspensions[active or ""].items()}
     warned = _warning_began(connection, monitor.name, active) if active else None
     if warned and not suspensions:

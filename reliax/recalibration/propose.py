@@ -229,4 +229,5 @@ def _tested(kind: type[T], monitor: Monitor, made: Attempt, day: date) -> T:
         gates=made.gates,
         comparison=made.comparison,
         provisional=bundle.provisional is not None,
+        change_began=made.history.change_began if bundle.provisional else None,
     )

@@ -45,7 +45,10 @@ def provisional_attempt(
     """
     base = incumbent = history.incumbent
     # No weights mend a model that has lost its ranking.
-    if not (base and base.labelled and history.suspensions) or MODEL_FAILURE in history.suspensions:
+    if not (base and base.labelled) or MODEL_FAILURE in history.suspensions:
+        return None
+    # Early outcomes suspend nothing, but they can contradict what a provisional bundle assumes.
+    if not (history.suspensions or (base.provisional and history.warned)):
         return None
     if history.turned_down and (day - history.turned_down).days < URGENT_DAYS:
         words = f"A provisional bundle was rejected under {URGENT_DAYS} days ago."
@@ -163,12 +166,12 @@ def _reweigh(
     )
     # Only their own outcomes speak for strangers. For others, a change in who applies does not undo what
     # earlier loans have shown of repayment.
-    earlier = history.unmended
-    breaches = [each.began for each in earlier if each.cause == OUTCOME_BREACH]
-    since = max(breaches, default=history.warned or min(each.began for each in earlier))
+    breaches = [each.began for each in history.unmended if each.cause == OUTCOME_BREACH]
+    first = min((each.began for each in history.unmended), default=history.change_began)
+    since = max(filter(None, [*breaches, history.warned]), default=first)
     with writing(monitor.name) as counting:
         change = repayment_change(counting, monitor, base.id, since if known else history.change_began, day)
-    if known and not breaches and not (change and change.low > 1):
+    if known and history.suspensions and not breaches and not (change and change.low > 1):
         gate = Gate("applicants", True, words, {"strangers": likeness.strangers})
     else:
         gate = _early_outcomes(change, "Repayment has changed." if known else words)

@@ -8,6 +8,7 @@ from reliax.audit.verify import verify
 from reliax.errors import ReliaxError
 from reliax.evidence import calibration_rows
 from reliax.methods.reweighting import thinned
+from reliax.outcomes.check import check_outcomes
 from reliax.recalibration import promotion
 from reliax.recalibration.propose import recalibrate
 from reliax.scoring import interventions
@@ -20,10 +21,10 @@ from tests.recalibration.book import Book
 class Campaign(Book):
     """From day 0 only the riskier third of the usual applicants come."""
 
-    def campaign(self, *offsets, count=1_100):
+    def campaign(self, *offsets, count=1_100, odds=1.0):
         rows = []
         for offset in offsets:
-            today = [row for row in self.applicants(4 * count, day(offset)) if row["pd"] > 0.19][:count]
+            today = [row for row in self.applicants(4 * count, day(offset), odds) if row["pd"] > 0.19][:count]
             self.send(today)
             self.score(day(offset))
             rows += today
@@ -99,6 +100,25 @@ def test_a_loss_of_coverage_that_blocks_nobody_has_the_same_way_back(tmp_path):
     promotion.approve(book.monitor, result.candidate, "risk-lead")
     book.days(10, 19, somewhat_riskier)
     assert book.status().guarantee == "provisional"
+
+
+def test_early_outcomes_that_contradict_its_assumption_bring_a_wider_one(book):
+    book.deliver(book.calibration, horizon=30)
+    rows = book.campaign(0, 1, 2)
+    promotion.approve(book.monitor, book.recalibrate(day(2)).candidate, "risk-lead")
+    rows += book.campaign(3, 4, 5)
+    worse = book.campaign(20, 21, 22, odds=2)
+    book.deliver(rows + worse, horizon=30)
+    check_outcomes(book.monitor, day(55))
+    assert book.status().guarantee == "provisional"
+
+    result = book.recalibrate(day(55))
+    [factor] = [gate.figures["factor"] for gate in result.gates if gate.name == "early outcomes"]
+    assert 2 < factor < 2.6
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
+    # The first outcomes to mature are from before that change, and must not undo it.
+    book.deliver(rows)
+    assert f"0 mature outcomes since the change began on {day(20)}" in book.recalibrate(day(100)).message
 
 
 def test_a_rejection_holds_for_a_week_and_a_rollback_brings_the_suspension_back(book):
