@@ -131,7 +131,7 @@ def try_candidate(
         gates = (
             trial.eligibility_gate(monitor, candidate.bundle, attempt.history.barred, day),
             trial.inputs_gate(monitor, candidate, later),
-            *(trial.outcome_gates(candidate, rival, fitted, later) if known.any() else ()),
+            *trial.outcome_gates(candidate, rival, fitted, later),
         )
         return replace(
             attempt,

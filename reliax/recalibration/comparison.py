@@ -15,7 +15,7 @@ from reliax.governance.events import SideBySide
 from reliax.methods.calibration import auc, calibration_error
 from reliax.methods.psi import MODERATE, psi, psi_by_bin
 from reliax.recalibration.messages import REVIEW_SHARE
-from reliax.recalibration.trial import ClaimedOutcomes, claimed_outcomes
+from reliax.recalibration.trial import claimed_outcomes, missed
 from reliax.scores import source_of
 
 FIELDS_SHOWN = 5
@@ -56,13 +56,12 @@ def _described(monitor: Monitor, bundle: Bundle) -> dict[str, str]:
     }
 
 
-def _on_later_rows(assessor: Assessor, later: pa.Table, outcomes: ClaimedOutcomes | None) -> dict[str, str]:
+def _on_later_rows(assessor: Assessor, later: pa.Table, outcomes: pa.Table) -> dict[str, str]:
     lines = {}
-    if outcomes and len(outcomes.labels) and assessor.claims and assessor.bundle.labelled:
-        lines["Coverage, later rows"] = percent(1 - outcomes.missed(assessor.claims).mean())
-        error = calibration_error(
-            assessor.bundle.labelled.brackets.probability(outcomes.scores), outcomes.labels
-        )
+    if len(outcomes) and assessor.claims and assessor.bundle.labelled:
+        lines["Coverage, later rows"] = percent(1 - missed(assessor.claims, outcomes).mean())
+        probabilities = assessor.bundle.labelled.brackets.probability(outcomes["score"].to_numpy())
+        error = calibration_error(probabilities, outcomes["label"].to_numpy())
         lines["Calibration error, later rows"] = f"{error:.3f}"
     if assessor.claims and assessor.policy.rule in ("cutoff", "zones"):
         zones = assessor.claims.zones

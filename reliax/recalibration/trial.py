@@ -1,7 +1,7 @@
 """A candidate on trial: how it does on the later rows, and the gates on those figures."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from datetime import date, timedelta
 
 import numpy as np
@@ -18,25 +18,17 @@ from reliax.methods import gate
 from reliax.methods.conformal import holds
 
 
-@dataclass(frozen=True)
-class ClaimedOutcomes:
-    """Rows with an outcome, for which the candidate claims something."""
-
-    rows: pa.Table
-    scores: np.ndarray
-    labels: np.ndarray
-
-    def missed(self, claims: Claims) -> np.ndarray:
-        return ~holds(claims.sets(self.rows, self.scores).codes, self.labels)
-
-
-def claimed_outcomes(candidate: Assessor, rows: pa.Table) -> ClaimedOutcomes | None:
+def claimed_outcomes(candidate: Assessor, rows: pa.Table) -> pa.Table:
+    """The rows with an outcome for which the candidate claims something."""
     if not (candidate.bundle.labelled and candidate.claims):
-        return None
+        return rows[:0]
     scores = rows["score"].to_numpy()
     claimed = candidate.bundle.labelled.reaches(scores) & ~candidate.claims.sets(rows, scores).thin
-    rows = rows.filter(claimed & rows["label"].is_valid().to_numpy())
-    return ClaimedOutcomes(rows, rows["score"].to_numpy(), rows["label"].to_numpy())
+    return rows.filter(claimed & rows["label"].is_valid().to_numpy())
+
+
+def missed(claims: Claims, rows: pa.Table) -> np.ndarray:
+    return ~holds(claims.sets(rows, rows["score"].to_numpy()).codes, rows["label"].to_numpy())
 
 
 def outcome_gates(
@@ -44,20 +36,20 @@ def outcome_gates(
 ) -> list[Gate]:
     """`rival` is the incumbent, where it is known to be for the same model."""
     labelled, claims = candidate.bundle.labelled, candidate.claims
-    before, after = claimed_outcomes(candidate, fitted), claimed_outcomes(candidate, later)
-    if not (labelled and claims and before and after):
+    if not (labelled and claims) or candidate.bundle.provisional:
         return []
-    if len(after.labels) < gate.MIN_GROUP_ROWS:
+    before, after = claimed_outcomes(candidate, fitted), claimed_outcomes(candidate, later)
+    if len(after) < gate.MIN_GROUP_ROWS:
         words = (
-            f"The candidate guarantees only {len(after.labels)} of the later outcomes: its thresholds rest "
+            f"The candidate guarantees only {len(after)} of the later outcomes: its thresholds rest "
             f"on too few rows for {exact_percent(claims.coverage)} coverage, "
             "or the scores have left its range."
         )
-        return [Gate("coverage", False, words, {"rows": len(after.labels)})]
-    missed = before.missed(claims), after.missed(claims)
-    gates = [_coverage(*missed, claims.coverage)]
+        return [Gate("coverage", False, words, {"rows": len(after)})]
+    misses = missed(claims, before), missed(claims, after)
+    gates = [_coverage(*misses, claims.coverage)]
     if groups := list(_groups(candidate, labelled, before, after)):
-        gates.append(_group_coverage(groups, *missed, claims.coverage))
+        gates.append(_group_coverage(groups, *misses, claims.coverage))
     return [*gates, _calibration(labelled, rival.bundle.labelled if rival else None, after)]
 
 
@@ -93,16 +85,17 @@ def _coverage(before: np.ndarray, after: np.ndarray, target: float) -> Gate:
     return Gate("coverage", test.passed, words, asdict(test) | {"target": target})
 
 
-def _calibration(labelled: Labelled, rival: Labelled | None, after: ClaimedOutcomes) -> Gate:
+def _calibration(labelled: Labelled, rival: Labelled | None, after: pa.Table) -> Gate:
+    scores, labels = after["score"].to_numpy(), after["label"].to_numpy()
     ours, theirs = (
-        labelled.brackets.probability(after.scores),
-        rival.brackets.probability(after.scores) if rival else None,
+        labelled.brackets.probability(scores),
+        rival.brackets.probability(scores) if rival else None,
     )
-    test = gate.check_calibration(ours, after.labels, len(labelled.labels), theirs)
+    test = gate.check_calibration(ours, labels, len(labelled.labels), theirs)
     words = (
         f"The brackets' calibration error on the later outcomes is {test.error:.3f}; noise alone gives "
         f"{test.expected:.3f}, and at most {test.allowed:.3f} passes. "
-        f"They expect {percent(ours.mean())} to go bad and {percent(after.labels.mean())} did; "
+        f"They expect {percent(ours.mean())} to go bad and {percent(labels.mean())} did; "
         f"a gap of {test.allowed_gap * 100:.1f} points passes."
     )
     if rival:
@@ -111,15 +104,15 @@ def _calibration(labelled: Labelled, rival: Labelled | None, after: ClaimedOutco
 
 
 def _groups(
-    candidate: Assessor, labelled: Labelled, before: ClaimedOutcomes, after: ClaimedOutcomes
+    candidate: Assessor, labelled: Labelled, before: pa.Table, after: pa.Table
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Each group that is large enough to judge, and its rows among the fitted and the later ones."""
     divisions = []
     for by in labelled.groupings:
-        earlier, later = (places_in(by.groups, part.rows, by.column) for part in (before, after))
+        earlier, later = (places_in(by.groups, part, by.column) for part in (before, after))
         divisions.append(([f"{by.name} = {group}" for group in by.groups], earlier, later))
     if candidate.policy.per_class:
-        divisions.append((["repayers", "defaulters"], before.labels, after.labels))
+        divisions.append((["repayers", "defaulters"], before["label"].to_numpy(), after["label"].to_numpy()))
     for names, earlier, later in divisions:
         for code in np.flatnonzero(np.bincount(later[later >= 0]) >= gate.MIN_GROUP_ROWS):
             yield names[code], earlier == code, later == code
