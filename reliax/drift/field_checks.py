@@ -1,6 +1,6 @@
 """A week's PSI and missing values, for the score and each field, from the stored bin counts."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from datetime import date
 from typing import Any
@@ -24,25 +24,18 @@ def check_fields(
     connection: sa.Connection, monitor: Monitor, day: date, voided: Collection[int]
 ) -> list[FieldCheck]:
     """Each bundle that scored this week is compared with its own reference, on its own decisions."""
-    since = week_start(day, 1 if monitor.decisions.by_account else psi.MAX_POOLED_WEEKS)
-    rows = weekly.daily_bin_counts(connection, monitor.name, since, day, voided)
     if monitor.decisions.by_account:
-        return _check_accounts(connection, monitor, rows)
-    # Each day's counts, by bundle and by the age of its week.
-    by_bundle: dict[str, dict[int, list[list[list[int]]]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        by_bundle[row.bundle_id][(day - row.decision_date).days // 7].append(row.counts)
-    bundles = [
-        load_bundle(connection, monitor.name, name) for name in sorted(by_bundle) if 0 in by_bundle[name]
-    ]
-    comparisons = psi.WEEKS_A_YEAR * sum(len(bundle.bins) for bundle in bundles)
-    checks: list[FieldCheck] = []
-    for bundle in bundles:
-        weeks = [by_bundle[bundle.id][age] for age in range(psi.MAX_POOLED_WEEKS)]
-        pooled = psi.weeks_to_pool([sum(sum(counts[0]) for counts in days) for days in weeks])
-        totals = sum_counts(counts for days in weeks[:pooled] for counts in days)
-        checks += _compare(bundle, totals, week_start(day, pooled), comparisons, len(bundles) > 1)
-    return checks
+        return check_span(connection, monitor, week_start(day), day, voided)
+    rows = weekly.daily_bin_counts(
+        connection, monitor.name, week_start(day, psi.MAX_POOLED_WEEKS), day, voided
+    )
+    firsts = {}
+    for name in {row.bundle_id for row in rows if row.decision_date >= week_start(day)}:
+        weeks = [0] * psi.MAX_POOLED_WEEKS
+        for row in (row for row in rows if row.bundle_id == name):
+            weeks[(day - row.decision_date).days // 7] += sum(row.counts[0])
+        firsts[name] = week_start(day, psi.weeks_to_pool(weeks))
+    return _check_bundles(connection, monitor, rows, firsts)
 
 
 def check_span(
@@ -58,13 +51,22 @@ def check_span(
     rows = [row for row in rows if last_batch is None or row.batch <= last_batch]
     if monitor.decisions.by_account:
         return _check_accounts(connection, monitor, rows)
-    bundles = [
-        load_bundle(connection, monitor.name, name) for name in sorted({row.bundle_id for row in rows})
-    ]
+    return _check_bundles(connection, monitor, rows, {row.bundle_id: first for row in rows})
+
+
+def _check_bundles(
+    connection: sa.Connection,
+    monitor: Monitor,
+    rows: Sequence[sa.Row[*tuple[Any, ...]]],
+    firsts: dict[str, date],
+) -> list[FieldCheck]:
+    """`firsts` has the first day that counts, for each bundle to check."""
+    bundles = [load_bundle(connection, monitor.name, name) for name in sorted(firsts)]
     comparisons = psi.WEEKS_A_YEAR * sum(len(bundle.bins) for bundle in bundles)
     checks: list[FieldCheck] = []
     for bundle in bundles:
-        totals = sum_counts(row.counts for row in rows if row.bundle_id == bundle.id)
+        first = firsts[bundle.id]
+        totals = sum_counts(r.counts for r in rows if r.bundle_id == bundle.id and r.decision_date >= first)
         checks += _compare(bundle, totals, first, comparisons, len(bundles) > 1)
     return checks
 

@@ -230,14 +230,8 @@ def _warn(connection: sa.Connection, monitor: Monitor, state: MonitorState, week
     ]
     if worth_telling:
         moved = [Movement(f.bundle_id, f.field, f.psi or 0, f.broken, f.movement) for f in worth_telling]
-        field_warnings.warn(
-            connection,
-            monitor,
-            min(f.first_date for f in worth_telling),
-            week.last_day,
-            moved,
-            list(state.voided),
-        )
+        first = min(field.first_date for field in worth_telling)
+        field_warnings.warn(connection, monitor, first, week.last_day, moved, state.voided)
         return
     told_on, told = field_warnings.open_warning(connection, monitor.name)
     # Half of the line, so that a PSI that hovers there is not told again and again. One broken day

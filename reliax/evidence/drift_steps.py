@@ -8,14 +8,14 @@ import sqlalchemy as sa
 
 from reliax.evidence.tables import bin_counts, drift_steps
 
+Step = sa.Row[*tuple[Any, ...]]
+
 
 def add_step(connection: sa.Connection, monitor: str, bundle_id: str, **step: object) -> None:
     connection.execute(drift_steps.insert(), {"monitor": monitor, "bundle_id": bundle_id, **step})
 
 
-def latest_steps(
-    connection: sa.Connection, monitor: str, bundle_id: str, most: int
-) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+def latest_steps(connection: sa.Connection, monitor: str, bundle_id: str, most: int) -> Sequence[Step]:
     """Newest first."""
     query = drift_steps.select().filter_by(monitor=monitor, bundle_id=bundle_id)
     return connection.execute(query.order_by(drift_steps.c.step_id.desc()).limit(most)).all()
@@ -23,7 +23,7 @@ def latest_steps(
 
 def counted_steps(
     connection: sa.Connection, monitor: str, bundle_id: str, voided: Collection[int]
-) -> list[sa.Row[*tuple[Any, ...]]]:
+) -> list[Step]:
     """The batches in the test as it stands: those since its last restart that were not voided."""
     steps = drift_steps.c
     ours = steps.monitor == monitor, steps.bundle_id == bundle_id
@@ -36,14 +36,8 @@ def counted_steps(
 def add_bin_counts(
     connection: sa.Connection, monitor: str, bundle_id: str, day: date, batch: int, counts: list[list[int]]
 ) -> None:
-    values = {
-        "monitor": monitor,
-        "bundle_id": bundle_id,
-        "decision_date": day,
-        "batch": batch,
-        "counts": counts,
-    }
-    connection.execute(bin_counts.insert(), values)
+    key = {"monitor": monitor, "bundle_id": bundle_id, "decision_date": day, "batch": batch}
+    connection.execute(bin_counts.insert(), key | {"counts": counts})
 
 
 def bin_counts_of_batches(

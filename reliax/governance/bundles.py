@@ -37,13 +37,8 @@ def store_bundle(connection: sa.Connection, monitor: str, bundle: Bundle) -> Non
     rows_sha256 = calibration_rows.store(connection, monitor, bundle, erased)
     fit = Fit(**described, sha256=digest(bundle.content), rows_sha256=rows_sha256)
     entry = audit_log.append(connection, monitor, fit, bundle.id)
-    stored = {
-        "monitor": monitor,
-        "bundle_id": bundle.id,
-        "content": bundle.content,
-        "created_at": entry.recorded_at,
-    }
-    connection.execute(bundles.insert(), described | stored)
+    stored = {"bundle_id": bundle.id, "content": bundle.content, "created_at": entry.recorded_at}
+    connection.execute(bundles.insert().values(monitor=monitor, **described, **stored))
 
 
 def load_bundle(connection: sa.Connection, monitor: str, bundle_id: str) -> Bundle:

@@ -19,13 +19,8 @@ def store_policy(connection: sa.Connection, monitor: str, policy: Policy) -> str
     name, settings = policy_id(policy), policy.stored_form()
     if not connection.scalar(sa.select(policies.c.policy_id).filter_by(monitor=monitor, policy_id=name)):
         entry = audit_log.append(connection, monitor, PolicyStored(sha256=digest(settings)), name)
-        stored = {
-            "monitor": monitor,
-            "policy_id": name,
-            "settings": settings,
-            "created_at": entry.recorded_at,
-        }
-        connection.execute(policies.insert(), stored)
+        key = {"monitor": monitor, "policy_id": name}
+        connection.execute(policies.insert().values(**key, settings=settings, created_at=entry.recorded_at))
     return name
 
 

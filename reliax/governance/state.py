@@ -8,17 +8,7 @@ import sqlalchemy as sa
 
 from reliax.governance import audit_log
 from reliax.governance.audit_log import Entry
-from reliax.governance.events import (
-    Clear,
-    Lapse,
-    Promote,
-    Propose,
-    Reject,
-    Rollback,
-    Suspend,
-    Void,
-    Waive,
-)
+from reliax.governance.events import Clear, Lapse, Promote, Propose, Reject, Rollback, Suspend, Void, Waive
 
 DRIFT_ALARM, OUTCOME_BREACH, MODEL_FAILURE = "drift_alarm", "outcome_breach", "model_failure"
 # The mildest cause: it ends the guarantee, routes nothing to BLOCK, and lifts by itself.
@@ -89,11 +79,8 @@ class MonitorState:
                 self.waivers[subject] = entry
             case Void():
                 self.voided[int(subject)] = entry
-        if (
-            isinstance(entry.event, Promote | Reject | Lapse)
-            and self.pending
-            and self.pending.subject == subject
-        ):
+        decided = isinstance(entry.event, Promote | Reject | Lapse)
+        if decided and self.pending and self.pending.subject == subject:
             self.pending = None
 
 

@@ -332,17 +332,13 @@ class DriftReference:
 
     def _harm_gains(self, counts: np.ndarray, tolerance: float) -> np.ndarray:
         assert self.collapses and self.relations
-        ends = np.cumsum(
-            [len(self.tails.cut), self.collapses.reference.shape[1], self.relations.reference.shape[1]]
+        sizes = len(self.tails.cut), self.collapses.reference.shape[1], self.relations.reference.shape[1]
+        _, collapses, relations, _ = np.split(counts, np.cumsum(sizes), axis=1)
+        faults = (
+            self.collapses.log_gains(collapses, tolerance),
+            self.relations.log_gains(relations, tolerance),
         )
-        _, collapses, relations, _ = np.split(counts, ends, axis=1)
-        return np.hstack(
-            [
-                self.collapses.log_gains(collapses, tolerance),
-                self.relations.log_gains(relations, tolerance),
-                _misses(counts, tolerance).alarm_gains(),
-            ]
-        )
+        return np.hstack([*faults, _misses(counts, tolerance).alarm_gains()])
 
     def _worth(self, state: DriftState) -> tuple[np.ndarray, np.ndarray]:
         """Each stream's part in the e-value for ALARM: what is staked, and what is kept back."""
@@ -364,11 +360,8 @@ class DriftReference:
     def _causes(self) -> np.ndarray:
         causes = [SIGNALS[signal] for signal in self.tails.signal]
         if self.collapses and self.relations:
-            causes += (
-                ["collapse"] * len(self.collapses.weights)
-                + ["relation"] * len(self.relations.weights)
-                + ["misses"]
-            )
+            causes += ["collapse"] * len(self.collapses.weights) + ["relation"] * len(self.relations.weights)
+            causes += ["misses"]
         return np.array(causes)
 
     @cached_property

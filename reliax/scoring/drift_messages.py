@@ -3,7 +3,6 @@
 import json
 from dataclasses import asdict
 from datetime import date, timedelta
-from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
@@ -38,7 +37,7 @@ _TAILS = {
 
 def since_change(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle
-) -> tuple[list[sa.Row[*tuple[Any, ...]]], Change]:
+) -> tuple[list[drift_steps.Step], Change]:
     """The steps from where the movement began. Only a batch that widens the alarm can move that place."""
     test, steps = bundle.drift, drift_steps.counted_steps(connection, monitor.name, bundle.id, state.voided)
     tested, scope, end = test.start(), None, len(steps)
@@ -169,17 +168,10 @@ def _warn_of_broken_fields(
             if found.beyond_noise and found.psi >= MODERATE:
                 broken.append(Movement(bundle.id, bins.name, found.psi, True, bins.movement(counts)))
     if broken:
-        warn(
-            connection,
-            monitor,
-            day,
-            day,
-            sorted(broken, key=lambda movement: -movement.psi),
-            list(state.voided),
-        )
+        warn(connection, monitor, day, day, broken, state.voided)
 
 
-def _seen(bundle: Bundle, steps: list[sa.Row[*tuple[Any, ...]]]) -> str:
+def _seen(bundle: Bundle, steps: list[drift_steps.Step]) -> str:
     rows, since = sum(step.counts[0][-1] for step in steps), min(step.run_date for step in steps)
     return f"the {rows:,} {'accounts counted' if bundle.by_account else 'decisions'} since {since}"
 

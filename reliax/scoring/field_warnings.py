@@ -48,9 +48,13 @@ def warn(
     moved: Sequence[Movement],
     voided: Collection[int],
 ) -> None:
-    """`moved` is worst first. A broken field gets the usual reminders, and others one a quarter."""
+    """A broken field gets the usual reminders, and others one a quarter."""
     silenced = acknowledged(connection, monitor.name)
-    moved = [m for m in moved if m.psi > GROWTH * silenced.get((m.bundle_id, m.field), 0)]
+    moved = [
+        m
+        for m in sorted(moved, key=lambda m: -m.psi)
+        if m.psi > GROWTH * silenced.get((m.bundle_id, m.field), 0)
+    ]
     told_on, told = open_warning(connection, monitor.name)
     news = {m.field: round(m.psi, 3) for m in moved if m.psi > GROWTH * told.get(m.field, 0)}
     broken = [movement.field for movement in moved if movement.broken]
@@ -61,7 +65,7 @@ def warn(
         return
     days = f"On {last}" if first == last else f"From {first} to {last}"
     details, cause = worst_few([movement.words for movement in moved]), ""
-    for found in investigate(connection, monitor, first, last, voided, moved[0].bundle_id):
+    for found in investigate(connection, monitor, first, last, list(voided), moved[0].bundle_id):
         if found.fields:
             cause = f" {found.headline}"
             # A fault in one segment looks small over the whole book.
@@ -74,12 +78,10 @@ def warn(
         summary=f"{days}, these differ from the reference by more than chance allows. "
         f"No drift alarm is in force.{cause}",
         details=tuple(details),
-        effect="This warning changes no route and suspends nothing.",
+        effect="This warning changes no route and suspends nothing."
+        + " As always, a row with an unusual value goes to REVIEW, until the feed is mended." * bool(broken),
         options=(
-            Option(
-                "To see more",
-                monitor.command("investigate", f"--date {first} --until {last}"),
-            ),
+            Option("To see more", monitor.command("investigate", f"--date {first} --until {last}")),
             Option(
                 "If it is known and right, silence it until it grows",
                 monitor.command("acknowledge", '--by NAME --reason "WHY"'),

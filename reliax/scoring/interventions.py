@@ -31,16 +31,8 @@ def clear_alarm(monitor: Monitor, bundle_id: str | None, by: str, reason: str) -
         state, asked = load_state(connection, monitor.name), last_day_asked(connection, monitor.name)
         suspended = [name for name in _active(monitor, state, bundle_id) if state.suspensions[name]]
         for name in suspended:
-            causes = tuple(state.suspensions[name])
-            _clear(
-                connection,
-                monitor,
-                state,
-                name,
-                Clear(causes=causes, scored_until=asked.day if asked else None),
-                by,
-                reason,
-            )
+            event = Clear(causes=tuple(state.suspensions[name]), scored_until=asked.day if asked else None)
+            _clear(connection, monitor, state, name, event, by, reason)
             drift_test.restart(connection, monitor, load_bundle(connection, monitor.name, name))
     if not suspended:
         return "No drift alarm or outcome breach is in force."

@@ -36,6 +36,12 @@ from reliax.methods.surrogate import log_odds
 # Larger samples would barely change the answer.
 MOST_ROWS, MOST_BATCHES = 20_000, 120
 LOOK_BACK = timedelta(90)
+_COSTS = {
+    "mean_pd": "mean PD",
+    "approval_rate": "approvals",
+    "expected_default_rate": "expected defaults",
+    "coverage": "coverage",
+}
 
 
 @dataclass(frozen=True)
@@ -82,9 +88,7 @@ def investigate(
     bundle_id: str | None = None,
 ) -> list[Investigation]:
     """One for each bundle that scored live decisions in those days, those with a finding first."""
-    query = sa.select(
-        bin_counts.c.bundle_id, bin_counts.c.decision_date, bin_counts.c.batch, bin_counts.c.counts
-    )
+    query = sa.select(*bin_counts.c["bundle_id", "decision_date", "batch", "counts"])
     query = query.filter_by(monitor=monitor.name).where(bin_counts.c.batch.not_in(voided))
     query = query.where(bin_counts.c.decision_date.between(first - LOOK_BACK, last))
     found = []
@@ -182,11 +186,7 @@ class _Inquiry:
         parts = parts[:: -(-len(parts) // MOST_BATCHES)]
         step = -(-sum(sum(part.counts[0]) for part in parts) // MOST_ROWS)
         query = sa.select(
-            records.c.batch_id,
-            records.c.position,
-            records.c.score,
-            verdicts.c.segment,
-            verdicts.c.lender_decision,
+            *records.c["batch_id", "position", "score"], *verdicts.c["segment", "lender_decision"]
         )
         query = query.select_from(batches).join(records, records.c.batch_id == batches.c.batch_id)
         query = query.join(
@@ -334,14 +334,8 @@ def _coverage_change(
 
 
 def _cost_in_words(cost: dict[str, Cost], found: Differences, in_segments: bool) -> list[str]:
-    names = {
-        "mean_pd": "mean PD",
-        "approval_rate": "approvals",
-        "expected_default_rate": "expected defaults",
-        "coverage": "coverage",
-    }
     changes = [
-        f"{names[name]} {percent(pair.reference)} → {percent(pair.now)}" for name, pair in cost.items()
+        f"{_COSTS[name]} {percent(pair.reference)} → {percent(pair.now)}" for name, pair in cost.items()
     ]
     basis = (
         "if the applicants are as before and the feed is wrong"
