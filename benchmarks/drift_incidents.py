@@ -451,7 +451,7 @@ def run_rival(python, tool, book, streams, seed):
             reference.to_csv(f"{folder}/reference.csv", index=False)
             pd.concat(batches).to_csv(f"{folder}/live.csv", index=False)
             script = Path(__file__).with_name("drift_rivals.py")
-            subprocess.run([python, "-P", script, tool, folder], check=True)
+            subprocess.run([python, "-P", script, tool, folder], check=True, stdout=subprocess.DEVNULL)
             for rule, alarms in json.loads(Path(folder, "alarms.json").read_text()).items():
                 for (case, _), alarm in zip(cases, alarms, strict=True):
                     about = {"book": book.name, "incident": case.name, "stream": stream}
