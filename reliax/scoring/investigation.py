@@ -149,7 +149,8 @@ class _Inquiry:
         segments = [bundle.drift_segments[stream - 1] for stream in found.streams]
         rule = [_condition(bundle, condition) for condition in found.rule]
         cost = _cost(self.assessor, found, reference, live, approved) if len(live) else {}
-        lines = worst_few([each.words for each in fields])
+        # After the likeliest causes come the largest movements, which an analyst will also want to see.
+        lines = worst_few([each.words for each in fields[:5] + sorted(fields[5:], key=lambda f: -f.psi)])
         lines += _where(bundle, found, rule, reference, live) + _cost_in_words(cost, found, bool(segments))
         return replace(
             nothing,
