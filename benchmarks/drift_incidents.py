@@ -94,7 +94,7 @@ class Portfolio:
         return None
 
     def best_power(self, weights, margin, reference_rows):
-        """The most streams that any test can catch, if it has a risk of 1% at a loss of `margin`.
+        """The most streams that any test can catch, if it has a risk of 1% at every loss of `margin`.
 
         The difference of two means is the efficient estimate of the loss, and this is its one-sided test,
         in the normal approximation. It looks once, after 3,000 decisions, and knows where the change began.

@@ -172,9 +172,8 @@ class _Comparison:
             self.now.counts(self.grids[change.place]),
         )
         noise = np.count_nonzero(now) * (1 / now.sum() + 1 / max(was.sum(), 1))
-        return (
-            change.kind != "joined" and was.any() and psi.psi(was, now) > noise + max(change.psi / 3, noise)
-        )
+        least = noise + max(change.psi / 3, noise)
+        return bool(change.kind != "joined" and was.any() and psi.psi(was, now) > least)
 
     def _follows(self, change: FieldChange, root: FieldChange) -> bool:
         """Whether applicants who were chosen by `root` alone would show most of this field's movement."""

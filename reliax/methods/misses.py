@@ -72,7 +72,7 @@ class MissReference:
         totals = self._sums(measures, self.streams)
         own = np.where(totals[0], totals[1] / np.maximum(totals[0], 1), measures.mean(axis=1)[:, None])
         totals[..., 0] = totals.sum(axis=-1)
-        rows, usual, squares = totals[0], *(totals[1:] / totals[0])
+        rows, usual, squares = totals[0], totals[1] / totals[0], totals[2] / totals[0]
         # The second term allows for skew.
         error = np.sqrt(np.maximum(squares - usual**2, 0) / rows) + 1.1 * measures.max(axis=1)[:, None] / rows
         return np.rint(np.stack([own, usual, error, np.full_like(own, self.target)]) * _UNITS[_OWN])

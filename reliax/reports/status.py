@@ -248,7 +248,7 @@ def _steps(monitor: Monitor, state: MonitorState, status: Status, current: bool)
     suspended = status.guarantee == "suspended"
     if not pending and (causes or suspended):
         when = "If the change is real, recalibrate" if causes else "Recalibrate"
-        when += " once enough outcomes have matured." if monitor.outcomes else " on recent decisions."
+        when += " as soon as the data supports a bundle." if monitor.outcomes else " on recent decisions."
         yield Option(when, recalibrate)
         if DRIFT_ALARM in causes:
             void = command("void", f"--date YYYY-MM-DD {_SIGNED}")
