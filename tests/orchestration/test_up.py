@@ -191,6 +191,9 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
         == 400
     )
 
+    # The week's sensor may look again a minute later, and must not find its DAG gone with the file.
+    assert up.finished(admin, "cards_drift", "scheduled") == ["success"]
+
     # An answer given while the file is broken waits for it.
     sound = lender.file.read_text()
     lender.file.write_text(f"{sound}\npolicy: [unclosed")
@@ -210,7 +213,6 @@ def test_a_monitor_runs_under_the_real_scheduler_from_scoring_to_approval(up, le
     assert any("monitor file loads again" in text for text in fake_slack.texts)
     assert {message["channel"] for message in fake_slack.messages} == {CHANNEL}
 
-    assert up.finished(admin, "cards_drift", "scheduled") == ["success"]
     assert "already running" in run_cli("up", "--port", up.port).stderr
 
     family = up.process.children(recursive=True)
