@@ -5,15 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 
 NEIGHBOURS = 10
 BLOCK = 64
 # What a different category adds to a squared distance: as much as a z-scored field does on average.
 MISMATCH = 2.0
 _FEWEST_PER_TASK, _MOST_PER_TASK = 2_048, 16_384
-_LEADING_SHARE = 0.8
+_MISMATCH, _ZERO = np.float32(MISMATCH), np.float32(0)
 # Splits fall on the first axes, so a box's later sides seldom rule anything out.
 _BOX_AXES = 8
+_AXES_BETWEEN_LOOKS = 32
 # A neighbour is one integer: its float32 squared distance's bits, then its place. Ties so fall the same
 # way in whatever order the blocks are visited, and a row's distance cannot depend on its batch.
 _PLACE = 2**32 - 1
@@ -34,8 +36,6 @@ class Neighbours:
         self._axes = 4 * max(-(-len(variances) // 4), 1)
         self._rotation = np.zeros((len(variances), self._axes))
         self._rotation[:, : len(variances)] = directions[:, ::-1]
-        leading = int(np.sum(np.cumsum(variances[::-1]) < _LEADING_SHARE * variances.sum()))
-        self._leading = 4 * (1 + leading // 4)
         points = to_points(amounts, codes, self._rotation)
         count = -(-len(points) // BLOCK)
         self._split_axes, self._split_values = np.zeros(count, np.intp), np.zeros(count, np.float32)
@@ -46,7 +46,8 @@ class Neighbours:
         blocks = np.pad(points[order], ((0, padding), (0, 0)), "edge").reshape(count, BLOCK, -1)
         self._boxes = np.stack([blocks.min(axis=1), blocks.max(axis=1)], axis=-1)
         blocks[-1, BLOCK - padding :, 0] = np.inf
-        self._blocks = _by_field(blocks)
+        self._blocks = aligned(count * points.shape[1], np.float32).reshape(count, -1, BLOCK)
+        self._blocks[:] = blocks.transpose(0, 2, 1)
 
     def distances(self, amounts: np.ndarray, codes: np.ndarray, skip: int = 0) -> np.ndarray:
         """`skip` leaves out that many of the nearest, as when a reference row is measured."""
@@ -65,7 +66,7 @@ class Neighbours:
             order = np.argsort(homes)
             nearest = np.empty((len(order), k), np.int64)
             nearest[order] = nearest_rows(
-                points[order], homes[order], self._blocks, self._boxes, self._axes, self._leading, k
+                points[order], homes[order], self._blocks, self._boxes, self._axes, k
             )
             mean_distances(*inputs, self._amounts, self._codes, nearest, skip, means[rows])
 
@@ -92,14 +93,6 @@ class Neighbours:
         return np.concatenate(
             [self._split(points, rows[:left], first_block), self._split(points, rows[left:], right_block)]
         )
-
-
-def _by_field(blocks: np.ndarray) -> np.ndarray:
-    """(blocks, fields, BLOCK), starting on a cache line so that no vector straddles two."""
-    space = np.empty(blocks.nbytes + 64, np.uint8)
-    copy = space[-space.ctypes.data % 64 :][: blocks.nbytes].view(blocks.dtype)
-    copy[:] = blocks.transpose(0, 2, 1).ravel()
-    return copy.reshape(len(blocks), -1, BLOCK)
 
 
 def _contiguous(amounts: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -164,85 +157,134 @@ def home_blocks(points: np.ndarray, split_axes: np.ndarray, split_values: np.nda
 
 @njit(nogil=True, cache=_CACHE, fastmath={"contract"})
 def nearest_rows(
-    points: np.ndarray,
-    homes: np.ndarray,
-    blocks: np.ndarray,
-    boxes: np.ndarray,
-    axes: int,
-    leading: int,
-    k: int,
+    points: np.ndarray, homes: np.ndarray, blocks: np.ndarray, boxes: np.ndarray, axes: int, k: int
 ) -> np.ndarray:
     """(n, k): the places of each point's nearest reference rows. The points are in order of `homes`.
 
     `blocks` is (blocks, axes + categories, BLOCK), and `boxes` the same with each one's two ends.
     Points go in tiles of neighbours, which try each block in turn while it is in the processor's
-    cache. The inner loops run along a tile or a block, and so are vectorised.
+    cache. The inner loops run along a tile or a block with no branch, and so are vectorised.
     """
-    count, width, size = blocks.shape
-    best = np.full((len(points), k), _NONE_YET)
-    bounds, limits, sums = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
+    width, cells = points.shape[1], blocks.ravel()
+    nearest, tile = np.empty((len(points), k), np.int64), aligned(width, np.float32)
+    best, found, sums = aligned(k, np.int64), aligned(BLOCK, np.int64), aligned(4, np.float32)
+    bounds, limits = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
     limit_bits, sum_bits = limits.view(np.int32), sums.view(np.int32)
-    places = np.empty(size, np.uint32)
-    mismatch, zero = np.float32(MISMATCH), np.float32(0)
-    for start in range(0, len(points), size):
-        tile = points[start : start + size].T.copy()
-        lanes = tile.shape[1]
-        limit_bits[:] = _NONE_YET >> 32
-        for step in range(_span(count)):
-            # Blocks are in tree order, so XOR visits ever more distant cousins of the home block.
-            block = homes[start + lanes // 2] ^ step
-            if block >= count:
-                continue
-            bounds[:] = 0
-            for axis in range(axes, width):
-                low, high = boxes[block, axis, 0], boxes[block, axis, 1]
-                for lane in range(lanes):
-                    bounds[lane] += mismatch if (tile[axis, lane] < low) | (tile[axis, lane] > high) else zero
-            for axis in range(min(leading, _BOX_AXES)):
-                low, high = boxes[block, axis, 0], boxes[block, axis, 1]
-                for lane in range(lanes):
-                    gap = max(low - tile[axis, lane], tile[axis, lane] - high, zero)
-                    bounds[lane] += gap * gap
+    near, tile_cells = np.empty(BLOCK + 3, np.intp), tile.ravel()
 
-            for lane in range(lanes):
-                row, limit = start + lane, limits[lane]
+    # These are inner functions because numba would count references to each array that it passed.
+    def four_axes(values: np.ndarray, at: int) -> tuple[float, ...]:
+        # Unsigned, so that numba adds no test for a negative index.
+        first, step = np.uintp(at), np.uintp(BLOCK)
+        return (
+            values[first],
+            values[first + step],
+            values[first + step + step],
+            values[first + step + step + step],
+        )
+
+    def measure_box(block: int) -> None:
+        """Fills `bounds`: for each point, a squared distance that no row of the block is within."""
+        for lane in range(BLOCK):
+            bounds[lane] = 0
+        for axis in range(axes, width):
+            low, high = boxes[block, axis, 0], boxes[block, axis, 1]
+            for lane in range(BLOCK):
+                bounds[lane] += _MISMATCH if (tile[axis, lane] < low) | (tile[axis, lane] > high) else _ZERO
+        for axis in range(min(axes, _BOX_AXES)):
+            low, high = boxes[block, axis, 0], boxes[block, axis, 1]
+            for lane in range(BLOCK):
+                gap = max(low - tile[axis, lane], tile[axis, lane] - high, _ZERO)
+                bounds[lane] += gap * gap
+
+    def measure_block(block: int, p: int, q: int, r: int, s: int) -> tuple[bool, ...]:
+        """Fills `sums` for four points, and says which have a row within their limit."""
+        for place in range(BLOCK):
+            sums[0, place] = sums[1, place] = sums[2, place] = sums[3, place] = 0
+        for field in range(axes, width):
+            codes = tile[field, p], tile[field, q], tile[field, r], tile[field, s]
+            for place in range(BLOCK):
+                code = blocks[block, field, place]
+                for which in range(4):
+                    sums[which, place] += _MISMATCH if code != codes[which] else _ZERO
+        near_p = near_q = near_r = near_s = False
+        for axis in range(0, axes, 4):
+            # Four points by four axes is as much as the processor's registers hold.
+            a, b = four_axes(tile_cells, axis * BLOCK + p), four_axes(tile_cells, axis * BLOCK + q)
+            c, d = four_axes(tile_cells, axis * BLOCK + r), four_axes(tile_cells, axis * BLOCK + s)
+            for place in range(BLOCK):
+                row = four_axes(cells, (block * width + axis) * BLOCK + place)
+                sums[0, place], sums[1, place] = _plus(sums[0, place], a, row), _plus(sums[1, place], b, row)
+                sums[2, place], sums[3, place] = _plus(sums[2, place], c, row), _plus(sums[3, place], d, row)
+            if (axis + 4) % _AXES_BETWEEN_LOOKS and axis + 4 < axes:
+                continue
+            near_p = near_q = near_r = near_s = False
+            for place in range(BLOCK):
+                near_p |= sums[0, place] <= limits[p]
+                near_q |= sums[1, place] <= limits[q]
+                near_r |= sums[2, place] <= limits[r]
+                near_s |= sums[3, place] <= limits[s]
+            if not (near_p | near_q | near_r | near_s):
+                break
+        return near_p, near_q, near_r, near_s
+
+    for start in range(0, len(points), BLOCK):
+        size = min(BLOCK, len(points) - start)
+        for lane in range(size):
+            for field in range(width):
+                tile[field, lane] = points[start + lane, field]
+        best[:], found[:], limit_bits[:] = _NONE_YET, _NONE_YET, _NONE_YET >> 32
+        for step in range(_span(len(blocks))):
+            # Blocks are in tree order, so XOR visits ever more distant cousins of the home block.
+            block = homes[start + size // 2] ^ step
+            if block >= len(blocks):
+                continue
+            measure_box(block)
+            count = most = 0
+            for lane in range(size):
+                near[np.uintp(count)] = lane
                 # The margin covers rounding, which the box's sum and a row's do in different orders.
-                if bounds[lane] * np.float32(0.9999) > limit:
+                count += bounds[lane] * np.float32(0.9999) <= limits[lane]
+            near[count] = near[count + 1] = near[count + 2] = near[0]
+            for first in range(0, count, 4):
+                closer = measure_block(block, near[first], near[first + 1], near[first + 2], near[first + 3])
+                if not (closer[0] | closer[1] | closer[2] | closer[3]):
                     continue
-                for place in range(BLOCK):
-                    sums[place] = 0
-                for field in range(axes, width):
-                    code = points[row, field]
+                for which in range(min(4, count - first)):
+                    if not closer[which]:
+                        continue
+                    lane = np.uintp(near[first + which])
+                    limit, gathered = limits[lane], 0
                     for place in range(BLOCK):
-                        sums[place] += mismatch if blocks[block, field, place] != code else zero
-                axis, closer = 0, True
-                while axis < axes and (closer or axis < leading):
-                    a, b = points[row, axis], points[row, axis + 1]
-                    c, d = points[row, axis + 2], points[row, axis + 3]
-                    closer = False
-                    for place in range(BLOCK):
-                        total = sums[place] + (a - blocks[block, axis, place]) ** 2
-                        total += (b - blocks[block, axis + 1, place]) ** 2
-                        total += (c - blocks[block, axis + 2, place]) ** 2
-                        total += (d - blocks[block, axis + 3, place]) ** 2
-                        sums[place] = total
-                        closer |= total <= limit
-                    axis += 4
-                if not closer:
-                    continue
-                # Gathered without a branch, which the processor could not predict.
-                gathered = 0
-                for place in range(BLOCK):
-                    places[np.uintp(gathered)] = place
-                    gathered += sums[place] <= limit
-                for index in range(gathered):
-                    found = np.int64(sum_bits[places[index]]) << 32 | block * BLOCK + places[index]
-                    if found < best[row, k - 1]:
-                        for rank in range(k):
-                            kept = best[row, rank]
-                            best[row, rank], found = min(kept, found), max(kept, found)
-                limit_bits[lane] = best[row, k - 1] >> 32
-    return best & _PLACE
+                        key = np.int64(sum_bits[which, place]) << 32 | block * BLOCK + place
+                        found[np.uintp(gathered), lane] = key
+                        gathered += sums[which, place] <= limit
+                    most = max(most, gathered)
+            # The whole tile sorts them in at once. What is left over in `found` is too far to get in again.
+            for slot in range(most):
+                for rank in range(k):
+                    for lane in range(BLOCK):
+                        kept, new = best[rank, lane], found[slot, lane]
+                        best[rank, lane], found[slot, lane] = min(kept, new), max(kept, new)
+            for lane in range(BLOCK if most else 0):
+                limit_bits[lane] = best[k - 1, lane] >> 32
+        for lane in range(size):
+            for rank in range(k):
+                nearest[start + lane, rank] = best[rank, lane] & _PLACE
+    return nearest
+
+
+@njit(cache=_CACHE, fastmath={"contract"})
+def _plus(total: float, a: tuple[float, ...], b: tuple[float, ...]) -> float:
+    return total + (a[0] - b[0]) ** 2 + (a[1] - b[1]) ** 2 + (a[2] - b[2]) ** 2 + (a[3] - b[3]) ** 2
+
+
+@register_jitable
+def aligned(rows: int, kind: type) -> np.ndarray:
+    """An empty (rows, BLOCK) array that starts on a cache line, so that no vector straddles two."""
+    space: np.ndarray = np.empty((rows + 1) * BLOCK, kind)
+    skip = (64 - np.intp(space.ctypes.data) % 64) // space.itemsize
+    return space[skip : skip + rows * BLOCK].reshape(rows, BLOCK)
 
 
 @njit(cache=_CACHE)
