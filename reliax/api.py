@@ -26,7 +26,7 @@ from reliax.governance import audit_log
 from reliax.governance.conditions import load_router
 from reliax.governance.events import Promote, Rollback
 from reliax.governance.registry import policy_id
-from reliax.governance.state import DRIFT_ALARM, MonitorState, load_state
+from reliax.governance.state import MonitorState, load_state
 from reliax.governance.tables import audit_log as log
 from reliax.scoring import drift_test
 from reliax.scoring.context import ATTEMPTS, ContextChanged, ScoringContext, load_context
@@ -76,9 +76,7 @@ class Engine:
         self.monitor = monitor if isinstance(monitor, Monitor) else load_monitor(monitor)
         if self.monitor.decisions.by_account:
             daily = self.monitor.command("score", "--date D")
-            raise ReliaxError(
-                f"{self.monitor.name} names a ranker, whose accounts are scored by day: {daily}"
-            )
+            raise ReliaxError(f"{self.monitor.name} scores whole books of accounts, a day at a time: {daily}")
         hashes = sa.select(log.c.hash).filter_by(monitor=self.monitor.name)
         self._head = KeptQuery(hashes.order_by(log.c.sequence.desc()).limit(1))
         self._parser, self._policy_id = RowParser(self.monitor), policy_id(self.monitor.policy)
@@ -189,21 +187,12 @@ def _store(context: ScoringContext, rows: pa.Table, day: date) -> pa.Table:
 def _with_batch_counted(routing: _Routing, counts: DriftCounts) -> Router:
     """A batch that would trip the alarm is suspended, as it is when it is stored."""
     monitor, conditions = routing.context.monitor, dict(routing.router.conditions)
-    for bundle in (assessor.bundle for assessor in routing.context.assessors.values()):
-        if bundle.id not in counts.tails:
-            continue
-        with reading() as connection:
-            test = drift_test.latest(connection, monitor, bundle)
-        before, scope = conditions[bundle.id], drift_test.scope_in(routing.state, bundle.id)
-        test, scope = drift_test.advance(
-            bundle, test, scope, counts.tails[bundle.id], monitor.policy.drift_tolerance
-        )
-        if scope is None:
-            conditions[bundle.id] = replace(before, drift=bundle.drift.weigh(test).level)
-        else:
-            segments = () if routing.state.suspensions[bundle.id].keys() - {DRIFT_ALARM} else scope
-            cause = before.suspension or DRIFT_ALARM
-            conditions[bundle.id] = replace(before, drift="ALARM", suspension=cause, segments=segments)
+    with reading() as connection:
+        for bundle in (assessor.bundle for assessor in routing.context.assessors.values()):
+            if (tails := counts.tails.get(bundle.id)) is not None:
+                conditions[bundle.id] = drift_test.conditions_after(
+                    connection, monitor, routing.state, bundle, tails
+                )
     return replace(routing.router, conditions=conditions)
 
 

@@ -13,7 +13,8 @@ then `feature(name)` for each field (float64 or string; null is missing) and `au
 each audited attribute (string). A calibration table adds `label` (int8; null is unknown).
 
 With `decisions.scale`, readers yield `points` (float64) or `grade` (string) and no `score`, which the source
-of scores adds. So does a ranker, with `counted` (bool); its `decision_id` is the account and the day.
+of scores adds. One that scores accounts daily also adds `counted` (bool), and a `decision_id` is then the
+account and the day.
 """
 
 # Where a row came from and what is wrong with it. These are not part of its content.

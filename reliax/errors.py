@@ -30,7 +30,7 @@ class WarehouseError(ReliaxError):
 
 
 class DeliveryError(ReliaxError):
-    """Slack did not take an alert, which stays pending."""
+    """A channel did not take an alert, which stays pending."""
 
 
 @contextmanager

@@ -1,49 +1,43 @@
-"""Room on disk for a batch that is too large for memory."""
+"""Room for a batch between passes: memory up to a limit, and then disk."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
 from tempfile import TemporaryFile
-from typing import Self
+from typing import IO, Self, TypeVar
 
 from reliax.errors import ReliaxError
 
-
-@dataclass(frozen=True)
-class Slot:
-    offset: int
-    size: int
+T = TypeVar("T")
+BYTES_IN_MEMORY = 200_000_000
 
 
 class Scratch:
-    """The file has no name, so even a killed process leaves no applicant's data behind."""
+    """Its file has no name, so even a killed process leaves no applicant's data behind."""
 
     def __init__(self) -> None:
-        with _needing_room():
-            self._file = TemporaryFile(buffering=0)  # noqa: SIM115
+        self._room = BYTES_IN_MEMORY
+        self._file: IO[bytes] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._file.close()
+        if self._file:
+            self._file.close()
 
-    def put(self, content: bytes | memoryview) -> Slot:
-        rest = memoryview(content)
-        slot = Slot(self._file.tell(), len(rest))
-        with _needing_room():
+    def keep(
+        self, value: T, size: int, dump: Callable[[T], bytes | memoryview], load: Callable[[bytes], T]
+    ) -> Callable[[], T]:
+        """Returns a function that gives the value back. `size` is the memory that it takes."""
+        self._room -= size
+        if self._room >= 0:
+            return lambda: value
+        rest = memoryview(dump(value))
+        try:
+            file = self._file = self._file or TemporaryFile(buffering=0)  # noqa: SIM115
+            length, offset = len(rest), file.tell()
             while rest:
-                rest = rest[self._file.write(rest) :]
-        return slot
-
-    def get(self, slot: Slot) -> bytes:
-        return os.pread(self._file.fileno(), slot.size, slot.offset)
-
-
-@contextmanager
-def _needing_room() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ReliaxError(f"the batch needs more room in TMPDIR: {error.strerror}") from None
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            raise ReliaxError(f"the batch needs more room in TMPDIR: {error.strerror}") from None
+        return lambda: load(os.pread(file.fileno(), length, offset))

@@ -119,7 +119,8 @@ def _sum_up(monitor: Monitor, runs: Sequence["DayRun"], earlier_alerts: int) -> 
     lines = {
         "Decisions": f"{sum(b.stored for b in batches):,} stored ({', '.join(routes)}), "
         f"{sum(b.quarantined for b in batches):,} quarantined",
-        "Outcomes": monitor.outcomes and f"{runs[-1].arrived:,} of those that are due have arrived",
+        "Outcomes": monitor.outcomes
+        and f"{runs[-1].arrived:,} of the {runs[-1].due:,} that are due have arrived",
         "Candidates": named([f"{done.candidate} on {done.scored.day}" for done in runs if done.candidate]),
         "Packs": named([pack for done in runs for pack in done.packs]),
     }

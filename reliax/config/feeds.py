@@ -128,7 +128,10 @@ class Decisions(Feed):
     exposure: str | None = None
     """The column with the amount at risk, for rates by amount. A negative amount counts as 0."""
     expectations: str | None = None
-    """A Great Expectations suite, as a JSON file, to run on each batch. See [Data checks](data-checks.md)."""
+    """A Great Expectations suite, as a JSON file, to run on each batch.
+
+    See [Data checks](feeds.md#data-checks).
+    """
     late_days: PositiveInt = 7
     """For a `table`: how many earlier days each run reads again, to find late rows."""
 
@@ -141,6 +144,11 @@ class Decisions(Feed):
     def by_account(self) -> bool:
         """The same accounts are scored day after day, so a record's id is `ACCOUNT@DATE`."""
         return self.ranker is not None
+
+    @property
+    def fields_from(self) -> str | None:
+        """The setting that brings fields of its own, besides those under `features`."""
+        return "decisions.ranker" if self.ranker else None
 
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:

@@ -95,8 +95,8 @@ class Assessor:
             "bundle_id": pa.repeat(self.bundle.id, len(rows)),
             "retrospective": pc.less_equal(rows["decided_at"], self.bundle.period_end),
         }
-        if self.bundle.ranker_id:
-            found["model_version"] = pa.repeat(self.bundle.ranker_id, len(rows))
+        if self.bundle.by_account:
+            found["model_version"] = pa.repeat(self.bundle.recorded_version, len(rows))
         for name, values in self.measure(applicants).items():
             named = name in _NAMES
             found[name] = _named(_NAMES[name], values) if named else pa.array(values, from_pandas=True)

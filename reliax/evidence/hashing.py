@@ -15,6 +15,8 @@ SALT_BYTES, DIGEST_BYTES = 16, 32
 _BOUNDARY, _NULL_TEXT = b"\xfe", b"\xff"
 # All bits set, which is not the NaN that a database or a library writes.
 _NULL_NUMBER = -1
+# So few of Python's objects stay in the processor's cache, and their memory is used again.
+_HASHED_AT_ONCE = 1_000
 # A record's columns that its hash takes in only where they are not null, each after its first letter.
 OPTIONAL = ("exposure", "points", "grade")
 QUARANTINE_FIELDS = ("decision_id", "decision_date", "reason", "source_file", "source_row", "commitment")
@@ -115,7 +117,8 @@ def _hash_rows(
     messages = (
         pc.binary_join_element_wise(*parts, *optional, _BOUNDARY, null_handling="skip") if texts else heads
     )
-    return b"".join([sha256(message).digest() for message in messages.to_pylist()])
+    pieces = (messages[start : start + _HASHED_AT_ONCE] for start in range(0, len(messages), _HASHED_AT_ONCE))
+    return b"".join(b"".join([sha256(message).digest() for message in piece.to_pylist()]) for piece in pieces)
 
 
 def fixed_width(content: bytes | np.ndarray, width: int, rows: int) -> pa.Array:

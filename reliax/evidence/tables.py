@@ -32,12 +32,14 @@ verdicts = table(
     column("decisions", sa.BigInteger, "How many records have it."),
     column("decision_date", sa.Date, "The business day of the decision."),
     column("bundle_id", sa.Text, "The bundle that scored it; null if its model version has none.", null=True),
-    column("model_version", sa.Text, "The model's version, from the feed; or the ranker's id.", null=True),
+    column(
+        "model_version", sa.Text, "The model's version, from the feed or the source of scores.", null=True
+    ),
     column("segment", sa.Text, "The business segment.", null=True),
     column("lender_decision", sa.Text, "The lender's own decision: `approve` or `decline`.", null=True),
     column("booked", sa.Boolean, "Whether the loan was booked.", null=True),
     column("retrospective", sa.Boolean, "It was decided before the bundle's calibration period ended."),
-    column("counted", sa.Boolean, "With a ranker: it is the account's turn in the tests.", null=True),
+    column("counted", sa.Boolean, "For accounts: it is the account's turn in the tests.", null=True),
     column(
         "prediction_set", sa.Text, "`repay`, `default`, `both` or `neither`; null with no labels.", null=True
     ),
@@ -79,7 +81,7 @@ records = table(
     column("batch_id", sa.BigInteger, "The batch.", key=True),
     column("position", sa.Integer, "Its place in the batch, from 0, in order of id.", key=True),
     column("verdict", sa.Integer, "Its row in `verdicts`."),
-    column("decision_id", Id, "The lender's id for the decision; with a ranker, `ACCOUNT@DATE`."),
+    column("decision_id", Id, "The lender's id for the decision; for accounts, `ACCOUNT@DATE`."),
     column("revision", sa.Integer, "1, and one more for each resend after a void."),
     column("decided_us", sa.BigInteger, "The decision's time, in microseconds since 1970 UTC."),
     column("score", sa.Double, "The model's probability of default, or that of its points or grade."),
@@ -145,7 +147,7 @@ bookings = table(
 
 drift_steps = table(
     "drift_steps",
-    "Each step of a bundle's drift test. The latest holds its state.",
+    "Each step of a bundle's drift test.",
     column("step_id", Serial, "Gives the order of the steps.", key=True),
     monitor_column(),
     column("bundle_id", sa.Text, "The bundle whose reference is tested against."),
@@ -158,7 +160,7 @@ drift_steps = table(
     column("watch_evidence", sa.Double, "The log of the e-value for any movement. WATCH is at ln 25."),
     column("alarm_evidence", sa.Double, "The same for material movement. ALARM is at ln 125."),
     column("level", sa.Text, "`OK`, `WATCH` or `ALARM`."),
-    column("state", sa.LargeBinary, "The test's state after the step."),
+    column("state", sa.LargeBinary, "The test's state after it; empty where the counts give that."),
     sa.Index(None, "monitor", "bundle_id", "step_id"),
     append_only=True,
 )

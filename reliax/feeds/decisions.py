@@ -124,7 +124,7 @@ def feed_columns(monitor: Monitor) -> list[FeedColumn]:
         columns.append(FeedColumn("exposure", feed.exposure, "decisions.exposure", pa.float64()))
     fields = monitor.features
     for kind, held in (("numeric", pa.float64()), ("categorical", text)):
-        setting = "decisions.ranker" if feed.ranker else f"features.{kind}"
+        setting = feed.fields_from or f"features.{kind}"
         columns += [FeedColumn(feature(name), name, setting, held) for name in getattr(fields, kind)]
     return columns + [FeedColumn(audited(name), name, "audit", text) for name in dict.fromkeys(monitor.audit)]
 

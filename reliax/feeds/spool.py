@@ -1,12 +1,12 @@
 """Parsed decisions, handed back in order of id by a merge sort that needs little memory."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from itertools import zip_longest
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +14,7 @@ from reliax.config import Monitor
 from reliax.feeds.decisions import decisions_schema, read_decisions
 from reliax.feeds.record_ids import accounts_of
 from reliax.feeds.sources import Source
-from reliax.scratch import Scratch, Slot
+from reliax.scratch import Scratch
 
 _CELLS_PER_CHUNK = 2_000_000
 _PAGES_PER_CHUNK = 16
@@ -25,7 +25,7 @@ class _SortedPage:
     """Some of one day's rows, in order of id."""
 
     first_id: str
-    slot: Slot
+    rows: Callable[[], pa.RecordBatch]
 
 
 class Spool:
@@ -49,8 +49,8 @@ class Spool:
             for group in pc.value_counts(rows["day"]).to_pylist():
                 of_day, start = rows.slice(start, group["counts"]), start + group["counts"]
                 for page in of_day.combine_chunks().to_batches(page_rows):
-                    slot = self._scratch.put(memoryview(page.serialize()))
-                    pages[group["values"]].append(_SortedPage(page["decision_id"][0].as_py() or "", slot))
+                    kept = self._scratch.keep(page, page.nbytes, _serialized, partial(_page, schema))
+                    pages[group["values"]].append(_SortedPage(page["decision_id"][0].as_py() or "", kept))
         self._pages[source] = pages
 
     def in_order(self, wanted: Collection[tuple[Source, date | None]]) -> Iterator[pa.Table]:
@@ -65,7 +65,7 @@ class Spool:
         """Pieces of one size, so that where they end depends on the ids and not on the files."""
         size, held, loaded = self._chunk_rows, [], 0
         for page, following in zip_longest(pages, pages[1:]):
-            held.append(pa.ipc.read_record_batch(pa.py_buffer(self._scratch.get(page.slot)), self._schema))
+            held.append(page.rows())
             loaded += len(held[-1])
             if following and loaded < size:
                 continue
@@ -105,14 +105,23 @@ def whole_ids(pieces: Iterable[pa.Table], by_account: bool = False) -> Iterator[
         yield held
 
 
+def _serialized(page: pa.RecordBatch) -> memoryview:
+    return memoryview(page.serialize())
+
+
+def _page(schema: pa.Schema, content: bytes) -> pa.RecordBatch:
+    return pa.ipc.read_record_batch(pa.py_buffer(content), schema)
+
+
 def _sorted(rows: pa.Table, *leading: str) -> pa.Table:
     # Empty cells go first. Arrow's own option for that differs between its releases.
     keys: dict[str, pa.ChunkedArray] = {}
     for name in (*leading, "decision_id"):
         keys |= {f"has {name}": rows[name].is_valid()} if rows[name].null_count else {}
         keys[name] = rows[name]
-    order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys])
-    return rows if np.array_equal(order, np.arange(len(rows))) else rows.take(order)
+    if all(_count(pc.less_equal(key[:-1], key[1:])) >= len(key) - 1 for key in keys.values()):
+        return rows
+    return rows.take(pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]))
 
 
 def _count(flags: pa.ChunkedArray) -> int:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import lru_cache, partial
 from hashlib import sha256
 from operator import attrgetter
 from typing import Any
@@ -39,7 +40,8 @@ from reliax.governance.tables import audit_log as log
 from reliax.progress import progress
 from reliax.scoring.context import ContextChanged, ScoringContext
 from reliax.scoring.intake import BatchPlan
-from reliax.scoring.measuring import MeasuredBatch, UnroutedRecords
+from reliax.scoring.measuring import MeasuredBatch, MeasuredChunk, UnroutedRecords
+from reliax.threads import map_ahead
 from reliax.warehouse.bulk import insert_table, next_serial, one_of
 
 # The raw values of a row that did not split into its file's columns.
@@ -117,9 +119,9 @@ def write_batch(
         return BatchResult(None, 0)
     writer, booked = _BatchWriter(connection, context, measured, number), Counter[date]()
     with progress("Writing", len(measured.summaries)) as advance:
-        for chunk in measured.chunks():
+        for chunk, routed, hashes in map_ahead(partial(_route_and_hash, router), measured.chunks()):
             if chunk.new:
-                writer.add_records(chunk.new, router.verdicts(chunk.new.findings))
+                writer.add_records(chunk.new, routed, hashes)
             writer.add_quarantine(chunk.quarantine)
             booked.update(_add_bookings(connection, name, chunk.booked, day))
             advance(1)
@@ -132,6 +134,20 @@ def write_batch(
     result = BatchResult(number, rows_read, writer.decisions, writer.reasons, notices, booked.total())
     writer.seal(result, day)
     return result
+
+
+def _route_and_hash(router: Router, chunk: MeasuredChunk) -> tuple[MeasuredChunk, list[Verdict], bytes]:
+    if not (new := chunk.new):
+        return chunk, [], b""
+    routed = router.verdicts(new.findings)
+    digests = hashing.digest_rows(b"".join(map(_digest, routed)))[new.places]
+    return chunk, routed, hashing.record_hashes(new.records, digests, new.commitments)
+
+
+@lru_cache(maxsize=20_000)
+def _digest(verdict: Verdict) -> bytes:
+    """A large batch's chunks have much the same verdicts."""
+    return hashing.verdict_digest(vars(verdict))
 
 
 class _BatchWriter:
@@ -152,14 +168,11 @@ class _BatchWriter:
         self.decisions: Counter[Verdict] = Counter()
         self.reasons: Counter[str] = Counter()
 
-    def add_records(self, new: UnroutedRecords, routed: Sequence[Verdict]) -> None:
+    def add_records(self, new: UnroutedRecords, routed: Sequence[Verdict], hashes: bytes) -> None:
         rows, places, first = new.records, new.places, self.decisions.total()
         numbers = [self._numbers.setdefault(verdict, len(self._numbers)) for verdict in routed]
         for verdict, decisions in zip(routed, np.bincount(places).tolist(), strict=True):
             self.decisions[verdict] += decisions
-        hashes = hashing.record_hashes(
-            rows, hashing.verdict_digests(map(vars, routed))[places], new.commitments
-        )
         self._records_hash.update(hashes)
         self._source.add(new.extra, routed, places, first)
 

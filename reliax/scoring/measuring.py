@@ -1,10 +1,10 @@
 """Validates and measures a batch, chunk by chunk. This writes nothing, so it can run anywhere."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,7 @@ from reliax.progress import progress
 from reliax.scoring.context import ScoringContext
 from reliax.scoring.screening import NewRows, Screened, VoidDay, screen
 from reliax.scratch import Scratch
+from reliax.threads import map_ahead
 
 # One chunk's hashing, which holds the interpreter, then overlaps another's distances, which do not.
 _CHUNKS_AT_ONCE = 2
@@ -76,10 +77,15 @@ class MeasuredChunk:
     quarantine: pa.Table
     booked: pa.Table
 
+    @property
+    def size(self) -> int:
+        parts = [self.quarantine, self.booked, *(vars(self.new).values() if self.new else ())]
+        return sum(len(part) if isinstance(part, bytes) else part.nbytes for part in parts)
+
 
 @dataclass(frozen=True)
 class MeasuredBatch:
-    """The chunks are kept out of memory, and may be read more than once."""
+    """The chunks may be on disk, and may be read more than once."""
 
     sequence: int  # the audit log's last entry when measuring began
     summaries: list[ChunkSummary]
@@ -103,37 +109,23 @@ def measure_batch(
     scratch: Scratch,
     still_void: Collection[VoidDay] = (),
 ) -> MeasuredBatch:
-    summaries, held, slots = [], list[MeasuredChunk](), []
+    summaries, kept, load = [], [], partial(archive.load, MeasuredChunk)
     with progress("Measuring", rows) as advance:
         for summary, chunk in measure_chunks(context, chunks, still_void):
             summaries.append(summary)
-            # Only the latest stays in memory.
-            slots += [scratch.put(archive.dump(earlier)) for earlier in held]
-            held = [chunk]
+            kept.append(scratch.keep(chunk, chunk.size, archive.dump, load))
             advance(sum(count.rows for count in summary.rows))
-
-    def read() -> Iterator[MeasuredChunk]:
-        yield from (archive.load(MeasuredChunk, scratch.get(slot)) for slot in slots)
-        yield from held
-
-    return MeasuredBatch(context.sequence, summaries, read, still_void)
+    return MeasuredBatch(context.sequence, summaries, lambda: (chunk() for chunk in kept), still_void)
 
 
 def measure_chunks(
     context: ScoringContext, chunks: Iterable[pa.Table], still_void: Collection[VoidDay] = ()
 ) -> Iterator[tuple[ChunkSummary, MeasuredChunk]]:
     """Each chunk is in order of id, and holds every row of the batch with those ids."""
-    running: deque[Future[tuple[ChunkSummary, MeasuredChunk]]] = deque()
-    with ThreadPoolExecutor(_CHUNKS_AT_ONCE) as threads:
-        for number, chunk in enumerate(chunks):
-            if number == 0:
-                # The first goes alone, so that no two threads import the same library at once.
-                yield _measure_chunk(context, chunk, still_void)
-                continue
-            running.append(threads.submit(_measure_chunk, context, chunk, still_void))
-            if len(running) > _CHUNKS_AT_ONCE:
-                yield running.popleft().result()
-        yield from (measured.result() for measured in running)
+    measure, chunks = partial(_measure_chunk, context, still_void), iter(chunks)
+    # The first goes alone, so that no two threads import the same library at once.
+    yield from map(measure, islice(chunks, 1))
+    yield from map_ahead(measure, chunks, _CHUNKS_AT_ONCE)
 
 
 def measure_rows(assessors: Mapping[str | None, Assessor], rows: pa.Table) -> tuple[pa.Table, DriftCounts]:
@@ -155,10 +147,10 @@ def measure_rows(assessors: Mapping[str | None, Assessor], rows: pa.Table) -> tu
 
 
 def _measure_chunk(
-    context: ScoringContext, chunk: pa.Table, still_void: Collection[VoidDay]
+    context: ScoringContext, still_void: Collection[VoidDay], chunk: pa.Table
 ) -> tuple[ChunkSummary, MeasuredChunk]:
     monitor, newest = context.monitor, list(context.assessors.values())[-1].bundle
-    validation = validate(monitor, chunk, _expected(newest))
+    validation = validate(monitor, chunk.combine_chunks(), _expected(newest))
     rows, sound = validation.rows, validation.rows["problem"].is_null()
     valid = rows if rows["problem"].null_count == len(rows) else rows.filter(sound)
     screened = screen(monitor.name, valid, context.voids.batches, still_void)

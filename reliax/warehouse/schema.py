@@ -1,5 +1,6 @@
 """What the tables share. A table's or column's `doc` is its entry in the data dictionary."""
 
+import json
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
@@ -80,3 +81,7 @@ def full_schema() -> sa.MetaData:
 def import_from_each_package(module: str) -> None:
     for path in sorted(Path(__file__).parents[1].glob(f"*/{module}.py")):
         import_module(f"reliax.{path.parent.name}.{module}")
+
+
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

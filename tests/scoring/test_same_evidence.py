@@ -25,6 +25,7 @@ def test_order_files_and_chunks_do_not_matter(each_database, tmp_path, monkeypat
     plain = score_arranged("plain", list)
     monkeypatch.setenv("RELIAX_WAREHOUSE_URL", f"sqlite:///{tmp_path / 'other.db'}")
     monkeypatch.setattr(spool, "chunk_rows", lambda schema: 40)
+    monkeypatch.setattr("reliax.scratch.BYTES_IN_MEMORY", 20_000)
     sorted_by_amount = score_arranged("sorted", lambda rows: sorted(rows, key=lambda row: row["debt"]))
 
     assert len(plain["evidence"]) == 447

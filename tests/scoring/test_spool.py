@@ -12,15 +12,21 @@ from tests.lender import Lender, day
 row = st.tuples(st.text("ab0é", max_size=3), st.integers(0, 1))
 
 
-@given(files=st.lists(st.lists(row, min_size=1, max_size=90), min_size=1, max_size=3))
-def test_a_days_rows_come_back_once_each_in_order_of_id(tmp_path_factory, files):
+@given(
+    files=st.lists(st.lists(row, min_size=1, max_size=90), min_size=1, max_size=3),
+    memory=st.integers(0, 60_000),
+)
+def test_a_days_rows_come_back_once_each_in_order_of_id(tmp_path_factory, files, memory):
     lender = Lender(tmp_path_factory.mktemp("spool"))
     template = lender.applicants(1, day(0))[0]
     for name, rows in enumerate(files):
         lender.send(
             [template | {"id": key, "at": f"{day(offset)} 09:00"} for key, offset in rows], f"file{name}"
         )
-    with Scratch() as scratch, pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reliax.scratch.BYTES_IN_MEMORY", memory)
+        scratch = Scratch()
+    with scratch, pytest.MonkeyPatch.context() as patch:
         patch.setattr(spool, "chunk_rows", lambda schema: 32)
         spooled, sources = (
             spool.Spool(scratch),

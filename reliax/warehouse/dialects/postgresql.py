@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import sqlalchemy as sa
 
-from reliax.warehouse.schema import GUARD
+from reliax.warehouse.schema import GUARD, compact_json
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -81,6 +81,7 @@ class PostgreSQL:
             # Whatever the server's default: a writer must see the work of the one that it waited for.
             isolation_level="READ COMMITTED" if writes else "REPEATABLE READ",
             hide_parameters=True,
+            json_serializer=compact_json,
             pool_pre_ping=True,
             pool_size=1,
             connect_args=options,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import sqlalchemy as sa
 
 from reliax.errors import WarehouseError
-from reliax.warehouse.schema import GUARD
+from reliax.warehouse.schema import GUARD, compact_json
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -77,7 +77,12 @@ class SQLite:
             return connection
 
         engine = sa.create_engine(
-            url, creator=connect, hide_parameters=True, poolclass=sa.QueuePool, max_overflow=-1
+            url,
+            creator=connect,
+            hide_parameters=True,
+            json_serializer=compact_json,
+            poolclass=sa.QueuePool,
+            max_overflow=-1,
         )
 
         @sa.event.listens_for(engine, "before_cursor_execute")
