@@ -158,7 +158,7 @@ def test_a_tape_is_drafted_whole_and_shows_a_low_default_book(lender):
     assert (feed.path, feed.id, feed.as_of) == ("tapes/tape_*.csv", "acct_no", "period")
     assert (feed.status, feed.days_past_due) == ("state", "dpd")
     assert feed.statuses == {"Current": 0, "31-60 DPD": 31, "Written off": "bad", "Repaid": "closed"}
-    assert f"low-default book. {loans['bad'].mean():.1%} of loans went bad" in doubts
+    assert f"low-default book. Only {loans['bad'].mean():.1%} of loans went bad" in doubts
     rows = [row for rows in read_outcomes(monitor, file_source(file)) for row in rows.to_pylist()]
     assert len(rows) == len(tape) and not any(row["problem"] for row in rows)
 

@@ -19,6 +19,7 @@ def both(lender, elsewhere, monkeypatch):
     """Does a thing in the warehouse under test, and in the clean one."""
     # So that a kill can land between two parts of a batch.
     monkeypatch.setattr(spool, "chunk_rows", lambda schema: 64)
+    monkeypatch.setattr("reliax.scratch.BYTES_IN_MEMORY", 0)
 
     def do(work):
         with elsewhere():

@@ -1,7 +1,6 @@
 """A disk that fills, and a server that restarts."""
 
 import os
-import resource
 import tempfile
 from functools import partial
 
@@ -99,8 +98,7 @@ def test_a_full_disk_under_the_warehouse(each_database, lender, elsewhere, reque
     "room", [0, 8_192, 200_000], ids=["none", "too little to read", "too little to measure"]
 )
 def test_a_full_disk_under_tmpdir(lender, elsewhere, room, monkeypatch):
-    # In two chunks, since a day of one is measured in memory.
-    monkeypatch.setattr("reliax.feeds.spool._CELLS_PER_CHUNK", 1)
+    monkeypatch.setattr("reliax.scratch.BYTES_IN_MEMORY", 0)
     with elsewhere():
         lender.begin()
         lender.score(day(2))
@@ -117,10 +115,13 @@ def test_a_full_disk_under_tmpdir(lender, elsewhere, room, monkeypatch):
     assert_intact(lender, clean)
 
 
-def test_no_temporary_folder_has_any_room(lender):
-    def score_with_no_room():
-        tempfile.tempdir = None
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-        lender.score(day(0))
-
-    assert Forked(score_with_no_room).ending().startswith("ReliaxError: the batch needs more room in TMPDIR")
+def test_no_temporary_folder_has_any_room(lender, monkeypatch):
+    monkeypatch.setattr("reliax.scratch.BYTES_IN_MEMORY", 0)
+    lender.begin()
+    with small_disk("1m") as disk, monkeypatch.context() as patch:
+        fill(disk)
+        # Python tries each usual folder in turn, and raises another error if it can write to none.
+        patch.setattr(tempfile, "tempdir", None)
+        patch.setattr(tempfile, "_candidate_tempdir_list", lambda: [str(disk)])
+        said = Forked(partial(lender.score, day(0))).ending()
+    assert said.startswith("ReliaxError: the batch needs more room in TMPDIR")
