@@ -86,9 +86,7 @@ def staleness(monitor: Monitor, state: MonitorState, proposal: Entry[Propose]) -
         return "the policy has changed since it passed the gates"
     if not candidate.file and any(void.sequence > proposal.sequence for void in state.voided.values()):
         return "a batch was voided after it was fitted"
-    # A provisional bundle is also replaced on an outcome warning, with no suspension.
-    incumbent = candidate.replaces or ""
-    if candidate.provisional and not state.suspensions[incumbent] and incumbent not in state.provisional:
+    if candidate.ends_suspension and not state.suspensions[candidate.replaces or ""]:
         return "the suspension that it would end is over"
     replaced = candidate.same_model and candidate.replaces
     for suspension in state.suspensions[replaced].values() if replaced else ():

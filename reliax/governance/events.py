@@ -90,6 +90,7 @@ class Tested(Event):
     comparison: tuple[SideBySide, ...]
     provisional: bool = False
     change_began: dt.date | None = None  # the change that a provisional candidate answers
+    ends_suspension: bool = False  # it is provisional, and the bundle that it replaces was suspended
 
 
 class Propose(Tested):

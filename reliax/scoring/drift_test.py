@@ -81,17 +81,9 @@ def conditions_after(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle, counts: np.ndarray
 ) -> Conditions:
     """How the bundle would stand if this batch were counted. Nothing is stored."""
-    test, scopes = _after_batch(monitor, state, bundle, latest(connection, monitor, bundle), counts)
+    test, scopes = _after_batch(monitor, state, bundle, _resume(connection, monitor, bundle)[0], counts)
     before = bundle_conditions(connection, monitor, state, bundle.id)
     return with_suspensions(before, bundle.drift.weigh(test).level, scopes)
-
-
-def latest(connection: sa.Connection, monitor: Monitor, bundle: Bundle) -> DriftState:
-    return _resume(connection, monitor, bundle)[0]
-
-
-def scope_in(state: MonitorState, bundle_id: str) -> AlarmScope:
-    return state.scopes(bundle_id).get(DRIFT_ALARM)
 
 
 def restart(connection: sa.Connection, monitor: Monitor, bundle: Bundle) -> None:
