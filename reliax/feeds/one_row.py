@@ -72,11 +72,8 @@ class RowParser:
             ):
                 raise ValueError
             row[column] = None if value is None or value != value else float(value) + 0.0
-        if (
-            not 0 <= row.get("score", 0) <= 1
-            or row.get("points", 0) is None
-            or (row.get("exposure") or 0) < 0
-        ):
+        lowest, highest = feed.scale.plausible_points if "points" in row and feed.scale else (0, 1)
+        if not lowest <= row.get("points", row.get("score", 0)) <= highest or (row.get("exposure") or 0) < 0:
             raise ValueError
         for column, title in self._texts:
             row[column] = self._remembered[_key(column, values[title])]

@@ -76,3 +76,8 @@ def test_records_and_explanations_give_the_lenders_own_score_beside_the_probabil
     assert query("SELECT count(*) FROM quarantine") == [(0,)]
     assert lender.score(day(0)).sealed.quarantined == 1
     assert engine.assess_one(rows[0] | {"own": None})["route"] == "QUARANTINE"
+    for code in (0, 9_999):
+        sent = rows[0] | {"own": code}
+        assert (
+            engine.assess_one(sent)["route"] == engine.assess(pd.DataFrame([sent])).route[0] == "QUARANTINE"
+        )
