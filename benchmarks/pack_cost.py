@@ -53,11 +53,13 @@ def write_monitors(folder: Path) -> list[Path]:
         "champion": {
             "decisions": feed | {"score": "pd", "decision": "decision"},
             "outcomes": outcomes | {"horizons": [HORIZON], "score_horizon": HORIZON},
-            "challenger": "challenger.yaml",
         },
     }
     for name, own in settings.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump({"name": name} | shared | own))
+    (folder / "both.yaml").write_text(
+        (folder / "champion.yaml").read_text() + "challenger: challenger.yaml\n"
+    )
     return [folder / f"{name}.yaml" for name in settings]
 
 
@@ -86,9 +88,9 @@ def build(folder: Path, stored: int) -> None:
                 check_outcomes_and_health(champion, sunday)
 
 
-def run(folder: Path, verb: str, *options: str) -> Timing:
+def run(folder: Path, verb: str, monitor: str, *options: str) -> Timing:
     out = [folder / options[-1]] if options else []
-    return reliax(f"sqlite:///{folder}/reliax.db", verb, folder / "champion.yaml", *options[:-1], *out)
+    return reliax(f"sqlite:///{folder}/reliax.db", verb, folder / monitor, *options[:-1], *out)
 
 
 def main() -> None:
@@ -98,10 +100,14 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3)
     given = parser.parse_args()
     work = {
-        f"The pack, as .{kind}": ("report", *QUARTER, "--out", f"pack.{kind}")
+        f"The pack, as .{kind}": ("report", "champion.yaml", *QUARTER, "--out", f"pack.{kind}")
         for kind in ("html", "xlsx", "pdf")
     }
-    work |= {"The dashboard": ("report", "--out", "dashboard.html"), "`status`": ("status",)}
+    work |= {
+        "The pack, with a challenger": ("report", "both.yaml", *QUARTER, "--out", "pack.html"),
+        "The dashboard": ("report", "champion.yaml", "--out", "dashboard.html"),
+        "`status`": ("status", "champion.yaml"),
+    }
     with tempfile.TemporaryDirectory() as scratch:
         folders = [(given.keep or Path(scratch)).resolve() / str(size) for size in given.sizes]
         for folder, size in zip(folders, given.sizes, strict=True):

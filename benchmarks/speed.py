@@ -5,7 +5,6 @@ python -m benchmarks.speed [SECTION ...] [--runs N] [--rows N] [--postgres URL] 
 
 import argparse
 import os
-import statistics
 import sys
 from collections.abc import Iterator
 from functools import partial
@@ -41,18 +40,6 @@ def _against_the_expert(folder: Path, rows: int, runs: int) -> None:
         return process(sys.executable, HERE / "expert_pipeline.py", fitted, file, database)
 
     compare(f"Score {rows:,} with no suite, against the expert", *medians(runs, book.score_afresh, theirs))
-
-
-def tape(folder: Path, options: argparse.Namespace) -> None:
-    """In CPU seconds of one process, since three years of tapes must be loaded first."""
-    from benchmarks.tape_cost import tape_seconds
-
-    seconds = tape_seconds(folder, options.accounts)
-    late = Timing(statistics.median(seconds[24:]))
-    for name, months in (("month 12", slice(11, 12)), ("year one", slice(12)), ("year two", slice(12, 24))):
-        early = Timing(statistics.median(seconds[months]))
-        work = f"A month's tape of {options.accounts:,} accounts in year three, against {name}"
-        row(work, late, early, f"{late.seconds / early.seconds:.2f}× the time")
 
 
 def score(folder: Path, options: argparse.Namespace) -> None:
@@ -209,14 +196,12 @@ def scale(folder: Path, options: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     sections = {
-        each.__name__: each
-        for each in (expert, usual_day, score, tape, distances, calibrate, one_decision, scale)
+        each.__name__: each for each in (expert, usual_day, score, distances, calibrate, one_decision, scale)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(sections))
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--rows", type=int, default=MILLION, help="for `expert` and `score`")
-    parser.add_argument("--accounts", type=int, default=24_000, help="for `tape`")
     parser.add_argument("--postgres", help="a server on which databases may be created")
     parser.add_argument("--evidently", help="the Python of an environment that has Evidently")
     arguments = parser.parse_args()

@@ -30,7 +30,7 @@ from reliax.outcomes.book import NOT_DUE, complete_labels
 from reliax.outcomes.events import OutcomesLoaded
 from reliax.outcomes.loans import counted_horizons, outcomes_feed, with_histories, with_late_bookings
 from reliax.scores import source_of
-from reliax.warehouse.bulk import fetch_table, index_lookups, one_of
+from reliax.warehouse.bulk import fetch_table, hash_joins
 
 # Where neither the lender's decisions nor its cut-off are known.
 _ASSUMED_APPROVAL_RATE = 0.8
@@ -90,7 +90,6 @@ class ModelComparison:
     first: date
     last: date
     horizon_days: int
-    one_in: int  # above 1, every other figure is of a sample
     decisions: int  # that both scored
     loans: int  # those with an outcome
     defaults: int
@@ -117,12 +116,10 @@ def compare(
     as_of: date | None = None,
     approval_rate: float | None = None,
     known_to: Mapping[str, int] | None = None,
-    most: int = sys.maxsize,
 ) -> ModelComparison:
     """Outcomes, amounts and the lender's decisions are those of the champion's feeds.
 
     `known_to` gives, by monitor, the last entry of its audit log that counts. Unset, all do.
-    Of more than `most` decisions, an evenly spaced sample is compared.
     """
     if champion.name == challenger.name:
         raise ReliaxError(f"both monitors are named {champion.name}; give the challenger a name of its own")
@@ -132,8 +129,7 @@ def compare(
     own, other = (_Scored(connection, each.name, *period, ends[each.name]) for each in (champion, challenger))
     # Only the side with fewer is read through. The other's records are found by id.
     fewer, more = sorted((own, other), key=lambda side: side.decisions)
-    one_in = max(1, -(-fewer.decisions // most))
-    read = fewer.every(one_in)
+    read = fewer.read()
     found = more.of(read["decision_id"])
     ours, theirs = (read, found) if fewer is own else (found, read)
     shared = ours.append_column("rival", theirs["score"]).filter(own.counts(ours) & other.counts(theirs))
@@ -184,7 +180,6 @@ def compare(
         first=days["min"],
         last=days["max"],
         horizon_days=horizon,
-        one_in=one_in,
         decisions=len(shared),
         loans=int(known.sum()),
         defaults=defaults,
@@ -216,18 +211,15 @@ class _Scored:
         self._left_out = scores.keys() - self._batches.keys()
         self.decisions = sum(map(self._in_period, self._batches.values()))
 
-    def every(self, step: int) -> pa.Table:
-        """One record in `step` of the batches that hold the period."""
+    def read(self) -> pa.Table:
+        """The records of the batches that hold the period."""
         view = sa.table("evidence_history", *map(sa.column, ("monitor", *_DECISION.names)))
-        pieces, passed = [_DECISION.empty_table()], 0
-        for batch, score in self._batches.items():
-            wanted = list(range(-passed % step, score.event.stored, step))
-            query = sa.select(*view.c[tuple(_DECISION.names)]).filter_by(monitor=self._monitor, batch=batch)
-            query = query.where(one_of(self._connection, sa.column("position", sa.Integer), wanted))
-            with index_lookups(self._connection):
-                pieces.append(fetch_table(self._connection, query, _DECISION))
-            passed += score.event.stored
-        return pa.concat_tables(pieces).combine_chunks()
+        query = sa.select(*view.c[tuple(_DECISION.names)]).filter_by(monitor=self._monitor)
+        with hash_joins(self._connection):
+            pieces = [
+                fetch_table(self._connection, query.filter_by(batch=b), _DECISION) for b in self._batches
+            ]
+        return pa.concat_tables([_DECISION.empty_table(), *pieces]).combine_chunks()
 
     def of(self, ids: pa.ChunkedArray) -> pa.Table:
         """A row for each, all null where there is none."""

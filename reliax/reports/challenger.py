@@ -1,4 +1,4 @@
-"""The champion beside its challenger. This reads decisions, up to a limit, so only the pack has it."""
+"""The champion beside its challenger. This reads the period's decisions, so only the pack has it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,9 +12,6 @@ from reliax.reports.document import Block, Cell, ReportSection, Table
 from reliax.reports.queries import Facts
 from reliax.reports.timeline import cutoff_on
 
-# At 3% that is 1,500 defaults, which fix a difference in Gini to within about 0.02.
-MOST_COMPARED = 50_000
-
 
 def challenger_section(facts: Facts) -> ReportSection:
     """On the period's decisions. Until those can tell, on all that are old enough for an outcome as well."""
@@ -24,15 +21,7 @@ def challenger_section(facts: Facts) -> ReportSection:
         assert rival
         names = (facts.name, rival.name) if facts.as_of else ()
         known_to = {name: cutoff_on(facts.connection, name, facts.day).sequence for name in names}
-        between = partial(
-            compare,
-            facts.connection,
-            facts.monitor,
-            rival,
-            as_of=facts.day,
-            known_to=known_to,
-            most=MOST_COMPARED,
-        )
+        between = partial(compare, facts.connection, facts.monitor, rival, as_of=facts.day, known_to=known_to)
         found = between(facts.first, facts.last)
         blocks += _blocks(found, facts.smallest_group)
         if found.verdict == "too_early":
@@ -46,13 +35,7 @@ def challenger_section(facts: Facts) -> ReportSection:
 
 def _blocks(found: ModelComparison, smallest: int) -> Iterator[Block]:
     span = formatting.span(found.first, found.last)
-    which = f"Both scored {formatting.counted(found.decisions, 'decision')} from {span}."
-    if found.one_in > 1:
-        which = (
-            f"Every count and amount here is of a sample: {found.decisions:,} decisions from {span}, "
-            f"one in {found.one_in:,} of those that both scored. reliax compare takes them all."
-        )
-    yield f"{which} {found.conclusion}"
+    yield f"Both scored {formatting.counted(found.decisions, 'decision')} from {span}. {found.conclusion}"
     if found.loans >= max(smallest, 1):
         yield Table(
             f"On {found.loans:,} loans with {found.defaults:,} defaults at {found.horizon_days} days",

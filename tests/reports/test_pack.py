@@ -256,7 +256,7 @@ def test_periods_tile_the_calendar(on, months):
     assert len(periods.months_of(period)) == months
 
 
-def test_the_pack_compares_the_challenger_that_the_monitor_names(tmp_path, monkeypatch):
+def test_the_pack_compares_the_challenger_that_the_monitor_names(tmp_path):
     lender = Lender(tmp_path, outcomes={"horizons": [90]}, challenger="rival/monitor.yaml")
     lender.calibrate()
     rows = lender.live(day(0), 800)
@@ -277,16 +277,6 @@ def test_the_pack_compares_the_challenger_that_the_monitor_names(tmp_path, monke
     page = Page.of(lender, period=JUNE)
     assert "The champion ranks better" in page["challenger"]
     assert page.row("Difference")[2] == f"−{2 * (own - other):.3f}"
-
-    with monkeypatch.context() as patch:
-        patch.setattr("reliax.reports.challenger.MOST_COMPARED", 300)
-        sampled = Page.of(lender, period=JUNE)
-    own, other = (
-        roc_auc_score([r["bad"] for r in each], [r["pd"] for r in each])
-        for each in (rows[::3], blurred(rows[::3]))
-    )
-    assert "a sample: 267 decisions from 1 Jun 2025, one in 3 of" in sampled["challenger"]
-    assert sampled.row("Difference")[2] == f"−{2 * (own - other):.3f}"
 
     send_outcomes(lender, [row | {"bad": 1} for row in rows[:100]], "restated.csv")
     check_outcomes_and_health(lender.monitor, day(95))
