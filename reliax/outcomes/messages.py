@@ -153,7 +153,8 @@ def early_warning(monitor: Monitor, day: date, warnings: Sequence[ClaimTest]) ->
         f"calibration rows of bundle {strongest[0].bundle_id} did at the same age.",
         details=_described(strongest),
         effect="Routes do not change. If a breach of the guarantee is proven later, they go to BLOCK.",
-        next_step="Look for a change in the book, the economy or the labels, and plan a recalibration.",
+        next_step="Look for a change in the book, the economy or the labels. Once early outcomes bound it, "
+        "a provisional bundle is proposed.",
         command=monitor.command("outcomes", f"--date {day}"),
     )
 

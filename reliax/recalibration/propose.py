@@ -230,4 +230,5 @@ def _tested(kind: type[T], monitor: Monitor, made: Attempt, day: date) -> T:
         comparison=made.comparison,
         provisional=bundle.provisional is not None,
         change_began=made.history.change_began if bundle.provisional else None,
+        ends_suspension=bool(bundle.provisional and made.history.suspensions),
     )

@@ -1,4 +1,4 @@
-"""A way back from a suspension before outcomes mature: recent applicants, and old outcomes reweighted."""
+"""A sound bundle before outcomes mature: recent applicants, and old outcomes reweighted."""
 
 from dataclasses import replace
 from datetime import date
@@ -47,8 +47,8 @@ def provisional_attempt(
     # No weights mend a model that has lost its ranking.
     if not (base and base.labelled) or MODEL_FAILURE in history.suspensions:
         return None
-    # Early outcomes suspend nothing, but they can contradict what a provisional bundle assumes.
-    if not (history.suspensions or (base.provisional and history.warned)):
+    # Early outcomes suspend nothing, but they can show that a bundle will not hold.
+    if not (history.suspensions or history.warned):
         return None
     if history.turned_down and (day - history.turned_down).days < URGENT_DAYS:
         words = f"A provisional bundle was rejected under {URGENT_DAYS} days ago."

@@ -121,6 +121,25 @@ def test_early_outcomes_that_contradict_its_assumption_bring_a_wider_one(book):
     assert f"0 mature outcomes since the change began on {day(20)}" in book.recalibrate(day(100)).message
 
 
+def test_worse_repayment_alone_brings_one_before_any_outcome_matures(book):
+    book.deliver(book.calibration, horizon=30)
+    rows = []
+    for offset in (0, 1, 2):
+        rows += (today := book.applicants(1_100, day(offset), 2))
+        book.send(today)
+        book.score(day(offset))
+    assert book.recalibrate(day(2)).candidate is None
+    book.deliver(rows, horizon=30)
+    check_outcomes(book.monitor, day(35))
+    assert book.status().guarantee == "active"
+
+    result = book.recalibrate(day(35))
+    [factor] = [gate.figures["factor"] for gate in result.gates if gate.name == "early outcomes"]
+    assert 2 < factor < 2.6
+    promotion.approve(book.monitor, result.candidate, "risk-lead")
+    assert book.status().guarantee == "provisional"
+
+
 def test_a_rejection_holds_for_a_week_and_a_rollback_brings_the_suspension_back(book):
     book.campaign(0, 1, 2)
     promotion.reject(book.monitor, book.recalibrate(day(2)).candidate, "risk-lead")
