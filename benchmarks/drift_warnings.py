@@ -20,6 +20,7 @@ from benchmarks.drift_incidents import REFERENCE_ROWS, simulated
 from reliax.alerts.tables import alerts
 from reliax.config import load_monitor
 from reliax.drift.weekly import check_week
+from reliax.governance.state import load_state
 from reliax.recalibration.calibrate import calibrate
 from reliax.scoring.daily import score_days
 from reliax.warehouse.database import reading
@@ -67,11 +68,13 @@ def run(folder, weeks, seed):
         return folder / name
 
     calibrate(monitor, write(book.draw(REFERENCE_ROWS, random), FIRST_DAY - timedelta(400), "past.parquet"))
-    moved, covered = 0, []
+    moved, covered, lost = 0, [], []
     for week, rows in enumerate(weeks_of(book, weeks, random)):
         day = FIRST_DAY + timedelta(weeks=week)
         write(rows, day, f"decisions/{day}.parquet")
         list(score_days(monitor, day, day))
+        with reading() as connection:
+            lost.append(any(load_state(connection, monitor.name).suspensions.values()))
         moved += bool(check_week(monitor, day + timedelta(6)).moved)
         covered.append(book.covered(rows).mean())
     with reading() as connection:
@@ -79,6 +82,10 @@ def run(folder, weeks, seed):
             sa.select(alerts.c.topic, alerts.c.title).where(alerts.c.kind != "recovered")
         ).all()
     print(f"Coverage {np.mean(covered):.3f}. A field had moved in {moved} of {weeks} weeks.")
+    if any(lost):
+        print(
+            f"No guarantee in {sum(lost)} weeks, whose coverage was {np.average(covered, weights=lost):.3f}."
+        )
     for topic in ("psi", "drift"):
         print(topic, [row.title for row in said if row.topic.startswith(topic)])
 

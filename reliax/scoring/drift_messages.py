@@ -73,8 +73,9 @@ def _tell_of_loss(
     connection: sa.Connection, monitor: Monitor, state: MonitorState, bundle: Bundle, day: date, batch: int
 ) -> None:
     loss = state.suspensions[bundle.id][COVERAGE_LOSS].event
-    level = f"coverage lost in {sorted(loss.segments)}"
-    if not outbox.due(connection, monitor, drift_topic(bundle.id), level, day):
+    # Nothing is blocked, so it is repeated only each quarter.
+    level = f"coverage lost in {sorted(loss.segments)}, quarter {max((day - loss.date).days, 0) // 91}"
+    if outbox.due(connection, monitor, drift_topic(bundle.id), level, day) != "raised":
         return
     steps = drift_steps.counted_steps(connection, monitor.name, bundle.id, state.voided)
     shown = [step for step in steps if step.run_date >= min(max(loss.began, day - _FRESH), day)]

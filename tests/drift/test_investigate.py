@@ -182,6 +182,7 @@ def test_a_loss_of_coverage_ends_with_a_void_and_gives_way_to_an_alarm(tmp_path)
     book = Bureau(tmp_path, good_odds=4.6)
     book.days(0, 9, somewhat_riskier)
     assert book.status().guarantee == "none"
+    assert scalar("SELECT count(*) FROM alerts WHERE title LIKE 'The scores have cost%'") == 1
     interventions.void(book.monitor, interventions.DaySpan(day(0), day(9)), "ana", "a test file")
     assert book.status().guarantee == "active"
     book.days(10, 19, somewhat_riskier)
