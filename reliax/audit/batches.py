@@ -1,14 +1,12 @@
 """Checks one batch's verdicts, seals, records, inputs and quarantined rows against its `score` entry."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
 from hashlib import sha256
 from operator import itemgetter
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,8 +25,6 @@ from reliax.governance.events import Score
 from reliax.warehouse.bulk import arrow_type
 
 VERDICT_SCHEMA = pa.schema((column.name, arrow_type(column)) for column in list(verdicts.c)[3:])
-
-_T = TypeVar("_T")
 
 
 class BatchVerdicts:
@@ -223,18 +219,6 @@ def name_missing(report: Verification, batch: int, start: int, due: np.ndarray, 
     """`due` marks places from `start`, and `found` lists those that have a record."""
     for offset in report.some_of(due & ~np.isin(np.arange(len(due)), found)):
         report.add(record_place(batch, start + offset), "the record is missing")
-
-
-def overlapped(work: Callable[[IntactRecords], _T], pieces: Iterable[IntactRecords]) -> Iterator[_T]:
-    """Works on each piece in another thread, while this one reads and checks the next."""
-    with ThreadPoolExecutor(1) as thread:
-        running = None
-        for piece in pieces:
-            if running:
-                yield running.result()
-            running = thread.submit(work, piece)
-        if running:
-            yield running.result()
 
 
 def _has_layout(schema: pa.Schema, score: Entry[Score]) -> bool:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from reliax.audit import inspection, pack, verify
-from reliax.audit.batches import IntactRecords, overlapped
+from reliax.audit.batches import IntactRecords
 from reliax.audit.chain import ANNOUNCED_TABLES, LogSummary
 from reliax.audit.destinations import full_address, is_remote, opened_store, shown
 from reliax.audit.findings import Verification
@@ -30,6 +30,7 @@ from reliax.governance.audit_log import Entry
 from reliax.governance.events import Score
 from reliax.governance.tables import audit_log
 from reliax.progress import progress
+from reliax.threads import map_ahead
 
 _ROWS_PER_WRITE = 5_000
 
@@ -177,7 +178,7 @@ class _PackWriter:
             return int(wanted.sum())
 
         with ExitStack() as files:
-            self.records += sum(overlapped(write, self._pieces(score)))
+            self.records += sum(map_ahead(write, self._pieces(score)))
 
     def _pieces(self, score: Entry[Score]) -> Iterator[IntactRecords]:
         with self.report.examining(f"batch {score.subject}"):

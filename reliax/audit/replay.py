@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from reliax import archive
 from reliax.audit import inspection
-from reliax.audit.batches import IntactRecords, name_records, overlapped
+from reliax.audit.batches import IntactRecords, name_records
 from reliax.audit.findings import Verification, record_place
 from reliax.bundle.content import Bundle
 from reliax.config import Monitor
@@ -32,6 +32,7 @@ from reliax.methods import drift
 from reliax.scores import source_of
 from reliax.scoring.drift_test import advance
 from reliax.scoring.measuring import DriftCounts, measure_rows
+from reliax.threads import map_ahead
 
 _TOLERANCE = 1e-9
 # Relative. Another processor may choose differently between neighbours that tie in single precision.
@@ -162,7 +163,7 @@ class Replay:
         if (batch := self._batch) is None:
             return
         kept = (piece for piece in map(IntactRecords.with_inputs, pieces) if len(piece.records))
-        for piece, rows, assessment, counted in overlapped(batch.measure, kept):
+        for piece, rows, assessment, counted in map_ahead(batch.measure, kept):
             self._compare_scores(batch, piece.records, rows)
             self._compare_measures(batch, piece.records, assessment)
             self._compare_verdicts(batch, piece, assessment)

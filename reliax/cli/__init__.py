@@ -9,8 +9,8 @@ import typer
 
 from reliax.cli.terminal import errors, progress_bar
 from reliax.errors import ReliaxError
-from reliax.garbage import collect_seldom
 from reliax.orchestration.connections import use_airflow_connections
+from reliax.process import tune_process
 from reliax.progress import display
 
 # In the order of `--help`. Each module has a Typer named `commands`.
@@ -49,7 +49,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
-    collect_seldom()
+    tune_process()
     atexit.register(gc.freeze)
     display.set(progress_bar)
     try:

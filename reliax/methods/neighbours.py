@@ -253,11 +253,11 @@ def nearest_rows(
                 for which in range(min(4, count - first)):
                     if not closer[which]:
                         continue
-                    lane = np.uintp(near[first + which])
-                    limit, gathered = limits[lane], 0
+                    point = np.uintp(near[first + which])
+                    limit, gathered = limits[point], 0
                     for place in range(BLOCK):
                         key = np.int64(sum_bits[which, place]) << 32 | block * BLOCK + place
-                        found[np.uintp(gathered), lane] = key
+                        found[np.uintp(gathered), point] = key
                         gathered += sums[which, place] <= limit
                     most = max(most, gathered)
             # The whole tile sorts them in at once. What is left over in `found` is too far to get in again.

@@ -11,10 +11,10 @@ from airflow.sdk import Variable, get_current_context
 
 from reliax.config import Monitor
 from reliax.errors import DeliveryError, FeedUnavailable, ReliaxError, WarehouseError
-from reliax.garbage import collect_seldom
 from reliax.orchestration.compat import AirflowFailException, AirflowSensorTimeout, AirflowTaskTimeout
 from reliax.orchestration.connections import use_airflow_connections
 from reliax.orchestration.run_days import RunDays, resolve_days
+from reliax.process import tune_process
 
 if TYPE_CHECKING:
     from reliax.alerts.content import Alert
@@ -62,7 +62,7 @@ def refusing_quietly() -> Iterator[None]:
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    collect_seldom()
+    tune_process()
     use_airflow_connections()
     # The libraries' own progress would bury the few lines that say what was done.
     levels = logging.root.level, log.level

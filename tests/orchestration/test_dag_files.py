@@ -178,7 +178,7 @@ def test_parsing_imports_no_job_and_no_numerical_library(tmp_path):
         "dates",
         "digests",
         "errors",
-        "garbage",
+        "process",
         "methods",
         "orchestration",
         "secrets",

@@ -5,7 +5,7 @@ import os
 import sys
 
 
-def collect_seldom() -> None:
+def tune_process() -> None:
     # Imports and bulk writes make millions of objects with few cycles, and collecting them costs seconds.
     gc.set_threshold(200_000)
     # A thread that calls NumPy or SQLite would wait 5 ms after each call for one that is hashing.
