@@ -6,8 +6,8 @@ from typing import Any
 import sqlalchemy as sa
 from alembic import op
 
-revision = "0009"
-down_revision = "0008"
+revision = "0008"
+down_revision = "0007"
 
 _COUNTS = ("due", "arrived", "bad", "with_set", "covered")
 _NEW_COUNTS = ("bad_with_set", "bad_covered", "left_in_arrears", "not_taken_up")
