@@ -16,7 +16,7 @@ from reliax.formatting import named
 
 MAX_ROW_BYTES = 1 << 20
 _CHUNK_ROWS = 250_000
-_CHUNK_CELLS = 8_000_000
+_CHUNK_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,9 @@ class ParquetFile:
     def _file(self) -> Iterator[pq.ParquetFile]:
         with open_seekable(self._source) as stream:
             try:
-                file = pq.ParquetFile(stream, pre_buffer=False, coerce_int96_timestamp_unit="us")
+                file = pq.ParquetFile(
+                    stream, pre_buffer=False, buffer_size=1 << 20, coerce_int96_timestamp_unit="us"
+                )
             except pa.ArrowInvalid:
                 raise cut_short(self._source, "it has no Parquet footer") from None
             yield file
