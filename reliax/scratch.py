@@ -8,7 +8,7 @@ from typing import IO, Self, TypeVar
 from reliax.errors import ReliaxError
 
 T = TypeVar("T")
-BYTES_IN_MEMORY = 150_000_000
+BYTES_IN_MEMORY = 100_000_000
 
 
 class Scratch:

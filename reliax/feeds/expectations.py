@@ -12,6 +12,7 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -204,16 +205,18 @@ def _expectation(origin: str, written: Any, titles: set[str]) -> _Expectation:
 def _validate(suite: dict[int, _Expectation], rows: pa.Table) -> dict[int, tuple[bool, dict[str, Any]]]:
     """Whether each was met, and its details. One that could not be run has none."""
     import great_expectations as gx
+    from great_expectations.execution_engine import pandas_execution_engine
 
     whole = gx.ExpectationSuite("decisions")
     for position, expectation in suite.items():
         built = expectation.configuration.to_domain_obj()
         built.meta = {"position": position}
         whole.expectations.append(built)
-    with _one_at_a_time:
+    # Or it fingerprints the batch twice, which takes longer than the checks, and nothing reads the result.
+    with _one_at_a_time, patch.object(pandas_execution_engine, "HASH_THRESHOLD", 0, create=True):
         outcome = (
             _batch_definition()
-            .get_batch({"dataframe": rows.to_pandas()})
+            .get_batch({"dataframe": rows.to_pandas(split_blocks=True)})
             .validate(whole, result_format=_EVERY_ROW)
         )
     return {

@@ -15,6 +15,7 @@ from reliax.feeds.decisions import decisions_schema, read_decisions
 from reliax.feeds.record_ids import accounts_of
 from reliax.feeds.sources import Source
 from reliax.scratch import Scratch
+from reliax.threads import map_ahead
 
 _CELLS_PER_CHUNK = 2_000_000
 _PAGES_PER_CHUNK = 16
@@ -44,8 +45,8 @@ class Spool:
             return
         pages: dict[date | None, list[_SortedPage]] = defaultdict(list)
         page_rows = self._chunk_rows // _PAGES_PER_CHUNK
-        for chunk in read_decisions(self._monitor, source):
-            rows, start = _sorted(chunk, "day"), 0
+        for rows in map_ahead(lambda chunk: _sorted(chunk, "day"), read_decisions(self._monitor, source)):
+            start = 0
             for group in pc.value_counts(rows["day"]).to_pylist():
                 of_day, start = rows.slice(start, group["counts"]), start + group["counts"]
                 for page in of_day.combine_chunks().to_batches(page_rows):

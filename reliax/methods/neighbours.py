@@ -15,7 +15,8 @@ _FEWEST_PER_TASK, _MOST_PER_TASK = 2_048, 16_384
 _MISMATCH, _ZERO = np.float32(MISMATCH), np.float32(0)
 # Splits fall on the first axes, so a box's later sides seldom rule anything out.
 _BOX_AXES = 8
-_AXES_BETWEEN_LOOKS = 32
+# The first axes hold most of a distance, so a block is often ruled out after them.
+_FIRST_LOOK, _AXES_BETWEEN_LOOKS = 8, 32
 # A neighbour is one integer: its float32 squared distance's bits, then its place. Ties so fall the same
 # way in whatever order the blocks are visited, and a row's distance cannot depend on its batch.
 _PLACE = 2**32 - 1
@@ -46,8 +47,13 @@ class Neighbours:
         blocks = np.pad(points[order], ((0, padding), (0, 0)), "edge").reshape(count, BLOCK, -1)
         self._boxes = np.stack([blocks.min(axis=1), blocks.max(axis=1)], axis=-1)
         blocks[-1, BLOCK - padding :, 0] = np.inf
-        self._blocks = aligned(count * points.shape[1], np.float32).reshape(count, -1, BLOCK)
-        self._blocks[:] = blocks.transpose(0, 2, 1)
+        self._blocks = aligned(count * self._axes, np.float32).reshape(count, -1, BLOCK)
+        self._blocks[:] = blocks[:, :, : self._axes].transpose(0, 2, 1)
+        self._unseen = int(codes.max(initial=0)) + 1
+        # The narrower the codes, and the counts of mismatches, the more of them one instruction compares.
+        narrowest = np.min_scalar_type(max(self._unseen, codes.shape[1]))
+        self._block_codes = aligned(count * codes.shape[1], narrowest).reshape(count, codes.shape[1], BLOCK)
+        self._block_codes[:] = blocks[:, :, self._axes :].transpose(0, 2, 1)
 
     def distances(self, amounts: np.ndarray, codes: np.ndarray, skip: int = 0) -> np.ndarray:
         """`skip` leaves out that many of the nearest, as when a reference row is measured."""
@@ -61,12 +67,12 @@ class Neighbours:
         def search_from(start: int) -> None:
             rows = slice(start, start + size)
             inputs = _contiguous(amounts[rows], codes[rows])
-            points = to_points(*inputs, self._rotation)
+            points = to_points(inputs[0], np.minimum(inputs[1], self._unseen), self._rotation)
             homes = home_blocks(points, self._split_axes, self._split_values)
             order = np.argsort(homes)
             nearest = np.empty((len(order), k), np.int64)
             nearest[order] = nearest_rows(
-                points[order], homes[order], self._blocks, self._boxes, self._axes, k
+                points[order], homes[order], self._blocks, self._block_codes, self._boxes, k
             )
             mean_distances(*inputs, self._amounts, self._codes, nearest, skip, means[rows])
 
@@ -157,15 +163,16 @@ def home_blocks(points: np.ndarray, split_axes: np.ndarray, split_values: np.nda
 
 @njit(nogil=True, cache=_CACHE, fastmath={"contract"})
 def nearest_rows(
-    points: np.ndarray, homes: np.ndarray, blocks: np.ndarray, boxes: np.ndarray, axes: int, k: int
+    points: np.ndarray, homes: np.ndarray, blocks: np.ndarray, codes: np.ndarray, boxes: np.ndarray, k: int
 ) -> np.ndarray:
     """(n, k): the places of each point's nearest reference rows. The points are in order of `homes`.
 
-    `blocks` is (blocks, axes + categories, BLOCK), and `boxes` the same with each one's two ends.
+    `blocks` is (blocks, axes, BLOCK), `codes` the same for categories, and `boxes` the two ends of both.
     Points go in tiles of neighbours, which try each block in turn while it is in the processor's
     cache. The inner loops run along a tile or a block with no branch, and so are vectorised.
     """
-    width, cells = points.shape[1], blocks.ravel()
+    width, axes, cells = points.shape[1], blocks.shape[1], blocks.ravel()
+    tile_codes, unlike = aligned(width - axes, codes.dtype), aligned(4, codes.dtype)
     nearest, tile = np.empty((len(points), k), np.int64), aligned(width, np.float32)
     best, found, sums = aligned(k, np.int64), aligned(BLOCK, np.int64), aligned(4, np.float32)
     bounds, limits = np.empty(BLOCK, np.float32), np.empty(BLOCK, np.float32)
@@ -200,23 +207,26 @@ def nearest_rows(
     def measure_block(block: int, p: int, q: int, r: int, s: int) -> tuple[bool, ...]:
         """Fills `sums` for four points, and says which have a row within their limit."""
         for place in range(BLOCK):
-            sums[0, place] = sums[1, place] = sums[2, place] = sums[3, place] = 0
-        for field in range(axes, width):
-            codes = tile[field, p], tile[field, q], tile[field, r], tile[field, s]
+            unlike[0, place] = unlike[1, place] = unlike[2, place] = unlike[3, place] = 0
+        for field in range(width - axes):
+            own = tile_codes[field, p], tile_codes[field, q], tile_codes[field, r], tile_codes[field, s]
             for place in range(BLOCK):
-                code = blocks[block, field, place]
+                code = codes[block, field, place]
                 for which in range(4):
-                    sums[which, place] += _MISMATCH if code != codes[which] else _ZERO
+                    unlike[which, place] += code != own[which]
+        for place in range(BLOCK):
+            for which in range(4):
+                sums[which, place] = _MISMATCH * np.float32(unlike[which, place])
         near_p = near_q = near_r = near_s = False
         for axis in range(0, axes, 4):
             # Four points by four axes is as much as the processor's registers hold.
             a, b = four_axes(tile_cells, axis * BLOCK + p), four_axes(tile_cells, axis * BLOCK + q)
             c, d = four_axes(tile_cells, axis * BLOCK + r), four_axes(tile_cells, axis * BLOCK + s)
             for place in range(BLOCK):
-                row = four_axes(cells, (block * width + axis) * BLOCK + place)
+                row = four_axes(cells, (block * axes + axis) * BLOCK + place)
                 sums[0, place], sums[1, place] = _plus(sums[0, place], a, row), _plus(sums[1, place], b, row)
                 sums[2, place], sums[3, place] = _plus(sums[2, place], c, row), _plus(sums[3, place], d, row)
-            if (axis + 4) % _AXES_BETWEEN_LOOKS and axis + 4 < axes:
+            if (axis + 4) % _AXES_BETWEEN_LOOKS != _FIRST_LOOK and axis + 4 < axes:
                 continue
             near_p = near_q = near_r = near_s = False
             for place in range(BLOCK):
@@ -233,6 +243,8 @@ def nearest_rows(
         for lane in range(size):
             for field in range(width):
                 tile[field, lane] = points[start + lane, field]
+            for field in range(axes, width):
+                tile_codes[field - axes, lane] = points[start + lane, field]
         best[:], found[:], limit_bits[:] = _NONE_YET, _NONE_YET, _NONE_YET >> 32
         for step in range(_span(len(blocks))):
             # Blocks are in tree order, so XOR visits ever more distant cousins of the home block.
@@ -280,7 +292,7 @@ def _plus(total: float, a: tuple[float, ...], b: tuple[float, ...]) -> float:
 
 
 @register_jitable
-def aligned(rows: int, kind: type) -> np.ndarray:
+def aligned(rows: int, kind: type | np.dtype) -> np.ndarray:
     """An empty (rows, BLOCK) array that starts on a cache line, so that no vector straddles two."""
     space: np.ndarray = np.empty((rows + 1) * BLOCK, kind)
     skip = (64 - np.intp(space.ctypes.data) % 64) // space.itemsize

@@ -43,6 +43,20 @@ def test_the_search_equals_brute_force(seed, rows, fields, categories, tied):
     )
 
 
+@pytest.mark.parametrize(("categories", "kinds"), [(3, 255), (3, 256), (255, 50), (256, 50)])
+def test_neither_codes_nor_counts_of_mismatches_wrap_around_at_a_byte(categories, kinds):
+    random = np.random.default_rng(0)
+    amounts, codes = random.normal(size=(900, 2)), random.integers(0, kinds, (900, categories))
+    # Unseen, though their low bytes are those of known rows. Others differ from a known row in every field.
+    codes[600:700], codes[700:] = codes[:100] + 256, codes[100:300]
+    codes[:600:2] = kinds - 1
+    squares = cdist(amounts[600:], amounts[:600], "sqeuclidean")
+    squares += 2 * categories * cdist(codes[600:], codes[:600], "hamming")
+
+    found = Neighbours(amounts[:600], codes[:600]).distances(amounts[600:], codes[600:])
+    np.testing.assert_allclose(found, np.sort(np.sqrt(squares))[:, :10].mean(1), rtol=1e-6)
+
+
 def test_distances_and_p_values_equal_scikit_learn_despite_a_large_offset():
     random = np.random.default_rng(1)
     reference, new = 1e9 + correlated(random, 3_000), 1e9 + correlated(random, 9_000)
