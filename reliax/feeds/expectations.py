@@ -12,7 +12,6 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -204,6 +203,8 @@ def _expectation(origin: str, written: Any, titles: set[str]) -> _Expectation:
 
 def _validate(suite: dict[int, _Expectation], rows: pa.Table) -> dict[int, tuple[bool, dict[str, Any]]]:
     """Whether each was met, and its details. One that could not be run has none."""
+    from unittest.mock import patch
+
     import great_expectations as gx
     from great_expectations.execution_engine import pandas_execution_engine
 
